@@ -1,0 +1,56 @@
+package device
+
+// Fence numbers batches from 1 in the order submitted. Fence 0 has always finished.
+type Fence uint64
+
+// Batch is a list of commands, each of which sees the effects of those before it.
+type Batch struct {
+	Fence Fence
+	// After must finish, with every batch before it, before this batch starts. A OneQueue backend can ignore it.
+	After    Fence
+	Commands []Command
+}
+
+// Range is part of a buffer.
+type Range struct {
+	Buffer       Buffer
+	Offset, Size int64
+}
+
+// Op says what a command does.
+type Op uint8
+
+const (
+	// Copy copies Src to Dst. Both have the same positive size. It goes from Main or Upload to Main or Uniform, at
+	// any offset and size, or from Main to Download in multiples of 4. The ranges may share a buffer and overlap:
+	// Dst gets what Src held before.
+	Copy Op = iota + 1
+	// Fill repeats the four little-endian bytes of Pattern over Dst, a Main range of any offset and positive size.
+	Fill
+	// Launch runs Kernel on Args.
+	Launch
+)
+
+// Command is one step of a batch. Op says which fields count.
+type Command struct {
+	Op       Op
+	Pattern  uint32
+	Dst, Src Range
+
+	Kernel Kernel
+	// Grid has no zero axis, unless Indirect is set.
+	Grid Grid
+	// Indirect, if its Buffer is not 0, is 12 bytes of a Uniform buffer that hold the grid when the launch starts.
+	Indirect Range
+	// Args has a range for each parameter. Storage ranges lie in Main buffers, may share one and may overlap; an
+	// empty one has Buffer 0. Uniform ranges lie in Uniform buffers and are followed by zeros up to a multiple of 16.
+	Args []Range
+}
+
+// Failure reports a command that did not do its work. It wrote nothing outside its own ranges.
+type Failure struct {
+	Fence Fence
+	// Index is the command's place in [Batch.Commands].
+	Index int
+	Err   error
+}
