@@ -1,0 +1,173 @@
+// Package wgsl reads a kernel's parameters from its WGSL source. It is no compiler: it checks only what it needs,
+// and what would crash a real one.
+package wgsl
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tarn/tarn/device"
+)
+
+// Module is a shader as one entry point sees it.
+type Module struct {
+	Entry string
+	// Bindings are the kernel's parameters, in the order that [device.Source] gives.
+	Bindings []Binding
+	// Rewritten is the source with all storage declared read_write, on the same lines. WebGPU refuses to bind one
+	// buffer both ways in a dispatch, and two arguments often share a buffer. Only the original source shows a
+	// compiler that a kernel writes to what it declared read-only.
+	Rewritten string
+}
+
+// Binding is a parameter and its place, with the access that the original source declares.
+type Binding struct {
+	Group, Index uint32
+	device.Param
+}
+
+// Params lists the parameters without their places. It is never nil.
+func (m *Module) Params() []device.Param {
+	params := make([]device.Param, len(m.Bindings))
+	for i, b := range m.Bindings {
+		params[i] = b.Param
+	}
+	return params
+}
+
+// ParamsOf lists a kernel's parameters from its WGSL, or else copies those that it declares.
+func ParamsOf(source device.Source) ([]device.Param, error) {
+	if source.WGSL == "" {
+		return slices.Clone(source.Params), nil
+	}
+	m, err := Parse(source.WGSL, source.Entry)
+	if err != nil {
+		return nil, err
+	}
+	return m.Params(), nil
+}
+
+// Parse reads source for the named compute entry point, or for the only one if entry is empty.
+// Its errors wrap [device.ErrCompile].
+func Parse(source, entry string) (*Module, error) {
+	if len(source) > maxSource {
+		return nil, fmt.Errorf("%w: the source has %d bytes, and the limit is %d", device.ErrCompile, len(source), maxSource)
+	}
+	r := &reader{source: source, values: map[*decl]int64{}, layouts: map[*decl]layout{}}
+	for _, step := range []func() error{r.tokenize, r.checkDepth, r.readDecls, r.checkChains} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	var entries []*decl
+	for _, d := range r.decls {
+		if d.keyword == "fn" && d.attributes.has("compute") {
+			entries = append(entries, d)
+		}
+	}
+	chosen, err := chooseEntry(entries, entry)
+	if err != nil {
+		return nil, err
+	}
+	bindings, err := r.bindings(chosen, len(entries) == 1)
+	if err != nil {
+		return nil, err
+	}
+	return &Module{Entry: chosen.name, Bindings: bindings, Rewritten: r.rewrite()}, nil
+}
+
+type reader struct {
+	source string
+	tokens []token
+	decls  []*decl
+	named  map[string]*decl
+	// values and layouts remember results, since declarations that each name the last twice take exponential time.
+	values  map[*decl]int64
+	layouts map[*decl]layout
+}
+
+func (r *reader) errorAt(token int, format string, args ...any) error {
+	return r.errorAtByte(r.at(token).offset, fmt.Sprintf(format, args...))
+}
+
+func (r *reader) errorAtByte(offset int, message string) error {
+	return fmt.Errorf("%w: line %d: %s", device.ErrCompile, 1+strings.Count(r.source[:offset], "\n"), message)
+}
+
+func chooseEntry(entries []*decl, name string) (*decl, error) {
+	var names []string
+	for _, d := range entries {
+		if d.name == name || name == "" && len(entries) == 1 {
+			return d, nil
+		}
+		names = append(names, d.name)
+	}
+	all := strings.Join(names, ", ")
+	switch {
+	case len(entries) == 0:
+		return nil, fmt.Errorf("%w: the source has no @compute entry point", device.ErrCompile)
+	case name == "":
+		return nil, fmt.Errorf("%w: name one of the entry points: %s", device.ErrCompile, all)
+	}
+	return nil, fmt.Errorf("%w: no compute entry point is named %q; the source has: %s", device.ErrCompile, name, all)
+}
+
+func (r *reader) bindings(entry *decl, alone bool) ([]Binding, error) {
+	used := map[*decl]bool{}
+	reach(entry, used)
+	var bindings []Binding
+	taken := map[[2]uint32]string{}
+	for _, d := range r.decls {
+		if d.keyword != "var" {
+			continue
+		}
+		space := ""
+		if len(d.space) > 0 {
+			space = r.only(d.space[0])
+		}
+		buffer := (space == "storage" || space == "uniform") && r.text(r.typeOf(d).lo) != "binding_array"
+		switch {
+		case buffer && (alone || used[d]):
+			b, err := r.binding(d, space)
+			if err != nil {
+				return nil, err
+			}
+			place := [2]uint32{b.Group, b.Index}
+			if other, ok := taken[place]; ok {
+				return nil, r.errorAt(d.at, "%s and %s are both at @group(%d) @binding(%d)", other, d.name, b.Group, b.Index)
+			}
+			taken[place] = d.name
+			bindings = append(bindings, b)
+		case used[d] && space != "private" && space != "workgroup":
+			return nil, r.errorAt(d.at, "%s is not a storage or uniform buffer: kernels cannot take textures, samplers, binding arrays or push constants", d.name)
+		}
+	}
+	slices.SortFunc(bindings, func(a, b Binding) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Index, b.Index))
+	})
+	return bindings, nil
+}
+
+func (r *reader) binding(d *decl, space string) (Binding, error) {
+	var place [2]uint32
+	for i, name := range []string{"group", "binding"} {
+		if !d.attributes.has(name) {
+			return Binding{}, r.errorAt(d.at, "%s has no @%s", d.name, name)
+		}
+		v := r.evaluate(d.attributes[name])
+		if v == unknown {
+			return Binding{}, r.errorAt(d.at, "the @%s of %s must be a u32 made of numbers, consts and arithmetic", name, d.name)
+		}
+		place[i] = uint32(v)
+	}
+	p := device.Param{Name: d.name, Binding: device.ReadWriteStorage, MinSize: r.layoutOf(r.typeOf(d)).used}
+	switch {
+	case space == "uniform":
+		p.Binding = device.UniformBlock
+	case len(d.space) == 1 || r.only(d.space[1]) == "read":
+		p.Binding = device.ReadOnlyStorage
+	}
+	return Binding{Group: place[0], Index: place[1], Param: p}, nil
+}
