@@ -1,0 +1,133 @@
+package table
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Int returns a cell as a whole number that is not negative.
+func (r *Reader) Int(column int) (int64, error) {
+	cell := r.Word(column)
+	if r.splitNumber(r.positions[column]) {
+		return 0, r.Errorf(ErrAmbiguous, "%s %s may be the start of a number with unquoted commas, since the row has too many cells",
+			r.Name(column), Excerpt(cell))
+	}
+	if n, ok := plainDigits(cell); ok {
+		return n, nil
+	}
+	if len(cell) == 0 {
+		return 0, r.Errorf(ErrMissingValue, "%s is empty", r.Name(column))
+	}
+	n, cause := parseFormatted(string(cell), r.separator)
+	if cause != "" {
+		return 0, r.Errorf(cause, "%s %s %s", r.Name(column), Excerpt(cell), advice[cause])
+	}
+	return n, nil
+}
+
+var advice = map[Cause]string{
+	ErrNotNumber:  "must be a whole number in plain digits",
+	ErrNegative:   "must not be negative",
+	ErrFractional: "must be a whole number",
+	ErrRounded:    "is in scientific notation and may have lost digits; save the column with all its digits",
+	ErrAmbiguous:  "may hold a decimal mark or a thousands separator; write plain digits",
+	ErrLimit:      "does not fit in 63 bits",
+}
+
+// splitNumber spots 1,024 written without quotes where the surplus cell that it causes is empty,
+// and so looks like a harmless trailing comma.
+func (r *Reader) splitNumber(position int) bool {
+	width := len(r.scan.cells)
+	if width <= len(r.header) || r.separator != ',' || width == r.firstWidth && r.rows > 1 {
+		return false
+	}
+	_, digits := plainDigits(r.cell(position + 1))
+	if !digits || len(r.cell(position)) > 3 || len(r.cell(position+1)) != 3 {
+		return false
+	}
+	// The first row has no precedent, so only a leading zero gives it away.
+	return r.rows > 1 || r.cell(position + 1)[0] == '0'
+}
+
+func plainDigits(cell []byte) (int64, bool) {
+	const neverOverflows = 18
+	var n int64
+	for _, c := range cell {
+		if c < '0' || c > '9' {
+			return 0, false
+		}
+		n = n*10 + int64(c-'0')
+	}
+	return n, len(cell) > 0 && len(cell) <= neverOverflows
+}
+
+var (
+	scientific = regexp.MustCompile(`^(\d+[.,]?\d*|[.,]\d+)[eE][+-]?\d+$`)
+	oneMark    = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
+	// Each form captures the whole part, then the decimals.
+	numberForms = []*regexp.Regexp{
+		regexp.MustCompile(`^(\d*)(?:[.,](\d*))?$`),
+		regexp.MustCompile(`^([1-9]\d{0,2}(?:,\d{2,3})*,\d{3})(?:\.(\d*))?$`), // pairs as in India, too
+		regexp.MustCompile(`^([1-9]\d{0,2}(?:\.\d{3})+)(?:,(\d*))?$`),
+		regexp.MustCompile(`^([1-9]\d{0,2}(?:[ _'\x{2019}\x{a0}\x{202f}\x{2009}]\d{3})+)(?:[.,](\d*))?$`),
+	}
+)
+
+// Scientific reports whether text looks like a number that a spreadsheet has shortened.
+func Scientific(text []byte) bool { return scientific.Match(text) }
+
+func parseFormatted(text string, separator byte) (int64, Cause) {
+	const longest = 64 // patterns cost too much to try on a long cell
+	if len(text) > longest {
+		return 0, ErrNotNumber
+	}
+	for _, minus := range []string{"-", "\u2212"} {
+		if magnitude, ok := strings.CutPrefix(text, minus); ok {
+			if n, cause := parseMagnitude(magnitude, separator); cause == ErrNotNumber || cause == "" && n == 0 {
+				return 0, cause
+			}
+			return 0, ErrNegative
+		}
+	}
+	return parseMagnitude(strings.TrimPrefix(text, "+"), separator)
+}
+
+func parseMagnitude(text string, separator byte) (int64, Cause) {
+	// pandas writes 4096.0 in any column that has gaps, so that form must be fast.
+	if n, ok := plainDigits([]byte(strings.TrimSuffix(text, ".0"))); ok {
+		return n, ""
+	}
+	if scientific.MatchString(text) {
+		return 0, ErrRounded
+	}
+	if oneMark.MatchString(text) {
+		// Locales with a decimal comma do not separate cells with commas.
+		if separator != ',' || strings.Contains(text, ".") {
+			return 0, ErrAmbiguous
+		}
+		text = strings.Replace(text, ",", "", 1)
+	}
+	for _, form := range numberForms {
+		parts := form.FindStringSubmatch(text)
+		switch {
+		case parts == nil || parts[1]+parts[2] == "":
+			continue
+		case strings.Trim(parts[2], "0") != "":
+			return 0, ErrFractional
+		}
+		n, err := strconv.ParseInt("0"+strings.Map(keepDigit, parts[1]), 10, 64)
+		if err != nil {
+			return 0, ErrLimit
+		}
+		return n, ""
+	}
+	return 0, ErrNotNumber
+}
+
+func keepDigit(r rune) rune {
+	if r < '0' || r > '9' {
+		return -1
+	}
+	return r
+}

@@ -1,0 +1,105 @@
+package table
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
+)
+
+// Browsers and web servers sometimes gzip a file that is gzipped already.
+const maxGzipLayers = 2
+
+// Source is the content of a file after decompression. Its errors, io.EOF aside, are *Error.
+type Source struct {
+	*bufio.Reader
+}
+
+// Open decompresses r if its content is gzip, and fails reads past limit expanded bytes.
+func Open(r io.Reader, limit int64) (Source, error) {
+	for layer := 0; ; layer++ {
+		content := bufio.NewReaderSize(&guard{r: r, limit: limit}, 32<<10)
+		head, _ := content.Peek(4) // guard repeats any error at the next read
+		if !bytes.HasPrefix(head, []byte("\x1f\x8b")) {
+			return Source{content}, refuseArchive(head)
+		}
+		if layer == maxGzipLayers {
+			return Source{}, Errorf(0, ErrLimit, "gzipped more than %d times", maxGzipLayers)
+		}
+		expanded, err := gzip.NewReader(content)
+		if err != nil {
+			return Source{}, readError(err)
+		}
+		r = expanded
+	}
+}
+
+func refuseArchive(head []byte) error {
+	switch string(head) {
+	case "PK\x03\x04":
+		return Errorf(0, ErrUnsupported, "a zip archive, workbook or torch.save file: unpack it, or save it as CSV")
+	case "\xd0\xcf\x11\xe0":
+		return Errorf(0, ErrUnsupported, "an Excel workbook: save it as CSV")
+	case "\x28\xb5\x2f\xfd", "\xfd7zX", "BZh9":
+		return Errorf(0, ErrUnsupported, "compressed with zstd, xz or bzip2: unpack it, or use gzip")
+	}
+	return nil
+}
+
+// guard bounds a reader, gives its errors our type and repeats the first of them for good.
+type guard struct {
+	r           io.Reader
+	limit, read int64
+	err         error
+}
+
+func (g *guard) Read(p []byte) (int, error) {
+	if g.err != nil {
+		return 0, g.err
+	}
+	n, err := g.r.Read(p)
+	g.read += int64(n)
+	switch {
+	case g.read > g.limit:
+		g.err = Errorf(0, ErrLimit, "the content is larger than %d MiB", g.limit>>20)
+	case err == io.EOF:
+		g.err = err
+	case err != nil:
+		g.err = readError(err)
+	}
+	return n, g.err
+}
+
+func readError(err error) *Error {
+	if known, ok := errors.AsType[*Error](err); ok {
+		return known
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return &Error{Cause: ErrCutOff, Detail: "the data ends early", Err: err}
+	}
+	return &Error{Cause: ErrUnreadable, Detail: err.Error(), Err: err}
+}
+
+// text returns the content as UTF-8, or as single bytes that Reader.Text decodes cell by cell.
+func (s Source) text() io.Reader {
+	head, _ := s.Peek(4) // guard repeats any error at the next read
+	var wide encoding.Encoding
+	switch start := string(head); {
+	case start == "\xff\xfe\x00\x00", start == "\x00\x00\xfe\xff":
+		wide = utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)
+	case len(head) < 4:
+		return s
+	case start[:2] == "\xff\xfe", head[0] != 0 && head[1] == 0 && head[3] == 0:
+		wide = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
+	case start[:2] == "\xfe\xff", head[0] == 0 && head[1] != 0 && head[2] == 0:
+		wide = unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
+	default:
+		return s
+	}
+	return wide.NewDecoder().Reader(s)
+}

@@ -1,0 +1,161 @@
+// Package table reads delimited text as people and spreadsheets save it, and writes cells that
+// read back exactly. Traces and planning problems are both read through it.
+package table
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/charmap"
+)
+
+// Limits on input. Passing one gives ErrLimit, or for MaxTitleRows, ErrNoHeader.
+const (
+	MaxBytes     = 2 << 30    // after decompression
+	MaxLine      = 1 << 20    // bytes in a row, quoted line ends included
+	MaxRows      = 25_000_000 // rows of data
+	MaxTitleRows = 100        // rows of text above the header
+	maxBlankRun  = 2_000_000  // rows skipped in a run; a spreadsheet can pad a file to 1,048,576
+)
+
+// Column describes a column that the caller reads.
+type Column struct {
+	// Names are the lower-case headings that mean this column. The earliest present is taken.
+	Names    []string
+	Optional bool
+}
+
+// Reader yields the data rows of a table. Its methods name a column by its index among those given
+// to NewReader.
+type Reader struct {
+	scan      scanner
+	separator byte
+	header    []string
+	positions []int // for each Column, its place in a row, or -1
+	line      int
+	rows      int
+	maxRows   int
+	// firstWidth is the number of cells in the first data row, and ragged tells whether a row has
+	// left out trailing cells. They show what is normal for this file.
+	firstWidth int
+	ragged     bool
+	err        error
+}
+
+// NewReader finds the header: the first row that names every required column.
+func NewReader(source Source, columns []Column) (*Reader, error) {
+	r := &Reader{scan: scanner{r: source.text(), line: 1}, maxRows: MaxRows}
+	if err := r.findHeader(columns); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Next advances to the next data row. It returns false at the end, or on a fault that Err tells.
+func (r *Reader) Next() bool {
+	for skipped := 0; r.err == nil; skipped++ {
+		r.line = r.scan.line
+		if r.err = r.scan.peek(r.separator); r.err != nil {
+			break
+		}
+		r.scan.consume()
+		if !r.skippable() {
+			r.err = r.checkRow()
+			return r.err == nil
+		}
+		if skipped == maxBlankRun {
+			r.err = r.Errorf(ErrLimit, "more than %d blank rows follow each other", maxBlankRun)
+		}
+	}
+	return false
+}
+
+// Err returns the fault that stopped Next, if one did.
+func (r *Reader) Err() error {
+	if errors.Is(r.err, io.EOF) {
+		return nil
+	}
+	return r.err
+}
+
+// skippable reports whether the row is blank, a comment or the header again.
+func (r *Reader) skippable() bool {
+	cells := r.scan.cells
+	// A full row that begins with # may be data whose id does.
+	if blank(cells) || len(cells) < len(r.header) && bytes.HasPrefix(cells[0], []byte("#")) {
+		return true
+	}
+	return slices.EqualFunc(cells, r.header, func(cell []byte, name string) bool {
+		return len(cell) == len(name) && strings.EqualFold(string(cell), name)
+	})
+}
+
+func blank(cells [][]byte) bool {
+	for _, cell := range cells {
+		if len(trim(cell)) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *Reader) checkRow() error {
+	have, want := len(r.scan.cells), len(r.header)
+	if r.rows++; r.rows == 1 {
+		r.firstWidth = have
+	}
+	switch {
+	case r.rows > r.maxRows:
+		return r.Errorf(ErrLimit, "more than %d rows", r.maxRows)
+	case have > want && !blank(r.scan.cells[want:]):
+		return r.Errorf(ErrMalformed, "%d cells under a header of %d; quote any cell that holds %q", have, want, r.separator)
+	case have < want && !r.scan.ended && !r.ragged:
+		return r.Errorf(ErrCutOff, "the last row has %d of %d cells and no line end", have, want)
+	case have < want:
+		r.ragged = true
+	}
+	return nil
+}
+
+// Line returns the line on which the current row begins.
+func (r *Reader) Line() int { return r.line }
+
+// Errorf returns an Error at the current row.
+func (r *Reader) Errorf(cause Cause, format string, args ...any) error {
+	return Errorf(r.line, cause, format, args...)
+}
+
+// Has reports whether the header names the column.
+func (r *Reader) Has(column int) bool { return r.positions[column] >= 0 }
+
+// Name returns the column's heading in this file, in lower case. The column must be present.
+func (r *Reader) Name(column int) string { return r.header[r.positions[column]] }
+
+// Text returns a cell as UTF-8, empty if the row or the file lacks it. Spaces count only inside
+// quotes. The result is valid until Next.
+func (r *Reader) Text(column int) []byte {
+	cell := r.cell(r.positions[column])
+	if utf8.Valid(cell) {
+		return cell
+	}
+	// What Excel calls plain "CSV" in western locales.
+	decoded := make([]byte, 0, 2*len(cell))
+	for _, c := range cell {
+		decoded = utf8.AppendRune(decoded, charmap.Windows1252.DecodeByte(c))
+	}
+	return decoded
+}
+
+// Word returns a cell as Text does, but without surrounding spaces even if they are quoted.
+func (r *Reader) Word(column int) []byte { return trim(r.Text(column)) }
+
+func (r *Reader) cell(position int) []byte {
+	if position < 0 || position >= len(r.scan.cells) {
+		return nil
+	}
+	return r.scan.cells[position]
+}
