@@ -13,10 +13,15 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestConformance(t *testing.T) {
+	devicetest.Run(t, func(*testing.T) device.Storage { return host.New(host.Options{}) })
+}
 
 type fixture struct {
 	*host.Backend

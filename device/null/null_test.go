@@ -6,8 +6,13 @@ import (
 	"testing"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/null"
 )
+
+func TestConformance(t *testing.T) {
+	devicetest.RunWithoutBytes(t, func(*testing.T) device.Storage { return null.New(null.Options{}) })
+}
 
 func create(t *testing.T, b *null.Backend, kind device.Kind, size int64) device.Buffer {
 	t.Helper()

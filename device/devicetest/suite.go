@@ -1,0 +1,78 @@
+// Package devicetest checks backends against the contract of package device, with [Run], and makes them fail on
+// purpose, with [NewFaulty].
+package devicetest
+
+import (
+	"testing"
+
+	"github.com/tarn/tarn/device"
+)
+
+// Run checks a backend against the contract. Each subtest calls open for a new backend, and closes it. The backend
+// needs room for 128 MiB, or for sixteen of its largest buffers if that is less, and its largest buffer must have at
+// least 4 KiB and at least 16 times its alignment. Subtests of kernels skip unless it is a [device.Compute].
+func Run(t *testing.T, open func(t *testing.T) device.Storage) {
+	t.Helper()
+	run(t, open, true)
+}
+
+// RunWithoutBytes is [Run] for a backend whose Main buffers hold nothing and whose kernels do nothing. It makes the
+// same calls, but checks no results.
+func RunWithoutBytes(t *testing.T, open func(t *testing.T) device.Storage) {
+	t.Helper()
+	run(t, open, false)
+}
+
+func run(t *testing.T, open func(t *testing.T) device.Storage, hasBytes bool) {
+	t.Helper()
+	for _, c := range checks {
+		t.Run(c.name, func(t *testing.T) { c.run(t, open(t), hasBytes) })
+	}
+}
+
+type check struct {
+	name string
+	body func(*rig)
+}
+
+// run ends every check by comparing all the Main buffers with the model, so a stray write shows wherever it lands.
+func (c check) run(t testing.TB, backend device.Storage, hasBytes bool) {
+	r := newRig(t, backend, hasBytes)
+	defer r.close()
+	c.body(r)
+	if !r.closed {
+		r.verify()
+	}
+}
+
+var checks = []check{
+	{"InfoIsConsistentAndConstant", infoIsConsistentAndConstant},
+	{"BuffersOfEveryKindAreDistinct", buffersOfEveryKindAreDistinct},
+	{"ABufferPastTheLimitIsRefused", aBufferPastTheLimitIsRefused},
+	{"EmptyBatchesFinish", emptyBatchesFinish},
+	{"OddUploadsSpareTheirNeighbours", oddUploadsSpareTheirNeighbours},
+	{"OddCopiesSpareTheirNeighbours", oddCopiesSpareTheirNeighbours},
+	{"OddFillsSpareTheirNeighbours", oddFillsSpareTheirNeighbours},
+	{"OverlappingCopiesReadBeforeTheyWrite", overlappingCopiesReadBeforeTheyWrite},
+	{"LargeTransfersArriveWhole", largeTransfersArriveWhole},
+	{"CommandsSeeThoseBeforeThem", commandsSeeThoseBeforeThem},
+	{"BatchesSeeThoseBeforeThem", batchesSeeThoseBeforeThem},
+	{"StagingCanBeReused", stagingCanBeReused},
+	{"MappedBytesOutliveOtherWork", mappedBytesOutliveOtherWork},
+	{"CallsMayComeFromAnyThread", callsMayComeFromAnyThread},
+	{"ProgressSignalsEveryBatch", progressSignalsEveryBatch},
+	{"RandomCommandsMatchByteSlices", randomCommandsMatchByteSlices},
+	{"CloseWaitsForSubmittedWork", closeWaitsForSubmittedWork},
+
+	{"CompileListsParametersInOrder", compileListsParametersInOrder},
+	{"EachEntryPointTakesWhatItUses", eachEntryPointTakesWhatItUses},
+	{"BrokenSourceIsRefused", brokenSourceIsRefused},
+	{"OneBufferIsReadAndWrittenInALaunch", oneBufferIsReadAndWrittenInALaunch},
+	{"BindingsHaveTheirOwnLength", bindingsHaveTheirOwnLength},
+	{"BindingsMayBeEmpty", bindingsMayBeEmpty},
+	{"UniformsAreReadWhenTheLaunchRuns", uniformsAreReadWhenTheLaunchRuns},
+	{"GridsReachEveryAxis", gridsReachEveryAxis},
+	{"IndirectGridsAreReadWhenTheLaunchRuns", indirectGridsAreReadWhenTheLaunchRuns},
+	{"AFailingLaunchSparesItsBatch", aFailingLaunchSparesItsBatch},
+	{"BuffersAndKernelsCanBeReplaced", buffersAndKernelsCanBeReplaced},
+}
