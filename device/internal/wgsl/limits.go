@@ -1,13 +1,16 @@
 package wgsl
 
 // The native compiler recurses over expressions, blocks and declarations, and aborts the process when its stack
-// runs out. These limits keep it well inside a thread's stack.
+// runs out. These limits keep it within 512 KiB, the stack of a thread on macOS. With wgpu-native 27 on linux/amd64
+// an operator takes 0.6 KiB, an else-if 1.3 KiB and a nested call 3.3 KiB.
 const (
 	maxSource = 4 << 20
 	// maxNesting bounds open brackets of all kinds.
 	maxNesting = 64
-	// maxDepth bounds the height of the syntax tree, to which each operator and `else` of a chain adds one.
+	// maxDepth bounds the height of the syntax tree, counted in operators.
 	maxDepth = 512
+	// An else and a level of brackets count as this many operators.
+	elseDepth, nestingDepth = 2, 4
 	// maxChain bounds a chain of declarations each of which names the next.
 	maxChain = 128
 )
@@ -28,12 +31,12 @@ func (r *reader) checkDepth() error {
 			top.operators++
 			levels = append(levels, level{})
 		case t.kind == closer:
-			inner := top.height
+			inner := top.height + nestingDepth
 			levels = levels[:len(levels)-1]
 			top = &levels[len(levels)-1]
 			top.inner = max(top.inner, inner)
 		case t.text == "else":
-			top.elses++
+			top.elses += elseDepth
 		case t.text == "," || t.text == ";":
 			top.operators, top.inner, top.elses = 0, 0, 0
 		case t.kind == operator:
@@ -41,7 +44,8 @@ func (r *reader) checkDepth() error {
 		}
 		top.height = max(top.height, top.operators+top.inner+top.elses)
 		if top.height > maxDepth {
-			return r.errorAt(i, "more than %d operators or else-if branches in a chain: split it into several statements", maxDepth)
+			return r.errorAt(i, "more than about %d operators or %d else-if branches in a chain: split it into several statements",
+				maxDepth, maxDepth/elseDepth)
 		}
 		if t.text == "}" {
 			top.operators, top.inner = 0, 0

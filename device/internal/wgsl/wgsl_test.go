@@ -179,7 +179,7 @@ func TestBadSourceIsRefusedWithItsCause(t *testing.T) {
 		{inMain("_ = " + rep("(", 20) + "1" + rep(rep("+1", maxDepth/10)+")", 20) + ";"), "", "in a chain"},
 		{inMain("_ = " + rep("!", 2*maxDepth) + "true;"), "", "in a chain"},
 		{inMain("_ = v" + rep(".xy", 2*maxDepth) + ";"), "", "in a chain"},
-		{inMain("if true { f(); }" + rep(" else if true { f(); }", 2*maxDepth)), "", "in a chain"},
+		{inMain("if true { f(); }" + rep(" else if true { f(); }", 300)), "", "in a chain"},
 		{chain(1000, "const c%d = c%d;"), "", "declarations depend"},
 		{chain(1000, "fn f%[2]d() { f%[1]d(); }"), "", "declarations depend"},
 	} {
@@ -197,7 +197,8 @@ func TestLongFlatSourceIsAccepted(t *testing.T) {
 		inMain(rep("x = x * 2 + 1;", 5000)),
 		inMain(rep("if x < 1 { x++; } else { x--; }", 5000)),
 		inMain("_ = array(" + rep("-1.0, ", 5000) + ");"),
-		inMain("_ = 1" + rep(" + 1", maxDepth-10) + ";"),
+		inMain("_ = 1" + rep(" + 1", 500) + ";"),
+		inMain("if true { f(); }" + rep(" else if x == 1 { f(); }", 240)),
 		chain(5000, "fn f%d() -> u32 { return %d; }") + emptyMain,
 		doubling + emptyMain,
 	} {
