@@ -1,0 +1,185 @@
+// Package wgpu is tarn's GPU backend. It loads wgpu-native at run time, without cgo, and runs WGSL kernels over
+// Vulkan, Metal or Direct3D 12.
+//
+// A launch whose indirect grid is past [device.Limits.MaxGrid] does not run, and Poll reports it as a failure.
+// An empty argument is bound to a stand-in that holds one element, since WebGPU has no empty binding; if the kernel
+// declares it read-only, it holds zeros. wgpu-native does not zero workgroup variables.
+//
+// wgpu-native aborts the process on any error in a submit. The backend checks each batch and the device beforehand,
+// but it cannot help a driver that loses the device during that very call.
+//
+// On Linux without a desktop, Open and Adapters set NODEVICE_SELECT=1, which keeps Mesa from printing errors.
+package wgpu
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/wgpu/internal/native"
+)
+
+// Backend is a [device.Storage] and a [device.Compute] on one wgpu device.
+// Info, Native, NativeBuffer and Live may be called from any goroutine at any time, and the rest one at a time.
+type Backend struct {
+	dev    *native.Device
+	info   device.Info
+	limits native.Limits
+	// budgeted means that Options.MemoryPercent is set.
+	budgeted bool
+
+	// mu guards writes to buffers and closed against NativeBuffer and Native. The other methods read without it.
+	mu      sync.RWMutex
+	buffers map[device.Buffer]*buffer
+	closed  bool
+
+	kernels map[device.Kernel]*kernel
+	// lastID numbers buffers and kernels. Numbers are never reused, so a stale one finds nothing.
+	lastID uint64
+
+	groups   groupCache
+	standIns [2]*buffer // by device.Binding
+	scratch  scratch
+	grids    gridWatch
+	rec      recording
+
+	submitted device.Fence
+	// stopped is why no more work is taken: the device is lost or closed.
+	stopped   error
+	nextProbe time.Time
+}
+
+var (
+	_ device.Storage = (*Backend)(nil)
+	_ device.Compute = (*Backend)(nil)
+
+	errLost   = fmt.Errorf("wgpu: %w", device.ErrLost)
+	errClosed = fmt.Errorf("%w: the backend is closed", device.ErrLost)
+)
+
+// newBackend takes over dev, even if it fails.
+func newBackend(dev *native.Device, title string, budgeted bool) (*Backend, error) {
+	limits := dev.Limits()
+	b := &Backend{
+		dev:      dev,
+		info:     device.Info{Name: "wgpu: " + title, Ordering: device.OneQueue, Limits: limitsOf(limits)},
+		limits:   limits,
+		budgeted: budgeted,
+		buffers:  map[device.Buffer]*buffer{},
+		kernels:  map[device.Kernel]*kernel{},
+		groups:   groupCache{dev: dev, byHash: map[uint64]int{}},
+	}
+	// The scratch buffer comes first, so that data can still be moved when memory is full.
+	if err := b.openScratch(); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+// Info describes the device.
+func (b *Backend) Info() device.Info { return b.info }
+
+// Native returns the WGPUDevice and its WGPUQueue, or zeros after Close. They are borrowed.
+//
+// Error scopes belong to a device and not to a thread. So a scope that is open during a call to the backend may catch
+// the backend's errors, and the backend's scopes may catch yours. On a device from [Open], errors outside any scope
+// are dropped.
+func (b *Backend) Native() (device, queue uintptr) {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	if b.closed {
+		return 0, 0
+	}
+	return b.dev.Handle, b.dev.Queue
+}
+
+// NativeBuffer returns the WGPUBuffer behind id, or 0 if there is none. It is borrowed: never destroy or map it.
+//
+// wgpu zeroes a buffer piece by piece at first use, and overlooks dynamic offsets. Clear or write a range by a plain
+// command before a shader writes to it through one, or the data is lost.
+func (b *Backend) NativeBuffer(id device.Buffer) uintptr {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	if buf := b.buffers[id]; buf != nil {
+		return uintptr(buf.handle)
+	}
+	return 0
+}
+
+// Objects counts native objects.
+type Objects struct{ Buffers, BindGroups, Pipelines int }
+
+// Live counts the native objects that the backend holds, its own few included. After Close there are none.
+func (b *Backend) Live() Objects {
+	return Objects{Buffers: int(b.dev.Buffers.Load()), BindGroups: int(b.dev.Groups.Load()), Pipelines: int(b.dev.Pipelines.Load())}
+}
+
+// Close waits for submitted work and frees everything. It fails if the device is found lost meanwhile.
+func (b *Backend) Close() error {
+	if b.closed {
+		return nil
+	}
+	var err error
+	for b.stopped == nil && b.finished() < b.submitted {
+		if err = b.pump(); b.finished() < b.submitted {
+			time.Sleep(100 * time.Microsecond)
+		}
+	}
+	b.mu.Lock()
+	buffers := b.buffers
+	b.buffers, b.closed, b.stopped = nil, true, errClosed
+	b.mu.Unlock()
+
+	b.groups.clear()
+	for _, k := range b.kernels {
+		b.releaseKernel(k)
+	}
+	b.kernels = nil
+	for _, buf := range buffers {
+		b.freeBuffer(buf)
+	}
+	for _, buf := range b.standIns {
+		b.freeBuffer(buf)
+	}
+	b.closeScratch()
+	b.closeGrids()
+	b.dev.Release()
+	return err
+}
+
+// check returns an error if the device is lost or closed.
+func (b *Backend) check() error {
+	if b.stopped == nil && b.dev.Lost() {
+		b.stopped = errLost
+	}
+	return b.stopped
+}
+
+// catch ends an error scope, and gives its error the right type.
+func (b *Backend) catch() error {
+	err := b.dev.Catch()
+	if err == nil {
+		return nil
+	}
+	if lost := b.check(); lost != nil {
+		return lost
+	}
+	if e, ok := errors.AsType[*native.Error](err); ok && e.OutOfMemory() {
+		return fmt.Errorf("wgpu: %w", device.ErrOutOfMemory)
+	}
+	return err
+}
+
+// invalid describes a call that breaks the contract or a limit.
+func invalid(problem string) error { return fmt.Errorf("%w: %s", device.ErrUnsupported, problem) }
+
+const (
+	// word is the unit of WebGPU's copies and storage bindings.
+	word           = 4
+	uniformGranule = 16
+)
+
+func roundDown(n, unit int64) int64 { return n &^ (unit - 1) }
+func roundUp(n, unit int64) int64   { return roundDown(n+unit-1, unit) }

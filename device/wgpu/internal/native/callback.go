@@ -1,0 +1,118 @@
+package native
+
+import (
+	"strings"
+	"sync"
+	"sync/atomic"
+)
+
+// Error is an error that the library reported.
+type Error struct{ Message string }
+
+func (e *Error) Error() string { return e.Message }
+
+// OutOfMemory goes by the text, because the library reports most such errors as failed validation.
+func (e *Error) OutOfMemory() bool {
+	return e.hasCause("Not enough memory left") || e.Message == outOfMemory
+}
+
+// hasCause matches only the start of the innermost cause, since other lines can quote a user's text.
+func (e *Error) hasCause(text string) bool {
+	return strings.HasPrefix(strings.TrimSpace(e.Message[strings.LastIndexByte(e.Message, '\n')+1:]), text)
+}
+
+const outOfMemory = "out of memory"
+
+func newError(message stringView) *Error {
+	text := strings.TrimPrefix(message.String(), "Validation Error\n\nCaused by:\n")
+	return &Error{Message: strings.TrimSpace(text)}
+}
+
+// inbox receives a device's callbacks.
+type inbox struct {
+	// These are written during the call that asks for them, on its goroutine.
+	device uintptr
+	err    *Error
+
+	// These may be written by any thread that polls the device.
+	lost     atomic.Bool
+	done     atomic.Uint64
+	maps     atomic.Int32 // requests not yet answered
+	mapError atomic.Pointer[Error]
+}
+
+// inboxes gives callbacks their inbox by number, so that the library keeps no Go pointer and a callback that comes
+// after Release finds nothing.
+var inboxes struct {
+	sync.RWMutex
+	byID map[uintptr]*inbox
+	last uintptr
+}
+
+func addInbox(in *inbox) uintptr {
+	inboxes.Lock()
+	defer inboxes.Unlock()
+	if inboxes.byID == nil {
+		inboxes.byID = map[uintptr]*inbox{}
+	}
+	inboxes.last++
+	inboxes.byID[inboxes.last] = in
+	return inboxes.last
+}
+
+func removeInbox(id uintptr) {
+	inboxes.Lock()
+	defer inboxes.Unlock()
+	delete(inboxes.byID, id)
+}
+
+func findInbox(id uintptr) *inbox {
+	inboxes.RLock()
+	defer inboxes.RUnlock()
+	if in := inboxes.byID[id]; in != nil {
+		return in
+	}
+	return new(inbox)
+}
+
+type callbackSet struct{ device, lost, uncaptured, scope, done, mapped uintptr }
+
+// callbacks are made once, because purego has few and never frees one.
+// An enum fills only the low half of its register, hence the conversions to uint32.
+var callbacks = sync.OnceValue(func() *callbackSet {
+	return &callbackSet{
+		device: newCallback2(func(status, device uintptr, message stringView, id uintptr) {
+			if in := findInbox(id); uint32(status) == statusSuccess {
+				in.device = device
+			} else {
+				in.err = newError(message)
+			}
+		}),
+		lost: newCallback2(func(_, _ uintptr, _ stringView, id uintptr) { findInbox(id).lost.Store(true) }),
+		// Without a handler the library aborts on any error outside a scope.
+		uncaptured: newCallback2(func(_, _ uintptr, _ stringView, _ uintptr) {}),
+		scope: newCallback2(func(_, kind uintptr, message stringView, id uintptr) {
+			switch uint32(kind) {
+			case errorNone:
+			case errorOutOfMemory:
+				findInbox(id).err = &Error{Message: outOfMemory}
+			default:
+				findInbox(id).err = newError(message)
+			}
+		}),
+		done: newPlainCallback(func(_, id, token uintptr) {
+			// Two polling threads can deliver tokens out of order.
+			done := &findInbox(id).done
+			for old := done.Load(); old < uint64(token) && !done.CompareAndSwap(old, uint64(token)); {
+				old = done.Load()
+			}
+		}),
+		mapped: newCallback1(func(status uintptr, message stringView, id uintptr) {
+			in := findInbox(id)
+			if uint32(status) != statusSuccess {
+				in.mapError.Store(newError(message))
+			}
+			in.maps.Add(-1)
+		}),
+	}
+})

@@ -1,0 +1,103 @@
+package native
+
+import "sync/atomic"
+
+// Device is a WGPUDevice with its queue. One goroutine uses it at a time, but any may read the exported fields.
+type Device struct {
+	Handle, Queue uintptr
+	// Shared means that another owner made the device, so its handlers get the errors outside our scopes.
+	Shared bool
+	// Buffers, Groups and Pipelines count the objects made here and not yet released.
+	Buffers, Groups, Pipelines atomic.Int64
+
+	caller
+	fn        *functions
+	callbacks *callbackSet
+	instance  uintptr
+	id        uintptr
+	inbox     inbox
+}
+
+func (d *Device) callbackInfo(callback, token uintptr) callbackInfo {
+	return callbackInfo{mode: allowSpontaneous, callback: callback, userdata1: d.id, userdata2: token}
+}
+
+// Release drops the references to the device and its queue.
+//
+// Dropping the last reference waits for the device, and aborts if the driver has lost it. So a lost device is left
+// behind, without the objects that the caller has released.
+func (d *Device) Release() {
+	if !d.Lost() {
+		d.call(d.fn.QueueRelease, d.Queue)
+		d.call(d.fn.DeviceRelease, d.Handle)
+	}
+	d.call(d.fn.InstanceRelease, d.instance)
+	removeInbox(d.id)
+}
+
+// Destroy loses the device on purpose.
+func (d *Device) Destroy() { d.call(d.fn.DeviceDestroy, d.Handle) }
+
+// Limits returns the limits that the device was opened with.
+func (d *Device) Limits() Limits {
+	room := reserve[Limits](&d.caller, 1)
+	d.call(d.fn.DeviceGetLimits, d.Handle, address(room))
+	return room[0]
+}
+
+// Try starts catching errors. They may come from any thread that uses the device.
+func (d *Device) Try() {
+	d.call(d.fn.DevicePushErrorScope, d.Handle, filterOutOfMemory)
+	d.call(d.fn.DevicePushErrorScope, d.Handle, filterValidation)
+}
+
+// Catch ends the last Try and returns its first error, which is an [*Error].
+func (d *Device) Catch() error {
+	d.inbox.err = nil
+	for range 2 {
+		callWithStruct(&d.caller, d.fn.DevicePopErrorScope, d.callbackInfo(d.callbacks.scope, 0), d.Handle)
+	}
+	if d.inbox.err == nil {
+		return nil
+	}
+	return d.inbox.err
+}
+
+// Lost asks the library whether the device is lost. It must be asked: the callback comes only from the few calls
+// that fail with nothing but the loss, and never when the loss happens.
+func (d *Device) Lost() bool {
+	switch {
+	case d.inbox.lost.Load():
+	case d.Shared:
+		// The callback is the owner's, and may abort. This call reports the loss as failed validation instead.
+		d.Try()
+		d.ReleaseGroupLayout(d.NewGroupLayout(nil))
+		if d.Catch() != nil && d.inbox.err.hasCause("Parent device is lost") {
+			d.inbox.lost.Store(true)
+		}
+	default:
+		d.call(d.fn.CommandEncoderRelease, uintptr(d.NewEncoder()))
+	}
+	return d.inbox.lost.Load()
+}
+
+// Poll runs the callbacks of finished work, without waiting. It goes through the instance because that call
+// survives a driver's loss of the device, where wgpuDevicePoll aborts.
+func (d *Device) Poll() { d.call(d.fn.InstanceProcessEvents, d.instance) }
+
+// Wait blocks until the queue is empty.
+func (d *Device) Wait() { d.call(d.fn.DevicePoll, d.Handle, 1, 0) }
+
+// Submit queues and releases commands.
+func (d *Device) Submit(commands Commands) {
+	d.call(d.fn.QueueSubmit, d.Queue, 1, put(&d.caller, commands))
+	d.ReleaseCommands(commands)
+}
+
+// Signal makes Done reach token once all the work now in the queue has finished.
+func (d *Device) Signal(token uint64) {
+	callWithStruct(&d.caller, d.fn.QueueOnSubmittedWorkDone, d.callbackInfo(d.callbacks.done, uintptr(token)), d.Queue)
+}
+
+// Done returns the highest token that a poll has found finished.
+func (d *Device) Done() uint64 { return d.inbox.done.Load() }

@@ -1,0 +1,72 @@
+package native
+
+import (
+	"path/filepath"
+	"runtime"
+
+	"github.com/ebitengine/purego"
+	"golang.org/x/sys/windows"
+)
+
+func openLibrary(path string) (uintptr, error) {
+	// The default search would include the current folder, where anyone may have left a file of this name.
+	flags := uintptr(windows.LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)
+	if filepath.Base(path) != path {
+		var err error
+		if path, err = filepath.Abs(path); err != nil {
+			return 0, err
+		}
+		flags |= windows.LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR
+	}
+	handle, err := windows.LoadLibraryEx(path, 0, flags)
+	return uintptr(handle), err
+}
+
+func findSymbol(library uintptr, name string) (uintptr, error) {
+	return windows.GetProcAddress(windows.Handle(library), name)
+}
+
+// loadedPath names the library's file, which the system may have found by its own search.
+func loadedPath(library, _ uintptr, asked string) string {
+	name := make([]uint16, windows.MAX_LONG_PATH)
+	n, err := windows.GetModuleFileName(windows.Handle(library), &name[0], uint32(len(name)))
+	if err != nil {
+		return asked
+	}
+	return windows.UTF16ToString(name[:n])
+}
+
+// Windows callbacks must return a word, which the library ignores.
+
+func newPlainCallback(f func(status, id, token uintptr)) uintptr {
+	return purego.NewCallback(func(status, id, token uintptr) uintptr {
+		f(status, id, token)
+		return 0
+	})
+}
+
+// On amd64 a WGPUStringView arrives by reference, and on arm64 in two registers.
+
+func newCallback1(f func(a uintptr, message stringView, id uintptr)) uintptr {
+	return purego.NewCallback(func(a, x, y, z uintptr) uintptr {
+		message, id := splitView(x, y, z)
+		f(a, message, id)
+		return 0
+	})
+}
+
+func newCallback2(f func(a, b uintptr, message stringView, id uintptr)) uintptr {
+	return purego.NewCallback(func(a, b, x, y, z uintptr) uintptr {
+		message, id := splitView(x, y, z)
+		f(a, b, message, id)
+		return 0
+	})
+}
+
+// splitView takes a WGPUStringView and the word after it from three words of arguments.
+func splitView(x, y, z uintptr) (stringView, uintptr) {
+	if runtime.GOARCH == "amd64" {
+		return *foreign[stringView](x), y
+	}
+	return stringView{data: x, length: y}, z
+}
