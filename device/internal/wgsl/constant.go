@@ -14,6 +14,11 @@ var precedence = map[string]int{"|": 1, "^": 1, "&": 1, "<<": 2, ">": 2, "+": 3,
 
 // evaluate computes an integer constant expression, or returns unknown.
 func (r *reader) evaluate(s span) int64 {
+	// Each operator rescans its operands, so the time is quadratic.
+	const maxTokens = 128
+	if s.len() > maxTokens {
+		return unknown
+	}
 	split := -1
 	for i := s.lo; i < s.hi; i = r.next(i) {
 		t := r.at(i)

@@ -158,7 +158,7 @@ func (r *reader) binding(d *decl, space string) (Binding, error) {
 		}
 		v := r.evaluate(d.attributes[name])
 		if v == unknown {
-			return Binding{}, r.errorAt(d.at, "the @%s of %s must be a u32 made of numbers, consts and arithmetic", name, d.name)
+			return Binding{}, r.errorAt(d.at, "the @%s of %s must be a short u32 expression of numbers, consts and arithmetic", name, d.name)
 		}
 		place[i] = uint32(v)
 	}

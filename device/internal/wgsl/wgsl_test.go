@@ -167,6 +167,7 @@ func TestBadSourceIsRefusedWithItsCause(t *testing.T) {
 		{"fn f() { g(); } fn g() { f(); }", "", "f depends on itself"},
 		{"@group(0) var<storage> a: u32;" + emptyMain, "", "a has no @binding"},
 		{"@group(1/0) @binding(0) var<storage> a: u32;" + emptyMain, "", "the @group of a"},
+		{"@group(0" + rep("+0", 100) + ") @binding(0) var<storage> a: u32;" + emptyMain, "", "a short u32 expression"},
 		{"@group(0) @binding(-1) var<storage> a: u32;" + emptyMain, "", "the @binding of a"},
 		{"@group(0) @binding(0) var<storage> a: u32; @group(0) @binding(0) var<uniform> b: u32;" + emptyMain, "", "a and b are both"},
 		{"\n@group(0) @binding(0) var t: texture_2d<f32>;" + inMain("_ = t;"), "", "line 2: t is not a storage or uniform buffer"},
