@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"regexp"
 	"strconv"
 
 	"github.com/tarn/tarn/internal/table"
@@ -41,6 +42,8 @@ var columns = []table.Column{
 	offsetColumn:    {Names: []string{"offset"}, Optional: true},
 }
 
+var totalsHeading = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)
+
 // Read parses a problem. Every error is a *table.Error.
 func Read(r io.Reader) ([]Buffer, error) {
 	source, err := table.Open(r, table.MaxBytes)
@@ -61,6 +64,10 @@ func Read(r io.Reader) ([]Buffer, error) {
 		}
 		if first, ok := lines[buffer.ID]; ok {
 			return nil, rows.Errorf(table.ErrDuplicateID, "%s is already on line %d", table.Excerpt(buffer.ID), first)
+		}
+		if len(buffers) > 0 && buffer.Size == total && totalsHeading.MatchString(buffer.ID) {
+			return nil, rows.Errorf(table.ErrMalformed,
+				"%s looks like a row of totals; remove it, or rename it if it is a buffer", table.Excerpt(buffer.ID))
 		}
 		if buffer.Size > MaxTotal-total {
 			return nil, rows.Errorf(table.ErrLimit, "the sizes add up to more than 2^62")

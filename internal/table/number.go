@@ -63,7 +63,7 @@ func plainDigits(cell []byte) (int64, bool) {
 }
 
 var (
-	scientific = regexp.MustCompile(`^(\d+[.,]?\d*|[.,]\d+)[eE][+-]?\d+$`)
+	scientific = regexp.MustCompile(`^(\d+)(?:[.,](\d*))?[eE]([+-]?\d{1,3})$`)
 	oneMark    = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
 	// Each form captures the whole part, then the decimals.
 	numberForms = []*regexp.Regexp{
@@ -98,8 +98,8 @@ func parseMagnitude(text string, separator byte) (int64, Cause) {
 	if n, ok := plainDigits([]byte(strings.TrimSuffix(text, ".0"))); ok {
 		return n, ""
 	}
-	if scientific.MatchString(text) {
-		return 0, ErrRounded
+	if parts := scientific.FindStringSubmatch(text); parts != nil {
+		return parseScientific(parts[1], parts[2], parts[3])
 	}
 	if oneMark.MatchString(text) {
 		// Locales with a decimal comma do not separate cells with commas.
@@ -109,20 +109,32 @@ func parseMagnitude(text string, separator byte) (int64, Cause) {
 		text = strings.Replace(text, ",", "", 1)
 	}
 	for _, form := range numberForms {
-		parts := form.FindStringSubmatch(text)
-		switch {
-		case parts == nil || parts[1]+parts[2] == "":
-			continue
-		case strings.Trim(parts[2], "0") != "":
-			return 0, ErrFractional
+		if parts := form.FindStringSubmatch(text); parts != nil && parts[1]+parts[2] != "" {
+			return wholeNumber(strings.Map(keepDigit, parts[1]), parts[2])
 		}
-		n, err := strconv.ParseInt("0"+strings.Map(keepDigit, parts[1]), 10, 64)
-		if err != nil {
-			return 0, ErrLimit
-		}
-		return n, ""
 	}
 	return 0, ErrNotNumber
+}
+
+// parseScientific accepts a number only if its digits reach the units, so that none can be lost.
+func parseScientific(whole, decimals, exponent string) (int64, Cause) {
+	shift, _ := strconv.Atoi(exponent) // three digits at most
+	if shift > len(decimals) {
+		return 0, ErrRounded
+	}
+	digits, point := whole+decimals, max(len(whole)+shift, 0)
+	return wholeNumber(digits[:point], digits[point:])
+}
+
+func wholeNumber(digits, decimals string) (int64, Cause) {
+	if strings.Trim(decimals, "0") != "" {
+		return 0, ErrFractional
+	}
+	n, err := strconv.ParseInt("0"+digits, 10, 64)
+	if err != nil {
+		return 0, ErrLimit
+	}
+	return n, ""
 }
 
 func keepDigit(r rune) rune {

@@ -82,11 +82,14 @@ func (r *Reader) Err() error {
 	return r.err
 }
 
-// skippable reports whether the row is blank, a comment or the header again.
+// skippable reports whether the row is blank, a comment, a Markdown fence or the header again.
 func (r *Reader) skippable() bool {
 	cells := r.scan.cells
 	// A full row that begins with # may be data whose id does.
 	if blank(cells) || len(cells) < len(r.header) && bytes.HasPrefix(cells[0], []byte("#")) {
+		return true
+	}
+	if len(cells) == 1 && string(cells[0]) == "```" {
 		return true
 	}
 	return slices.EqualFunc(cells, r.header, func(cell []byte, name string) bool {

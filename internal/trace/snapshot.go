@@ -190,7 +190,7 @@ func (s *snapshot) readEvents(device int, h *history) error {
 		h.entries = append(h.entries, e)
 	}
 	if failures > 0 {
-		h.notes = append(h.notes, fmt.Sprintf("PyTorch ran out of memory; its %d failed requests are left out.", failures))
+		h.notes = append(h.notes, fmt.Sprintf("PyTorch ran out of memory; failed requests, which are left out: %d.", failures))
 	}
 	return nil
 }
