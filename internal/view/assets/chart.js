@@ -1,0 +1,165 @@
+
+// Live and reserved bytes over time. uPlot only ever gets one point for each pixel of the range in view.
+
+const CHART_HEIGHT = 370, LANE_HEIGHT = 15, LANES_TOP = 30, NARROWEST_RANGE = 8;
+
+class Chart {
+  constructor(host, model, onPick) {
+    this.host = host;
+    this.model = model;
+    this.end = Math.max(model.end, 1);
+    this.lines = [{ name: "reserved", series: model.reserved, colour: "text" }];
+    if (model.peer) this.lines.push({ name: "PyTorch reserved", series: model.peer, colour: "peer", dash: [6, 4] });
+    this.lanes = [
+      { name: "steps", at: model.steps, colour: "muted" },
+      { name: "new pages", at: model.creations, colour: "group2" },
+      { name: "moves", at: model.moves.at, colour: "group1" },
+    ];
+    [this.from, this.to, this.chosen] = [0, this.end, 0];
+    this.marker = element("div", "chosen");
+    this.plot = new uPlot(this.options(), this.sample(), host);
+    this.plot.over.append(this.marker);
+    this.listen(onPick);
+    this.show(0, this.end);
+  }
+
+  options() {
+    const paths = uPlot.paths.stepped({ align: 1 }), points = { show: false };
+    const axis = { stroke: () => palette.muted, font: `12px ${getComputedStyle(this.host).fontFamily}`, ticks: { show: false } };
+    // Each area holds the sum of the groups up to its own, so the tallest is painted first.
+    const areas = this.model.groups.map((_, group) => ({ paths, points, width: 0, fill: () => palette[`group${group}`] })).reverse();
+    const lines = this.lines.map(({ colour, dash }) => ({ paths, points, dash, width: 1.5, stroke: () => palette[colour] }));
+    return {
+      width: this.host.clientWidth, height: CHART_HEIGHT, padding: [12, 24, 0, 0],
+      legend: { show: false },
+      cursor: { y: false, points, drag: { x: true, y: false, setScale: false, dist: 4 }, bind: { dblclick: () => null } },
+      scales: {
+        x: { time: false, range: () => [this.from, this.to] },
+        y: { range: (_plot, _min, max) => [0, Math.max(max * 1.05, 8)] },
+      },
+      axes: [
+        {
+          ...axis, size: LANES_TOP + LANE_HEIGHT * this.lanes.length, space: 100, grid: { show: false },
+          incrs: Array.from({ length: 24 }, (_, i) => [1, 2, 5][i % 3] * 10 ** Math.floor(i / 3)),
+          values: (_plot, ticks) => ticks.map(formatCount),
+        },
+        {
+          ...axis, size: 76, space: 36, grid: { stroke: () => palette.rule, width: 1 },
+          incrs: Array.from({ length: 53 }, (_, i) => 2 ** i),
+          values: (_plot, ticks) => ticks.map((n) => formatSize(n).replace(/\.0+ |(\.\d)0 /, "$1 ")),
+        },
+      ],
+      series: [{}, ...areas, ...lines],
+      hooks: { draw: [(plot) => this.drawLanes(plot)], setSelect: [(plot) => this.zoomToSelection(plot)] },
+    };
+  }
+
+  // Each point is the highest of the moments under its pixel, so that no peak is lost.
+  sample() {
+    const { model, lines, from } = this, groups = model.groups.length;
+    const moments = Math.min(this.to, model.end) - from + 1;
+    const points = Math.min(moments, Math.max(this.host.clientWidth, 2));
+    const data = Array.from({ length: 1 + groups + lines.length }, () => new Float64Array(points + 1));
+    this.peaks = new Int32Array(points);
+    for (let i = 0; i < points; i++) {
+      const first = from + Math.floor((i * moments) / points), last = from + Math.floor(((i + 1) * moments) / points);
+      const bytes = model.groupsAt((this.peaks[i] = model.live.peakIn(first, last)));
+      data[0][i] = first;
+      for (let group = 0, sum = 0; group < groups; group++) data[groups - group][i] = sum += bytes[group];
+      lines.forEach(({ series }, line) => (data[1 + groups + line][i] = series.values[series.peakIn(first, last)]));
+    }
+    // One more point carries the last step to the edge.
+    data.forEach((column, i) => (column[points] = i ? column[points - 1] : from + moments));
+    return data;
+  }
+
+  show(from, to) {
+    const span = Math.min(Math.max(Math.round(to - from), NARROWEST_RANGE), this.end);
+    this.from = Math.min(Math.max(Math.round(from), 0), this.end - span);
+    this.to = this.from + span;
+    const data = this.sample(), highest = (column) => column.reduce((a, b) => Math.max(a, b), 0);
+    this.plot.setData(data);
+    Object.assign(this.host.dataset, {
+      from: this.from, to: this.to, peakLive: this.model.groups.length ? highest(data[1]) : 0,
+      peakReserved: highest(data[1 + this.model.groups.length]),
+    });
+    byId("reset").disabled = span === this.end;
+    this.mark(this.chosen);
+  }
+
+  redraw() {
+    this.plot.setSize({ width: this.host.clientWidth, height: CHART_HEIGHT });
+    this.show(this.from, this.to);
+  }
+
+  mark(t) {
+    this.chosen = t;
+    this.marker.hidden = t < this.from || t > this.to;
+    this.marker.style.left = `${(100 * (t - this.from)) / (this.to - this.from)}%`;
+  }
+
+  zoomToSelection(plot) {
+    const { left, width } = plot.select;
+    if (width === 0) return;
+    plot.setSelect({ left: 0, width: 0 }, false);
+    this.show(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
+  }
+
+  listen(onPick) {
+    const { over } = this.plot;
+    const position = (event) => this.plot.posToVal(event.clientX - over.getBoundingClientRect().left, "x");
+    const moment = (event) => this.peaks[Math.min(Math.max(countUpTo(this.plot.data[0], position(event)), 1), this.peaks.length) - 1];
+    let pressedAt = NaN;
+    over.addEventListener("mousedown", (event) => (pressedAt = event.button === 0 ? event.clientX : NaN));
+    over.addEventListener("mouseup", (event) => Math.abs(event.clientX - pressedAt) < 4 && onPick(moment(event)));
+    over.addEventListener("dblclick", () => this.show(0, this.end));
+    over.addEventListener("mousemove", (event) => this.describe(event, moment(event)));
+    over.addEventListener("mouseleave", hideTip);
+    over.addEventListener("wheel", (event) => {
+      const zoom = event.ctrlKey || event.metaKey, span = this.to - this.from;
+      if (!zoom && !event.shiftKey && Math.abs(event.deltaX) <= Math.abs(event.deltaY)) return;
+      event.preventDefault();
+      hideTip();
+      if (zoom) {
+        const centre = position(event), factor = event.deltaY < 0 ? 0.85 : 1 / 0.85;
+        this.show(centre - (centre - this.from) * factor, centre + (this.to - centre) * factor);
+      } else {
+        const delta = event.deltaX || event.deltaY, shift = Math.sign(delta) * Math.ceil((span * Math.abs(delta)) / 1000);
+        this.show(this.from + shift, this.to + shift);
+      }
+    }, { passive: false });
+  }
+
+  describe(event, t) {
+    const { model } = this, bytes = model.groupsAt(t), step = countUpTo(model.steps, t);
+    const rows = this.lines.map(({ name, series }) => [name, formatSize(series.values[t])]);
+    rows.push(["live", formatSize(model.live.values[t])]);
+    if (model.groups.length > 1) {
+      model.groups.forEach((name, group) => rows.push([swatched(`group${group}`, name), formatSize(bytes[group])]));
+    }
+    showTip(event, `Event ${formatCount(t)}${step ? `, in step ${formatCount(step)}` : ""}`, rows);
+  }
+
+  drawLanes({ ctx, bbox, axes }) {
+    const ratio = uPlot.pxRatio, tick = Math.ceil(ratio), perPixel = (this.to - this.from) / bbox.width;
+    const top = bbox.top + bbox.height;
+    // The font and fill that uPlot believes to be set must outlive this call.
+    ctx.save();
+    Object.assign(ctx, { font: axes[0].font[0], textAlign: "right", textBaseline: "middle", fillStyle: palette.muted });
+    ctx.fillText("event", bbox.left - 14 * ratio, top + 11 * ratio);
+    this.lanes.forEach(({ name, at, colour }, lane) => {
+      const y = top + (LANES_TOP + lane * LANE_HEIGHT) * ratio, height = (LANE_HEIGHT - 5) * ratio;
+      ctx.fillStyle = palette.muted;
+      ctx.fillText(name, bbox.left - 6 * ratio, y + height / 2);
+      ctx.fillStyle = palette.ground;
+      ctx.fillRect(bbox.left, y, bbox.width + tick, height);
+      ctx.fillStyle = palette[colour];
+      for (let i = countUpTo(at, this.from - 1); i < at.length && at[i] <= this.to; ) {
+        const x = Math.floor((at[i] - this.from) / perPixel);
+        ctx.fillRect(bbox.left + x, y, tick, height);
+        i = Math.max(i + 1, countUpTo(at, this.from + (x + 1) * perPixel));
+      }
+    });
+    ctx.restore();
+  }
+}

@@ -1,0 +1,213 @@
+// The events as typed arrays. Moment t is the state after t events. Pages and allocations are
+// numbered from 1, so that 0 can mean none.
+
+const CREATE = 0, DESTROY = 1, ALLOC = 2, MOVE = 3, FREE = 4, STEP = 5;
+const NEVER = 2 ** 31 - 1;
+const BLOCK = 64; // moments under one summary, which bounds the work of any query
+const GROUPS = 10; // colours; with more streams than that, the smaller ones share the last
+
+const numberFormat = new Intl.NumberFormat("en-US");
+const formatCount = (n) => numberFormat.format(n);
+
+function formatSize(bytes) {
+  if (bytes < 1024) return `${bytes} B`;
+  let value = bytes / 1024, unit = 0;
+  for (; value >= 1024; unit++) value /= 1024;
+  return `${value.toFixed(value >= 100 ? 1 : 2)} ${"KMGTPE"[unit]}iB`;
+}
+
+// How many of the sorted values are at most limit.
+function countUpTo(sorted, limit) {
+  let low = 0, high = sorted.length;
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (sorted[middle] <= limit) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+// Bytes at every moment, indexed for the highest value in any range.
+class Series {
+  constructor(values) {
+    this.values = values;
+    this.blockPeaks = new Int32Array(Math.ceil(values.length / BLOCK));
+    for (let t = 0; t < values.length; t++) {
+      const block = Math.floor(t / BLOCK);
+      if (t % BLOCK === 0 || values[t] > values[this.blockPeaks[block]]) this.blockPeaks[block] = t;
+    }
+    this.peak = this.peakIn(0, values.length);
+  }
+
+  // The first moment in [from, to) with the highest value.
+  peakIn(from, to) {
+    const { values, blockPeaks } = this;
+    let best = from;
+    for (let t = from; t < to; ) {
+      const whole = t % BLOCK === 0 && t + BLOCK <= to;
+      const candidate = whole ? blockPeaks[t / BLOCK] : t;
+      if (values[candidate] > values[best]) best = candidate;
+      t += whole ? BLOCK : 1;
+    }
+    return best;
+  }
+}
+
+class Model {
+  static async load(data) {
+    const text = atob(data.log), zipped = new Uint8Array(text.length);
+    for (let i = 0; i < text.length; i++) zipped[i] = text.charCodeAt(i);
+    const stream = new Blob([zipped]).stream().pipeThrough(new DecompressionStream("gzip"));
+    return new Model(data, new Uint8Array(await new Response(stream).arrayBuffer()));
+  }
+
+  constructor(data, log) {
+    const ints = (n) => new Int32Array(n + 1), floats = (n) => new Float64Array(n + 1);
+    const { events, allocs, pages } = data;
+    this.end = events;
+    this.streams = data.streams ?? [];
+    this.texts = data.texts ?? [];
+    this.allocs = {
+      size: floats(allocs), page: ints(allocs), offset: floats(allocs), stream: ints(allocs),
+      label: ints(allocs), name: floats(allocs), born: ints(allocs), died: ints(allocs).fill(NEVER),
+    };
+    this.pages = { size: floats(pages), name: floats(pages), born: ints(pages), died: ints(pages).fill(NEVER) };
+    this.moves = { at: [], alloc: [], page: [], offset: [] };
+    this.steps = [];
+    this.change = ints(events); // the allocation that an event makes, or minus the one that it frees
+    this.decode(log, data.peer ?? []);
+    this.creations = this.pages.born.subarray(1);
+    this.groupStreams();
+  }
+
+  decode(log, samples) {
+    const { allocs, pages, moves, end } = this;
+    const live = new Float64Array(end + 1), reserved = new Float64Array(end + 1);
+    const peer = samples.length ? new Float64Array(end + 1) : null;
+    let at = 0, made = 0, created = 0, calls = 0, sample = 0, liveNow = 0, reservedNow = 0, peerNow = 0;
+    const next = () => {
+      for (let value = 0, scale = 1; ; scale *= 128) {
+        const byte = log[at++];
+        value += (byte & 127) * scale;
+        if (!(byte & 128)) return value;
+      }
+    };
+    for (let t = 1; t <= end; t++) {
+      const op = next();
+      if (op === CREATE) {
+        reservedNow += pages.size[++created] = next();
+        pages.name[created] = next();
+        pages.born[created] = t;
+      } else if (op === DESTROY) {
+        const page = next();
+        reservedNow -= pages.size[page];
+        pages.died[page] = t;
+      } else if (op === ALLOC) {
+        liveNow += allocs.size[++made] = next();
+        allocs.page[made] = next();
+        allocs.offset[made] = next();
+        allocs.stream[made] = next();
+        allocs.label[made] = next();
+        allocs.name[made] = next();
+        allocs.born[made] = t;
+        this.change[t] = made;
+      } else if (op === MOVE) {
+        moves.at.push(t);
+        moves.alloc.push(made - next());
+        moves.page.push(next());
+        moves.offset.push(next());
+      } else if (op === FREE) {
+        const alloc = made - next();
+        liveNow -= allocs.size[alloc];
+        allocs.died[alloc] = t;
+        this.change[t] = -alloc;
+      } else if (op === STEP) {
+        this.steps.push(t);
+      }
+      live[t] = liveNow;
+      reserved[t] = reservedNow;
+      if (op !== CREATE && op !== DESTROY && op !== MOVE) calls++;
+      if (!peer) continue;
+      // Of several samples between two events the highest is shown, so that no peak is lost.
+      let highest = -1;
+      while (sample < samples.length && samples[sample][0] <= calls) {
+        highest = Math.max(highest, (peerNow = samples[sample++][1]));
+      }
+      peer[t] = highest < 0 ? peerNow : highest;
+    }
+    this.live = new Series(live);
+    this.reserved = new Series(reserved);
+    this.peer = peer && new Series(peer);
+  }
+
+  // Gives the streams with the highest peaks a group each, and notes every group's bytes once a block.
+  groupStreams() {
+    const { allocs, change, streams } = this;
+    const now = new Float64Array(streams.length), peak = new Float64Array(streams.length);
+    for (let t = 1; t <= this.end; t++) {
+      const alloc = Math.abs(change[t]), stream = allocs.stream[alloc];
+      now[stream] += Math.sign(change[t]) * allocs.size[alloc];
+      if (now[stream] > peak[stream]) peak[stream] = now[stream];
+    }
+    const crowded = streams.length > GROUPS;
+    let named = streams.map((_, stream) => stream);
+    if (crowded) named = named.sort((a, b) => peak[b] - peak[a]).slice(0, GROUPS - 1);
+    this.groupOf = new Uint8Array(streams.length).fill(GROUPS - 1);
+    named.forEach((stream, group) => (this.groupOf[stream] = group));
+    this.groups = named.map((stream) => this.streamName(stream));
+    if (crowded) this.groups.push(`${formatCount(streams.length - named.length)} other streams`);
+
+    const bytes = new Float64Array(GROUPS);
+    this.checkpoints = new Float64Array((Math.floor(this.end / BLOCK) + 1) * GROUPS);
+    for (let t = BLOCK; t <= this.end; t += BLOCK) {
+      this.advance(bytes, t - BLOCK, t);
+      this.checkpoints.set(bytes, (t / BLOCK) * GROUPS);
+    }
+  }
+
+  advance(bytes, from, to) {
+    const { change, groupOf, allocs: { stream, size } } = this;
+    for (let t = from + 1; t <= to; t++) {
+      const alloc = change[t];
+      if (alloc > 0) bytes[groupOf[stream[alloc]]] += size[alloc];
+      else if (alloc < 0) bytes[groupOf[stream[-alloc]]] -= size[-alloc];
+    }
+  }
+
+  // The live bytes of each group at a moment.
+  groupsAt(t) {
+    const block = Math.floor(t / BLOCK);
+    const bytes = this.checkpoints.slice(block * GROUPS, (block + 1) * GROUPS);
+    this.advance(bytes, block * BLOCK, t);
+    return bytes;
+  }
+
+  // The pages and allocations that exist at a moment, and where each allocation then lies.
+  stateAt(t) {
+    const existing = ({ born, died }) => {
+      const found = new Int32Array(countUpTo(born, t) - 1);
+      let count = 0;
+      for (let i = 1; i <= found.length; i++) if (died[i] > t) found[count++] = i;
+      return found.subarray(0, count);
+    };
+    const { moves } = this, moved = countUpTo(moves.at, t);
+    let { page, offset } = this.allocs;
+    if (moved) [page, offset] = [page.slice(), offset.slice()];
+    for (let i = 0; i < moved; i++) {
+      page[moves.alloc[i]] = moves.page[i];
+      offset[moves.alloc[i]] = moves.offset[i];
+    }
+    const allocs = existing(this.allocs), used = new Float64Array(this.pages.size.length);
+    for (const alloc of allocs) used[page[alloc]] += this.allocs.size[alloc];
+    return { t, pages: existing(this.pages), allocs, page, offset, used };
+  }
+
+  name(code) { return code % 2 ? String((code - 1) / 2) : this.texts[code / 2]; }
+  allocName(alloc) { return this.name(this.allocs.name[alloc]) || `#${alloc}`; }
+  pageName(page) { return this.name(this.pages.name[page]); }
+
+  streamName(stream) {
+    const name = this.streams[stream];
+    return /^\d*$/.test(name) ? `stream ${name || "(unnamed)"}` : name;
+  }
+}
