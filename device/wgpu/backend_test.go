@@ -71,7 +71,7 @@ func TestEmptyBatchFollowsOtherUsersWork(t *testing.T) {
 	}
 	f.Submit(f.Finish(encoder))
 	f.Signal(1)
-	f.Write(handle, 0, []uint32{5})
+	f.Write(handle, 0, words(4, 5))
 	r.do()
 	if f.Done() != 1 {
 		t.Error("the fence passed before the framework's work")

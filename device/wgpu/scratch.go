@@ -2,6 +2,7 @@ package wgpu
 
 import (
 	_ "embed"
+	"encoding/binary"
 	"fmt"
 
 	"github.com/tarn/tarn/device"
@@ -36,6 +37,7 @@ type scratch struct {
 	// all the batch's commands. It lands after earlier batches, so each batch starts again from 0.
 	jobs    *buffer
 	nextJob int64
+	encoded []byte
 }
 
 // job sets size bytes to the input from its byte skip on, or else to a pattern that is in phase with words.
@@ -99,12 +101,16 @@ func (b *Backend) rewrite(dst *buffer, to int64, j job) {
 	if size != j.size {
 		b.copyWords(s.buffer, outputAt, dst, start, word)
 	}
-	words := [jobSize / word]uint32{uint32(to - start), uint32(j.size), uint32(j.skip), j.pattern}
+	fields := [...]uint32{uint32(to - start), uint32(j.size), uint32(j.skip), j.pattern, 0}
 	if j.fill {
-		words[4] = 1
+		fields[4] = 1
 	}
-	b.dev.Write(s.jobs.handle, s.nextJob, words[:])
-	b.copyWords(s.buffer, 0, s.jobs, s.nextJob, jobSize)
+	s.encoded = s.encoded[:0]
+	for _, field := range fields {
+		s.encoded = binary.LittleEndian.AppendUint32(s.encoded, field)
+	}
+	b.dev.Write(s.jobs.handle, s.nextJob, s.encoded)
+	b.copyWords(s.buffer, 0, s.jobs, s.nextJob, int64(len(s.encoded)))
 	s.nextJob += jobSize
 	b.run(s.kernel, roundUp(size/word, workgroupSize)/workgroupSize)
 	b.copyWords(dst, start, s.buffer, outputAt, size)

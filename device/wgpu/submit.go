@@ -31,10 +31,11 @@ const maxAttempts = 8
 
 // Submit starts a batch.
 func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
-	// A poll is how wgpu learns that the driver lost the device, other than by aborting in the submit.
-	if err := b.pump(); err != nil {
+	if err := b.check(); err != nil {
 		return nil, err
 	}
+	// Even when idle, a poll is how wgpu learns that the driver lost the device, short of aborting in the submit.
+	b.dev.Poll()
 	b.rec.fence = batch.Fence
 	var refused []error // by command, once there is need
 	for attempt := 1; ; attempt++ {

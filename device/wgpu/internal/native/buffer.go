@@ -58,7 +58,9 @@ func (d *Device) MappedRange(b Buffer, usage Usage, size int64) []byte {
 // Unmap gives b back to the device.
 func (d *Device) Unmap(b Buffer) { d.call(d.fn.BufferUnmap, uintptr(b)) }
 
-// Write stores a few words in b at the start of the next Submit, ahead of all its commands.
-func (d *Device) Write(b Buffer, offset int64, words []uint32) {
-	d.call(d.fn.QueueWriteBuffer, d.Queue, uintptr(b), uintptr(offset), putSlice(&d.caller, words), uintptr(4*len(words)))
+// Write stores data, a positive multiple of 4 bytes, in b at the start of the next Submit, ahead of all its commands.
+func (d *Device) Write(b Buffer, offset int64, data []byte) {
+	d.pinner.Pin(&data[0])
+	defer d.pinner.Unpin()
+	d.call(d.fn.QueueWriteBuffer, d.Queue, uintptr(b), uintptr(offset), address(data), uintptr(len(data)))
 }

@@ -27,7 +27,7 @@ func (d *Device) callbackInfo(callback, token uintptr) callbackInfo {
 // Dropping the last reference waits for the device, and aborts if the driver has lost it. So a lost device is left
 // behind, without the objects that the caller has released.
 func (d *Device) Release() {
-	if !d.Lost() {
+	if d.Poll(); !d.Lost() {
 		d.call(d.fn.QueueRelease, d.Queue)
 		d.call(d.fn.DeviceRelease, d.Handle)
 	}

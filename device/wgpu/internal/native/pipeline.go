@@ -12,10 +12,10 @@ func (d *Device) NewModule(source string) Module {
 // ReleaseModule drops the reference to m.
 func (d *Device) ReleaseModule(m Module) { d.call(d.fn.ShaderModuleRelease, uintptr(m)) }
 
-// Slot describes one buffer binding of a compute shader: read-write storage, or a uniform.
+// Slot describes one buffer binding of a compute shader: storage, unless it is a uniform.
 type Slot struct {
-	Binding uint32
-	Uniform bool
+	Binding           uint32
+	Uniform, ReadOnly bool
 	// Dynamic means that SetGroup adds to the offset.
 	Dynamic bool
 	// MinSize is the smallest size that may be bound. With 0, sizes are checked at each dispatch.
@@ -29,6 +29,8 @@ func (d *Device) NewGroupLayout(slots []Slot) GroupLayout {
 		layout := bufferBindingLayout{kind: bindingStorage, hasDynamicOffset: cBool(s.Dynamic), minBindingSize: uint64(s.MinSize)}
 		if s.Uniform {
 			layout.kind = bindingUniform
+		} else if s.ReadOnly {
+			layout.kind = bindingReadOnly
 		}
 		entries[i] = bindGroupLayoutEntry{binding: s.Binding, visibility: stageCompute, buffer: layout}
 	}

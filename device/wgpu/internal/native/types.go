@@ -84,6 +84,7 @@ const (
 	stageCompute        = 0x4
 	bindingUniform      = 2
 	bindingStorage      = 3
+	bindingReadOnly     = 4
 	mapModeRead         = 0x1
 	mapModeWrite        = 0x2
 	allowSpontaneous    = 3
