@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/tarn/tarn/internal/table"
 )
 
@@ -32,7 +34,7 @@ func (h *history) trace() (*Trace, error) {
 	}
 	if len(earlier) > 0 && len(h.entries) > 0 {
 		r.Notes = append(r.Notes, fmt.Sprintf("The recording began late or its ring buffer wrapped: %d allocations "+
-			"(%d bytes) were already live and come first, and earlier peaks are unknown.", len(earlier), r.live))
+			"(%s) were already live and come first, and earlier peaks are unknown.", len(earlier), humanize.IBytes(uint64(r.live))))
 	}
 	for _, e := range h.entries {
 		if err := r.apply(e); err != nil {

@@ -59,7 +59,7 @@ func TestTheBusiestDeviceIsRebuiltFromEventsAndSegments(t *testing.T) {
 		Notes: []string{
 			"The snapshot covers devices 0, 2; this is device 2.",
 			"PyTorch ran out of memory; failed requests, which are left out: 1.",
-			"The recording began late or its ring buffer wrapped: 2 allocations (107 bytes) were already live and come first, and earlier peaks are unknown.",
+			"The recording began late or its ring buffer wrapped: 2 allocations (107 B) were already live and come first, and earlier peaks are unknown.",
 		},
 	}
 	for _, name := range []string{"devices", "devices-protocol2"} {

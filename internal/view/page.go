@@ -108,7 +108,7 @@ func (t *Timeline) figuresHTML() string {
 			heading, name, value, shown, detail)
 	}
 	bytesCard := func(name, heading string, value int64, extra string) {
-		card(name, heading, value, size(value)+extra, humanize.Comma(value)+" bytes")
+		card(name, heading+extra, value, size(value), humanize.Comma(value)+" bytes")
 	}
 	card("allocs", "Allocations", t.allocated, humanize.Comma(t.allocated), "Streams: "+count(len(t.streams.list)))
 	bytesCard("peak_live", "Peak live", t.peakLive, "")
@@ -129,7 +129,7 @@ func (t *Timeline) ratio(reserved int64) string {
 	if t.peakLive == 0 {
 		return ""
 	}
-	return fmt.Sprintf(" <small>%.2f× live</small>", float64(reserved)/float64(t.peakLive))
+	return fmt.Sprintf(" <small title=\"times the live peak\">%.2f×</small>", float64(reserved)/float64(t.peakLive))
 }
 
 func count(n int) string { return humanize.Comma(int64(n)) }

@@ -1,7 +1,9 @@
 
-// Live and reserved bytes over time. uPlot only ever gets one point for each pixel of the range in view.
+// Live and reserved bytes over time. uPlot never gets more points than the chart has pixels.
 
 const CHART_HEIGHT = 370, LANE_HEIGHT = 15, LANES_TOP = 30, NARROWEST_RANGE = 8;
+const AXIS_WIDTH = 80, RIGHT_MARGIN = 24;
+const POINT_WIDTH = 1.5; // pixels; under 1, rounding could squeeze a spike to nothing
 
 class Chart {
   constructor(host, model, onPick) {
@@ -30,11 +32,11 @@ class Chart {
     const areas = this.model.groups.map((_, group) => ({ paths, points, width: 0, fill: () => palette[`group${group}`] })).reverse();
     const lines = this.lines.map(({ colour, dash }) => ({ paths, points, dash, width: 1.5, stroke: () => palette[colour] }));
     return {
-      width: this.host.clientWidth, height: CHART_HEIGHT, padding: [12, 24, 0, 0],
+      width: this.host.clientWidth, height: CHART_HEIGHT, padding: [12, RIGHT_MARGIN, 0, 0],
       legend: { show: false },
       cursor: { y: false, points, drag: { x: true, y: false, setScale: false, dist: 4 }, bind: { dblclick: () => null } },
       scales: {
-        x: { time: false, range: () => [this.from, this.to] },
+        x: { time: false, range: () => [this.from, this.to + 1] },
         y: { range: (_plot, _min, max) => [0, Math.max(max * 1.05, 8)] },
       },
       axes: [
@@ -44,7 +46,7 @@ class Chart {
           values: (_plot, ticks) => ticks.map(formatCount),
         },
         {
-          ...axis, size: 76, space: 36, grid: { stroke: () => palette.rule, width: 1 },
+          ...axis, size: AXIS_WIDTH, space: 36, grid: { stroke: () => palette.rule, width: 1 },
           incrs: Array.from({ length: 53 }, (_, i) => 2 ** i),
           values: (_plot, ticks) => ticks.map((n) => formatSize(n).replace(/\.0+ |(\.\d)0 /, "$1 ")),
         },
@@ -54,17 +56,17 @@ class Chart {
     };
   }
 
-  // Each point is the highest of the moments under its pixel, so that no peak is lost.
+  // Each point is the highest of the moments that it covers, so that no peak is lost.
   sample() {
     const { model, lines, from } = this, groups = model.groups.length;
     const moments = Math.min(this.to, model.end) - from + 1;
-    const points = Math.min(moments, Math.max(this.host.clientWidth, 2));
+    const points = Math.min(moments, Math.max(Math.floor((this.host.clientWidth - AXIS_WIDTH - RIGHT_MARGIN) / POINT_WIDTH), 2));
     const data = Array.from({ length: 1 + groups + lines.length }, () => new Float64Array(points + 1));
     this.peaks = new Int32Array(points);
     for (let i = 0; i < points; i++) {
       const first = from + Math.floor((i * moments) / points), last = from + Math.floor(((i + 1) * moments) / points);
       const bytes = model.groupsAt((this.peaks[i] = model.live.peakIn(first, last)));
-      data[0][i] = first;
+      data[0][i] = from + (i * moments) / points;
       for (let group = 0, sum = 0; group < groups; group++) data[groups - group][i] = sum += bytes[group];
       lines.forEach(({ series }, line) => (data[1 + groups + line][i] = series.values[series.peakIn(first, last)]));
     }
@@ -95,7 +97,7 @@ class Chart {
   mark(t) {
     this.chosen = t;
     this.marker.hidden = t < this.from || t > this.to;
-    this.marker.style.left = `${(100 * (t - this.from)) / (this.to - this.from)}%`;
+    this.marker.style.left = `${(100 * (t - this.from)) / (this.to + 1 - this.from)}%`;
   }
 
   zoomToSelection(plot) {
@@ -141,7 +143,7 @@ class Chart {
   }
 
   drawLanes({ ctx, bbox, axes }) {
-    const ratio = uPlot.pxRatio, tick = Math.ceil(ratio), perPixel = (this.to - this.from) / bbox.width;
+    const ratio = uPlot.pxRatio, tick = Math.ceil(ratio), perPixel = (this.to + 1 - this.from) / bbox.width;
     const top = bbox.top + bbox.height;
     // The font and fill that uPlot believes to be set must outlive this call.
     ctx.save();

@@ -135,6 +135,7 @@ class Model {
       }
       peer[t] = highest < 0 ? peerNow : highest;
     }
+    if (peer && samples[0][0] === 0) peer[0] = samples[0][1];
     this.live = new Series(live);
     this.reserved = new Series(reserved);
     this.peer = peer && new Series(peer);
@@ -198,8 +199,12 @@ class Model {
       offset[moves.alloc[i]] = moves.offset[i];
     }
     const allocs = existing(this.allocs), used = new Float64Array(this.pages.size.length);
-    for (const alloc of allocs) used[page[alloc]] += this.allocs.size[alloc];
-    return { t, pages: existing(this.pages), allocs, page, offset, used };
+    const slices = new Int32Array(used.length);
+    for (const alloc of allocs) {
+      used[page[alloc]] += this.allocs.size[alloc];
+      slices[page[alloc]]++;
+    }
+    return { t, pages: existing(this.pages), allocs, page, offset, used, slices };
   }
 
   name(code) { return code % 2 ? String((code - 1) / 2) : this.texts[code / 2]; }

@@ -108,6 +108,7 @@ class Viewer {
     byId("legend").append(
       ...this.chart.lines.map(({ name, colour }) => swatched(colour, name, "line")),
       ...model.groups.map((name, group) => swatched(`group${group}`, model.groups.length > 1 ? name : `live (${name})`)));
+    byId("by-label").hidden = model.allocs.label.every((label, alloc) => alloc === 0 || !model.texts[label]);
     showLargest(model);
     this.choose(model.live.peak);
     this.listen();
@@ -148,7 +149,7 @@ class Viewer {
     summary.textContent = `${formatSize(live)} live of ${formatSize(reserved)} reserved (${formatShare(live, reserved)}) · ` +
       `pages: ${formatCount(state.pages.length)} · slices: ${formatCount(state.allocs.length)}`;
     this.map.show(state, state.pages);
-    this.choosePage(state.pages.includes(this.page) ? this.page : heaviest(state.pages, model.pages.size, 1)[0]);
+    this.choosePage(state.pages.includes(this.page) ? this.page : heaviest(state.pages, state.slices, 1)[0]);
     showTotals(byId("by-label"), model, state, model.allocs.label, model.texts.length, (label) => labelCell(model, label));
     showTotals(byId("by-stream"), model, state, model.allocs.stream, model.streams.length, (stream) => streamCell(model, stream));
   }
@@ -169,6 +170,7 @@ readPalette();
 Model.load(JSON.parse(byId("data").textContent))
   .then((model) => {
     new Viewer(model);
+    performance.mark("ready");
     document.body.dataset.state = "ready";
   })
   .catch((error) => {
