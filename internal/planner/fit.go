@@ -3,6 +3,7 @@ package planner
 import (
 	"context"
 	"fmt"
+	"math"
 )
 
 // Layout places items in one address space.
@@ -36,8 +37,9 @@ func Fit(ctx context.Context, items []Item, capacity int64) (Layout, error) {
 		return Layout{}, err
 	}
 	p := reduce(items, 1)
-	best, bound := firstFit(p, newOccupancy(p.sections), largestFirst(p), MaxBytes), p.peak
-	_ = ctx
+	s := newSolver(ctx, p, MaxBytes)
+	s.improve(capacity/p.unit, math.MaxInt64)
+	best, bound := s.best, s.bound
 
 	out := Layout{
 		Offsets:    make([]int64, len(items)),

@@ -41,7 +41,7 @@ type occupancy struct {
 	blurred bool      // some set has had gaps filled in
 	sets    []extents // scratch for lowest
 	spare   extents   // small sets are carved from this
-	work    int64     // a repeatable measure of the time spent
+	probes  int64     // looks into sets, for the caller to charge and clear
 }
 
 type occupancyNode struct {
@@ -118,7 +118,7 @@ func (o *occupancy) lowest(b block, cuts []int64) int64 {
 		offset = clearOfCuts(offset, b.size, cuts)
 		moved = offset > start
 	}
-	o.work += int64(probes)
+	o.probes += int64(probes)
 	return offset
 }
 
@@ -156,7 +156,7 @@ func (o *occupancy) file(node int, e extent) {
 
 // add puts e into the set and reports whether that changed it.
 func (o *occupancy) add(set *extents, e extent) bool {
-	o.work += 2
+	o.probes += 2
 	s := *set
 	i := s.after(e.from - 1)
 	if i < len(s) && s[i].from <= e.from && e.to <= s[i].to {

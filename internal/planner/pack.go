@@ -3,6 +3,7 @@ package planner
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -19,6 +20,13 @@ const (
 	// Exhaustive goes on until the plan meets the lower bound or the context
 	// ends, so the context needs a deadline.
 	Exhaustive
+)
+
+const (
+	// boundedWork is the meter's limit for Bounded.
+	boundedWork = 1_000_000_000
+	// Bounded stops within one part in closeEnough of the peak.
+	closeEnough = 1000
 )
 
 // Options holds a device's limits and the effort to spend.
@@ -81,9 +89,14 @@ func Pack(ctx context.Context, items []Item, opts Options) (Packing, error) {
 		return Packing{}, err
 	}
 	p := reduce(items, alignment)
-	best, bound := firstFit(p, newOccupancy(p.sections), largestFirst(p), maxBuffer/p.unit), p.peak
-	_ = ctx
-	return packing(p, best, bound, len(items)), nil
+	s := newSolver(ctx, p, maxBuffer)
+	if opts.Effort != Quick {
+		s.improve(p.peak+p.peak/closeEnough, boundedWork)
+	}
+	if opts.Effort == Exhaustive {
+		s.improve(0, math.MaxInt64)
+	}
+	return packing(p, s.best, s.bound, len(items)), nil
 }
 
 func packing(p *problem, best plan, bound int64, items int) Packing {
@@ -99,7 +112,7 @@ func packing(p *problem, best plan, bound int64, items int) Packing {
 		out.Buffers = append(out.Buffers, (edge-edges[i])*p.unit)
 	}
 	for b, item := range p.item {
-		buffer, _ := slices.BinarySearch(best.cuts, best.offsets[b]+1)
+		buffer := best.buffer(best.offsets[b])
 		out.Places[item] = Place{Buffer: buffer, Offset: (best.offsets[b] - edges[buffer]) * p.unit}
 	}
 	return out

@@ -6,6 +6,8 @@ type block struct {
 	size       int64 // in units
 }
 
+func (b block) meets(c block) bool { return b.first < c.end && c.first < b.end }
+
 // problem is a set of items reduced to what placement depends on.
 //
 // Time is cut into sections, one for each maximal set of items that are live

@@ -1,0 +1,97 @@
+package planner
+
+import (
+	"context"
+	"math"
+	"math/rand/v2"
+)
+
+// firstAllowance is the work that one attempt gets in the first round.
+const firstAllowance = 30_000_000
+
+// solver holds the best plan so far and improves on it.
+type solver struct {
+	*problem
+	maxBuffer int64 // units
+	best      plan
+	bound     int64 // no plan is lower
+
+	meter  meter
+	rng    *rand.Rand
+	taken  *occupancy
+	bySize []int32
+	core   *core // made by the first attempt
+}
+
+// newSolver makes the first plan. maxBuffer is in bytes.
+func newSolver(ctx context.Context, p *problem, maxBuffer int64) *solver {
+	s := &solver{
+		problem:   p,
+		maxBuffer: maxBuffer / p.unit,
+		bound:     p.peak,
+		meter:     meter{ctx: ctx},
+		rng:       rand.New(rand.NewPCG(1, 2)),
+		taken:     newOccupancy(p.sections),
+		bySize:    largestFirst(p),
+	}
+	s.best, _ = s.firstFit(s.bySize, nil)
+	return s
+}
+
+func (s *solver) offer(p plan) {
+	if p.height < s.best.height {
+		s.best = p
+	}
+}
+
+// improve works until the best plan is no higher than goal or is optimal, the
+// meter has reached budget, or the context ends.
+//
+// No height is known to be both feasible and quick to reach. So each round tries
+// the goal, then bisects the heights between it and the best plan, and the next
+// round does the same with more work for each attempt.
+func (s *solver) improve(goal, budget int64) {
+	done := func() bool {
+		s.meter.limit = budget
+		return s.best.height <= max(goal, s.bound) || s.meter.spent()
+	}
+	try := func(height, allowance int64) {
+		s.meter.limit = s.meter.work + min(allowance, budget-s.meter.work)
+		s.attempt(height)
+	}
+	allowance := max(firstAllowance, 2*s.meter.work)
+	for round := 0; !done(); round++ {
+		missed := max(goal, s.bound)
+		try(missed, 2*allowance)
+		if !done() {
+			s.reorder(round)
+		}
+		for misses := 0; misses < 2 && !done(); {
+			missed = max(missed, s.bound-1)
+			height := missed + (s.best.height-missed)/2
+			if height <= missed {
+				break
+			}
+			if try(height, allowance/2); s.best.height > height && s.bound <= height {
+				missed = height
+				misses++
+			}
+		}
+		allowance = min(allowance+allowance/2, math.MaxInt64/4)
+	}
+}
+
+// reorder tries first fit in an order that gives lifetimes some weight. That is
+// all the help there is for a problem too tangled for the search.
+func (s *solver) reorder(round int) {
+	weights := [...]float64{0.3, 1, 0.1, 10}
+	weight, noise := weights[round%len(weights)], float64(min(round/len(weights), 1))
+	order := orderBy(len(s.blocks), func(i int) uint64 {
+		b := s.blocks[i]
+		score := roughLog(b.size) + float64(weight*roughLog(int64(b.end-b.first))) + float64(noise*s.rng.Float64())
+		return descending(int64(score * 256))
+	})
+	if p, ok := s.firstFit(order, nil); ok {
+		s.offer(p)
+	}
+}
