@@ -7,7 +7,7 @@ import (
 
 // Cause is the kind of fault for which input was refused. It is an error itself, so that
 // errors.Is(err, table.ErrCutOff) works.
-type Cause string
+type Cause string //nolint:errname // it names a field of Error first, and is a sentinel second
 
 // The causes of an Error.
 const (

@@ -19,9 +19,11 @@ func (r *Reader) findHeader(columns []Column) error {
 		line, err := r.nextText()
 		if errors.Is(err, io.EOF) && titles == 0 {
 			return Errorf(1, ErrNoHeader, "the file is empty")
-		} else if errors.Is(err, io.EOF) {
+		}
+		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if declared, ok := declaredSeparator(line); ok {

@@ -2,6 +2,7 @@ package table
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"unicode"
 )
@@ -15,6 +16,7 @@ type scanner struct {
 	store []byte
 	rest  []byte // the part of store that is read but not consumed
 	err   error  // what ended r, to be reported once rest runs out
+	atEnd bool   // whether err is io.EOF
 	line  int    // the line on which rest begins
 
 	// The row that peek last found. Cells point into store or unquoted.
@@ -37,10 +39,10 @@ const (
 // peek parses the next row without consuming it. It returns io.EOF if there is none.
 func (s *scanner) peek(separator byte) error {
 	for {
-		if len(s.rest) == 0 && s.err == io.EOF {
+		if len(s.rest) == 0 && s.atEnd {
 			return io.EOF
 		}
-		result := s.split(separator, s.err == io.EOF)
+		result := s.split(separator, s.atEnd)
 		switch {
 		case result == whole && s.size <= MaxLine:
 			return nil
@@ -77,7 +79,7 @@ func (s *scanner) fill() {
 		got, s.err = s.r.Read(s.store[n:])
 		n += got
 	}
-	s.rest = s.store[:n]
+	s.rest, s.atEnd = s.store[:n], errors.Is(s.err, io.EOF)
 }
 
 // wholeLine is the separator with which peek takes one line as one cell, quotes and all.

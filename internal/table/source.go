@@ -79,8 +79,9 @@ func readError(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
 		return known
 	}
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return &Error{Cause: ErrCutOff, Detail: "the data ends early", Err: err}
+	// Not wrapped: a failure that wraps io.EOF must not pass for the end of the file.
+	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
+		return &Error{Cause: ErrCutOff, Detail: "the data ends early"}
 	}
 	return &Error{Cause: ErrUnreadable, Detail: err.Error(), Err: err}
 }

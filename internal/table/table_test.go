@@ -213,6 +213,12 @@ func TestAReadersOwnErrorIsKept(t *testing.T) {
 	}
 }
 
+func TestAFailureThatWrapsEOFIsNotTheEnd(t *testing.T) {
+	broken := iotest.ErrReader(fmt.Errorf("connection lost: %w", io.EOF))
+	_, err := readRows(io.MultiReader(strings.NewReader("name,size\na,1\n"), broken), MaxBytes, MaxRows)
+	wantFault(t, err, ErrCutOff, 3)
+}
+
 func TestRowsSurviveEveryPlaceThatARefillCanCutThem(t *testing.T) {
 	const body = "\"a\"\"\r\n\" , 12\r\n"
 	for shift := range len(body) {
@@ -244,7 +250,7 @@ func TestWrittenCellsReadBackExactly(t *testing.T) {
 
 func TestOnlyFormulasAreEscaped(t *testing.T) {
 	for text, want := range map[string]string{
-		"=1+1": "'=1+1", "+a": "'+a", "-1+1": "'-1+1", "@x": "'@x", " =x": "' =x", "\tx": "'\tx", "'=x": "''=x",
+		"=1+1": "'=1+1", "+a": "'+a", "-1+1": "'-1+1", "@x": "'@x", "\u00a0=x": "'\u00a0=x", "\tx": "'\tx", "'=x": "''=x",
 		"a=b": "a=b", "-12": "-12", "'tis": "'tis",
 	} {
 		if got := Escape(text); got != want {

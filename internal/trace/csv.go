@@ -54,8 +54,7 @@ func readCSV(source table.Source) (*Trace, error) {
 	if err := rows.Err(); err != nil {
 		return nil, err
 	}
-	result := r.Trace // a copy, which lets the maps go
-	return &result, nil
+	return r.finish(), nil
 }
 
 func (r *csvReader) readRow() error {
@@ -105,14 +104,14 @@ func (r *csvReader) readFree() error {
 	if !ok {
 		return r.rows.Errorf(table.ErrFreeOfNothing, "id %s %s%s", table.Excerpt(id), r.whyNotLive(id), roundingHint(id))
 	}
-	delete(r.byID, r.Allocs[live.index].ID)
+	delete(r.byID, r.allocs.at(live.index).ID)
 	r.free(live.index)
 	return nil
 }
 
 func (r *csvReader) whyNotLive(id []byte) string {
-	for i := range r.Allocs {
-		if r.Allocs[i].ID == string(id) {
+	for i := range int32(r.allocs.length) {
+		if r.allocs.at(i).ID == string(id) {
 			return "is already freed"
 		}
 	}

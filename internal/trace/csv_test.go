@@ -182,7 +182,7 @@ func TestRecordedTextReadsBackExactlyAndIsNoFormula(t *testing.T) {
 	}
 	for _, row := range rows {
 		for _, cell := range row {
-			if cell != "" && strings.Contains("=+-@\t\r", cell[:1]) {
+			if strings.IndexAny(cell, "=+-@\t\r") == 0 {
 				t.Errorf("a spreadsheet would run %q", cell)
 			}
 		}

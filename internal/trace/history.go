@@ -41,8 +41,7 @@ func (h *history) trace() (*Trace, error) {
 			return nil, err
 		}
 	}
-	result := r.Trace // a copy, which lets the maps go
-	return &result, nil
+	return r.finish(), nil
 }
 
 // earlierBlocks returns what was live before the first entry: blocks that no entry mentions, then
@@ -104,7 +103,7 @@ func (r *replay) apply(e entry) (err error) {
 			}
 			r.handles[e.stream] = stream
 		}
-		r.byAddress[e.address], err = r.alloc(0, Alloc{strconv.Itoa(len(r.Allocs) + 1), e.size, stream, e.label})
+		r.byAddress[e.address], err = r.alloc(0, Alloc{strconv.Itoa(r.allocs.length + 1), e.size, stream, e.label})
 	case freed:
 		if !live {
 			return table.Errorf(0, table.ErrFreeOfNothing, "event %d frees address %#x a second time", e.number, uint64(e.address))
@@ -123,6 +122,6 @@ func (r *replay) reserve(change int64) {
 	if change != 0 {
 		r.peer += change
 		r.PeerReserved = max(r.PeerReserved, r.peer)
-		r.PeerSeries = append(r.PeerSeries, Sample{len(r.Events), r.peer})
+		r.PeerSeries = append(r.PeerSeries, Sample{r.events.length, r.peer})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"math/big"
+	"strconv"
 
 	ogorek "github.com/kisielk/og-rek"
 
@@ -17,7 +18,7 @@ const (
 	MaxPickleDepth      = 32
 	MaxPickleContainers = 8_000_000
 	maxPickleValues     = 16 * MaxPickleContainers
-	maxPickleMemo       = 4 * MaxPickleContainers
+	maxPickleEdits      = 5 * MaxPickleContainers
 	maxPickleStack      = 1 << 20 // Python fills containers 1,000 items at a time
 )
 
@@ -53,11 +54,22 @@ func (s *screen) rewritten() []byte {
 	for _, e := range s.edits {
 		out = append(out, s.data[from:e.at]...)
 		from = int(e.at) + int(e.drop)
-		if s.memo[e.slot].fetched {
+		if e.slot == noSlot {
+			out = append(strconv.AppendInt(append(out, opInt), signed(s.data[e.at+2:from]), 10), '\n')
+		} else if s.memo[e.slot].fetched {
 			out = binary.LittleEndian.AppendUint32(append(out, opLongBinPut), uint32(e.slot))
 		}
 	}
 	return append(out, s.data[from:s.at]...)
+}
+
+// signed decodes one to eight bytes of little-endian two's complement.
+func signed(digits []byte) int64 {
+	n := int64(int8(digits[len(digits)-1]))
+	for i := len(digits) - 2; i >= 0; i-- {
+		n = n<<8 | int64(digits[i])
+	}
+	return n
 }
 
 // value is a decoded Python object. Asking it for what it lacks gives the zero result.

@@ -8,6 +8,7 @@ import (
 const (
 	opMark            = '('
 	opStop            = '.'
+	opInt             = 'I' // only ever written by us
 	opNone            = 'N'
 	opBinInt          = 'J'
 	opBinInt1         = 'K'
@@ -79,7 +80,8 @@ type memoSlot struct {
 }
 
 // edit replaces drop bytes with a store to the memo, or with nothing if the slot is never fetched.
-// Few are, and og-rek's memo is costly.
+// Few are, and og-rek's memo is costly. With noSlot, it respells a LONG1 as an INT: every address
+// and time is one, and og-rek spends far longer on the big.Int than on the digits.
 type edit struct {
 	at, slot int32
 	drop     uint8
@@ -123,6 +125,11 @@ func (s *screen) apply(op byte, operand uint64) error {
 			return s.limit("an integer of more than %d bytes", 16)
 		}
 		s.at += int(operand)
+		if op == opLong1 && operand > 0 && operand <= 8 {
+			if err := s.edit(edit{at: int32(s.at) - int32(operand) - 2, slot: noSlot, drop: uint8(operand) + 2}); err != nil {
+				return err
+			}
+		}
 		return s.push(item{slot: noSlot})
 	case opEmptyList, opEmptyDict, opEmptyTuple:
 		return s.pushContainer(0)
@@ -213,8 +220,8 @@ func (s *screen) put(slot uint64, width uint8) error {
 }
 
 func (s *screen) edit(e edit) error {
-	if len(s.edits) == maxPickleMemo {
-		return s.limit("more than %d memoised objects", maxPickleMemo)
+	if len(s.edits) == maxPickleEdits {
+		return s.limit("more than %d memoised objects and long integers", maxPickleEdits)
 	}
 	s.edits = append(s.edits, e)
 	return nil

@@ -108,6 +108,18 @@ func TestWrongSnapshotsAreRefusedWithTheirCause(t *testing.T) {
 	}
 }
 
+func TestLongIntegersKeepTheirValueAndSign(t *testing.T) {
+	for digits, want := range map[string]int64{
+		"": 0, "\xff": -1, "\xff\x00": 255, "\x00\x00\x00\x80\x00": 1 << 31, "\x00\x00\x00\x00\xff": -1 << 32,
+		"\xff\xff\xff\xff\xff\xff\xff\x7f": 1<<63 - 1,
+	} {
+		root, _, err := unpickle(strings.NewReader("\x80\x04\x8a" + string(rune(len(digits))) + digits + "."))
+		if got, ok := root.integer(); err != nil || !ok || got != want {
+			t.Errorf("%q: got %d, %v; want %d", digits, got, err, want)
+		}
+	}
+}
+
 func TestASnapshotCutAnywhereIsCutOff(t *testing.T) {
 	data := contents(t, "testdata/devices.pickle")
 	for length := 2; length < len(data); length++ {

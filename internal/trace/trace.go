@@ -4,6 +4,7 @@ package trace
 
 import (
 	"io"
+	"slices"
 
 	"github.com/tarn/tarn/internal/table"
 )
@@ -87,7 +88,9 @@ func Read(r io.Reader, options Options) (*Trace, error) {
 
 // builder keeps a Trace's totals and limits while either reader adds events.
 type builder struct {
-	Trace
+	Trace   // without its events and allocations, until finish
+	events  chunks[Event]
+	allocs  chunks[Alloc]
 	live    int64
 	streams map[string]int32
 }
@@ -115,15 +118,42 @@ func (b *builder) alloc(line int, a Alloc) (int32, error) {
 	}
 	b.live += a.Bytes
 	b.PeakLive = max(b.PeakLive, b.live)
-	index := int32(len(b.Allocs))
-	b.Allocs = append(b.Allocs, a)
-	b.Events = append(b.Events, Event{KindAlloc, index})
+	index := int32(b.allocs.length)
+	b.allocs.add(a)
+	b.events.add(Event{KindAlloc, index})
 	return index, nil
 }
 
 func (b *builder) free(index int32) {
-	b.live -= b.Allocs[index].Bytes
-	b.Events = append(b.Events, Event{KindFree, index})
+	b.live -= b.allocs.at(index).Bytes
+	b.events.add(Event{KindFree, index})
 }
 
-func (b *builder) step() { b.Events = append(b.Events, Event{KindStep, -1}) }
+func (b *builder) step() { b.events.add(Event{KindStep, -1}) }
+
+// finish returns a copy, which lets the builder's memory go.
+func (b *builder) finish() *Trace {
+	result := b.Trace
+	result.Events, result.Allocs = slices.Concat(b.events.parts...), slices.Concat(b.allocs.parts...)
+	return &result
+}
+
+// chunks is a list that grows without copying. On millions of events, append's copies and the
+// collections that they cause would take most of a read's time and memory.
+type chunks[T Event | Alloc] struct {
+	parts  [][]T
+	length int
+}
+
+const chunkLength = 1024
+
+func (c *chunks[T]) add(item T) {
+	if c.length%chunkLength == 0 {
+		c.parts = append(c.parts, make([]T, 0, chunkLength))
+	}
+	last := &c.parts[len(c.parts)-1]
+	*last = append(*last, item)
+	c.length++
+}
+
+func (c *chunks[T]) at(index int32) *T { return &c.parts[index/chunkLength][index%chunkLength] }
