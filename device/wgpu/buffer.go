@@ -1,6 +1,7 @@
 package wgpu
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/tarn/tarn/device"
@@ -122,13 +123,8 @@ func (b *Backend) mapBuffer(buf *buffer) ([]byte, error) {
 		return nil, err
 	}
 	b.dev.StartMap(buf.handle, buf.usage, buf.size)
-	err := b.dev.FinishMaps()
-	// Asking for the range of a buffer that went with its device would abort.
-	if lost := b.check(); lost != nil {
-		return nil, lost
-	}
-	if err != nil {
-		return nil, fmt.Errorf("mapping a buffer: %w", err)
+	if err := b.dev.FinishMaps(); err != nil {
+		return nil, cmp.Or(b.check(), fmt.Errorf("mapping a buffer: %w", err))
 	}
 	buf.mapped = b.dev.MappedRange(buf.handle, buf.usage, buf.size)
 	return buf.mapped, nil

@@ -68,7 +68,7 @@ func heldByDriver(r *rig) int64 {
 }
 
 func TestDriverThatLosesTheDeviceDoesNotAbort(t *testing.T) {
-	for _, call := range []string{"Poll", "Submit", "Map", "Close"} {
+	for _, call := range []string{"Poll", "Submit", "Empty", "Map", "Close"} {
 		t.Run(call, func(t *testing.T) {
 			onFaultyDriver(t, func(r *rig) {
 				a, down := r.create(device.Main, 4), r.create(device.Download, 4)
@@ -83,6 +83,8 @@ func TestDriverThatLosesTheDeviceDoesNotAbort(t *testing.T) {
 					}
 				case "Submit":
 					_, err = r.Submit(device.Batch{Fence: r.fence + 1, Commands: []device.Command{fillOf(a, 0)}})
+				case "Empty":
+					_, err = r.Submit(device.Batch{Fence: r.fence + 1})
 				case "Map":
 					_, err = r.Map(down.Buffer)
 				}

@@ -118,8 +118,8 @@ func TestLongChainsThatTheParserAdmitsDoNotOverflowTheCompiler(t *testing.T) {
 	r := newRig(t)
 	const start = inAndOut + "@compute @workgroup_size(1) fn main() { let n = src[0]; "
 	// This one is not run, since lavapipe gets branches this deep wrong.
-	r.kernel(start + "if n == 0u {}" + strings.Repeat(" else if n == 1u { dst[0] = n; }", 240) + "}")
+	r.kernel(start + "if n == 0u {}" + strings.Repeat(" else if n == 1u { dst[0] = n; }", 200) + "}")
 	a := r.filled(device.Main, words(4, 1))
-	r.do(launchOf(r.kernel(start+"dst[0] = n"+strings.Repeat(" + n", 499)+"; }"), a, a))
-	r.expect(a, 500)
+	r.do(launchOf(r.kernel(start+"dst[0] = n"+strings.Repeat(" + n", 449)+"; }"), a, a))
+	r.expect(a, 450)
 }

@@ -35,14 +35,17 @@ func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
 		return nil, err
 	}
 	// Even when idle, a poll is how wgpu learns that the driver lost the device, short of aborting in the submit.
-	b.dev.Poll()
+	// The encoding then fails, but on an adopted device it would first call the owner's handler, which may abort.
+	if b.dev.Poll(); b.dev.Shared && b.check() != nil {
+		return nil, b.stopped
+	}
 	b.rec.fence = batch.Fence
 	var refused []error // by command, once there is need
 	for attempt := 1; ; attempt++ {
 		commands, failures, err := b.encode(batch.Commands, refused)
-		if lost := b.check(); lost != nil {
+		if b.stopped != nil {
 			b.dev.ReleaseCommands(commands)
-			return nil, lost
+			return nil, b.stopped
 		}
 		// The last attempt is empty, so an error in it is somebody else's.
 		if err == nil || attempt > maxAttempts {
@@ -183,14 +186,15 @@ const probeInterval = 10 * time.Millisecond
 // pump lets wgpu notice finished work. The check comes first because polling a lost device frees all its buffers,
 // while other goroutines may still be using their mapped bytes.
 func (b *Backend) pump() error {
+	err := b.stopped
 	if !b.dev.Shared {
-		_ = b.check() // sets stopped
+		err = b.check()
 	} else if now := time.Now(); now.After(b.nextProbe) {
 		b.nextProbe = now.Add(probeInterval)
-		_ = b.check()
+		err = b.check()
 	}
-	if b.stopped == nil && b.finished() < b.submitted {
+	if err == nil && b.finished() < b.submitted {
 		b.dev.Poll()
 	}
-	return b.stopped
+	return err
 }

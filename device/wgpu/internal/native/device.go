@@ -85,9 +85,6 @@ func (d *Device) Lost() bool {
 // survives a driver's loss of the device, where wgpuDevicePoll aborts.
 func (d *Device) Poll() { d.call(d.fn.InstanceProcessEvents, d.instance) }
 
-// Wait blocks until the queue is empty.
-func (d *Device) Wait() { d.call(d.fn.DevicePoll, d.Handle, 1, 0) }
-
 // Submit queues and releases commands.
 func (d *Device) Submit(commands Commands) {
 	d.call(d.fn.QueueSubmit, d.Queue, 1, put(&d.caller, commands))

@@ -1,6 +1,6 @@
 // Package native binds the compute calls of wgpu-native through purego.
 //
-// It adds no safety. The library aborts the process on an error in Submit, Wait or MappedRange, on a binding or a
+// It adds no safety. The library aborts the process on an error in Submit or MappedRange, on a binding or a
 // clear of no bytes, and on a handle of 0, so callers must keep all of those from happening.
 package native
 
@@ -43,7 +43,6 @@ type functions struct {
 	DeviceDestroy        uintptr
 	DeviceGetLimits      uintptr
 	DeviceGetQueue       uintptr
-	DevicePoll           uintptr
 	DevicePopErrorScope  uintptr
 	DevicePushErrorScope uintptr
 	DeviceRelease        uintptr
