@@ -81,7 +81,7 @@ func (s *solver) attempt(height int64) {
 				order = append(order, i)
 			}
 		}
-		p, ok := s.firstFit(order, cuts)
+		p, ok := s.firstFit(order, cuts, s.overBudget)
 		if !ok {
 			return
 		}

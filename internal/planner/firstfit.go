@@ -12,16 +12,16 @@ func largestFirst(p *problem) []int32 {
 
 // firstFit gives each block, in order, the lowest offset that is free and lies
 // across no cut. A block that would make the last buffer too long closes it at
-// its present height and opens the next. It gives up only if the context ends
-// and there is a plan already.
-func (s *solver) firstFit(order []int32, cuts []int64) (plan, bool) {
+// its present height and opens the next. After each block it asks giveUp, with
+// the number placed so far.
+func (s *solver) firstFit(order []int32, cuts []int64, giveUp func(placed int) bool) (plan, bool) {
 	s.taken.reset()
 	out := plan{offsets: make([]int64, len(s.blocks)), cuts: slices.Clone(cuts)}
 	var base int64
 	if len(cuts) > 0 {
 		base = cuts[len(cuts)-1]
 	}
-	for _, i := range order {
+	for placed, i := range order {
 		b := s.blocks[i]
 		offset := s.taken.lowest(b, out.cuts)
 		if offset+b.size-base > s.maxBuffer {
@@ -34,7 +34,7 @@ func (s *solver) firstFit(order []int32, cuts []int64) (plan, bool) {
 
 		s.meter.work += probeWork * s.taken.probes
 		s.taken.probes = 0
-		if s.best.offsets != nil && s.meter.cancelled() {
+		if giveUp(placed + 1) {
 			return plan{}, false
 		}
 	}

@@ -27,8 +27,8 @@ type Layout struct {
 //
 // It returns as soon as a layout fits or is proved optimal, and otherwise when
 // ctx ends, which is not an error: the layout is always valid and is the lowest
-// that was found. The problem is NP-hard, so give ctx a deadline. The first
-// heuristic, which takes close to linear time, runs even if ctx has ended.
+// that was found. The problem is NP-hard, so give ctx a deadline. A first
+// layout, which takes O(n log n) time, is made even if ctx has ended.
 func Fit(ctx context.Context, items []Item, capacity int64) (Layout, error) {
 	if capacity < 0 {
 		return Layout{}, fmt.Errorf("%w: capacity %d is negative", ErrInvalidOptions, capacity)

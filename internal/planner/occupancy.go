@@ -5,13 +5,6 @@ import (
 	"slices"
 )
 
-const (
-	// maxExtents and maxProbes bound the cost of one placement. Past them the
-	// index overlooks some gaps, which loses room but never safety.
-	maxExtents = 1024
-	maxProbes  = 2048
-)
-
 // extent is the addresses [from, to).
 type extent struct{ from, to int64 }
 
@@ -36,12 +29,12 @@ func (s extents) after(address int64) int {
 // its lifetime. Neighbouring extents merge, so a query costs in proportion to
 // the gaps that it passes and not to the blocks that are live.
 type occupancy struct {
-	leaves  int
-	nodes   []occupancyNode
-	blurred bool      // some set has had gaps filled in
-	sets    []extents // scratch for lowest
-	spare   extents   // small sets are carved from this
-	probes  int64     // looks into sets, for the caller to charge and clear
+	leaves int
+	nodes  []occupancyNode
+	owns   []bool    // whether an inner node's own set has any: this stays in cache
+	sets   []extents // scratch for lowest
+	spare  extents   // small sets are carved from this
+	probes int64     // looks into sets, for the caller to charge and clear
 }
 
 type occupancyNode struct {
@@ -51,15 +44,15 @@ type occupancyNode struct {
 
 func newOccupancy(sections int) *occupancy {
 	leaves := 1 << bits.Len(uint(max(sections, 1)-1))
-	return &occupancy{leaves: leaves, nodes: make([]occupancyNode, leaves+sections+1)}
+	return &occupancy{leaves: leaves, nodes: make([]occupancyNode, leaves+sections+1), owns: make([]bool, leaves)}
 }
 
 func (o *occupancy) reset() {
+	clear(o.owns)
 	for i := range o.nodes {
 		n := &o.nodes[i]
 		n.own, n.below = n.own[:0], n.below[:0]
 	}
-	o.blurred = false
 }
 
 // gather collects the sets whose union is what b has to avoid.
@@ -75,10 +68,10 @@ func (o *occupancy) gather(b block) []extents {
 		}
 	}
 	for l, r := first>>1, (end-1)>>1; l > 0; l, r = l>>1, r>>1 {
-		if len(o.nodes[l].own) > 0 {
+		if o.owns[l] {
 			sets = append(sets, o.nodes[l].own)
 		}
-		if r != l && len(o.nodes[r].own) > 0 {
+		if r != l && o.owns[r] {
 			sets = append(sets, o.nodes[r].own)
 		}
 	}
@@ -93,11 +86,6 @@ func (o *occupancy) lowest(b block, cuts []int64) int64 {
 	var offset int64
 	probes := 0
 	for moved := true; moved; {
-		if probes > maxProbes {
-			for _, s := range sets {
-				offset = max(offset, s[len(s)-1].to)
-			}
-		}
 		start := offset
 		live := sets[:0]
 		for _, s := range sets {
@@ -147,9 +135,10 @@ func (o *occupancy) take(b block, offset int64) {
 func (o *occupancy) file(node int, e extent) {
 	if node < o.leaves {
 		o.add(&o.nodes[node].own, e)
+		o.owns[node] = true
 	}
-	// What a node holds, its ancestors hold too, unless blurring put it there.
-	for node > 0 && (o.add(&o.nodes[node].below, e) || o.blurred) {
+	// What a node holds, its ancestors hold too.
+	for node > 0 && o.add(&o.nodes[node].below, e) {
 		node >>= 1
 	}
 }
@@ -173,10 +162,8 @@ func (o *occupancy) add(set *extents, e extent) bool {
 	if j == i && len(s) == cap(s) {
 		s = o.grow(s)
 	}
-	if s = slices.Replace(s, i, j, e); len(s) > maxExtents {
-		s, o.blurred = blur(s), true
-	}
-	*set = s
+	o.probes += int64(len(s)-i) / 32 // for moving the tail
+	*set = slices.Replace(s, i, j, e)
 	return true
 }
 
@@ -188,23 +175,4 @@ func (o *occupancy) grow(s extents) extents {
 	grown := append(o.spare[:0:n], s...)
 	o.spare = o.spare[n:]
 	return grown
-}
-
-// blur fills in the narrowest quarter of the gaps.
-func blur(s extents) extents {
-	gaps := make([]int64, len(s)-1)
-	for i := range gaps {
-		gaps[i] = s[i+1].from - s[i].to
-	}
-	slices.Sort(gaps)
-	widest := gaps[len(gaps)/4]
-	out := s[:1]
-	for _, e := range s[1:] {
-		if last := &out[len(out)-1]; e.from-last.to <= widest {
-			last.to = e.to
-		} else {
-			out = append(out, e)
-		}
-	}
-	return out
 }

@@ -12,8 +12,9 @@ type Effort uint8
 
 const (
 	// Bounded improves the first plan for a fixed amount of work, about a
-	// second, or until it is within 0.1% of the lower bound. The result depends
-	// on the input alone, unless the context ends first.
+	// second or three times what that plan took if that is more, or until it is
+	// within 0.1% of the peak. The result depends on the input alone, unless the
+	// context ends first.
 	Bounded Effort = iota
 	// Quick returns the first plan.
 	Quick
@@ -79,7 +80,7 @@ type Packing struct {
 
 // Pack places each item wholly inside one buffer, keeping the buffers' total
 // size low. The end of ctx is not an error: Pack returns its best packing so
-// far. The first heuristic, which takes close to linear time, always runs.
+// far. A first one, which takes O(n log n) time, is made even if ctx has ended.
 func Pack(ctx context.Context, items []Item, opts Options) (Packing, error) {
 	alignment, maxBuffer, err := opts.limits()
 	if err != nil {
@@ -91,7 +92,8 @@ func Pack(ctx context.Context, items []Item, opts Options) (Packing, error) {
 	p := reduce(items, alignment)
 	s := newSolver(ctx, p, maxBuffer)
 	if opts.Effort != Quick {
-		s.improve(p.peak+p.peak/closeEnough, boundedWork)
+		// A very long trace gets time for a few passes, however long one takes.
+		s.improve(p.peak+p.peak/closeEnough, max(boundedWork, 4*s.meter.work))
 	}
 	if opts.Effort == Exhaustive {
 		s.improve(0, math.MaxInt64)

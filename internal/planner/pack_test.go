@@ -127,17 +127,6 @@ func TestCrowdsAndNestsWasteNothing(t *testing.T) {
 	}
 }
 
-func TestOverlookingGapsInAFragmentedSpaceIsSafe(t *testing.T) {
-	items := scattered(seeded(1), 15_000, 15_000)
-	s := newSolver(t.Context(), reduce(items, 1), MaxBytes)
-	if !s.taken.blurred {
-		t.Fatal("the problem is not fragmented enough to reach the limit")
-	}
-	if err := collision(items, packing(s.problem, s.best, s.bound, len(items)).Places); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestFirstPlanMatchesPlainLargestFirst(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		items := scattered(seeded(rapid.Uint64().Draw(t, "seed")), 200, rapid.Int64Range(1, 200).Draw(t, "life"))
@@ -169,5 +158,28 @@ func TestBadOptionsAreRefusedWithTheCause(t *testing.T) {
 		if _, err := Pack(t.Context(), []Item{{0, 1, 300}}, c.opts); !errors.Is(err, c.want) {
 			t.Errorf("%+v: got %v, want %v", c.opts, err, c.want)
 		}
+	}
+}
+
+func TestSweepIsValid(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		items, opts := anyItems(150, 100, 100).Draw(t, "items"), anyLimits(t, 100)
+		p := reduce(items, opts.Alignment)
+		got := packing(p, sweep(p, largestFirst(p), opts.MaxBuffer/p.unit), p.peak, len(items))
+		if err := checkPacking(items, got, opts); err != nil {
+			t.Fatal(err)
+		}
+	})
+}
+
+func TestATangleOfLifetimesTakesLinearWork(t *testing.T) {
+	items := scattered(seeded(1), 40_000, 40_000)
+	s := newSolver(t.Context(), reduce(items, 1), MaxBytes)
+	if limit := graceWork + (blockWork+100)*int64(len(items)); s.meter.work > limit {
+		t.Errorf("work %d, want at most %d", s.meter.work, limit)
+	}
+	got := packing(s.problem, s.best, s.bound, len(items))
+	if err := Verify(items, got, Options{}); err != nil || got.Total > got.LowerBound+got.LowerBound/10 {
+		t.Errorf("total %d, bound %d, error %v", got.Total, got.LowerBound, err)
 	}
 }

@@ -116,4 +116,3 @@ func roughLog(n int64) float64 {
 	whole := bits.Len64(uint64(n)) - 1
 	return float64(0.7 * (float64(whole-1) + float64(n)/float64(int64(1)<<whole)))
 }
-

@@ -6,8 +6,16 @@ import (
 	"math/rand/v2"
 )
 
-// firstAllowance is the work that one attempt gets in the first round.
-const firstAllowance = 30_000_000
+const (
+	// firstAllowance is the work that one attempt gets in the first round.
+	firstAllowance = 30_000_000
+	// First fit is quadratic where thousands of unrelated lifetimes overlap. The
+	// first plan turns to a sweep if it is past graceWork and either the context
+	// has ended or it needs more than blockWork for a block, which is four times
+	// what traces of real models take.
+	graceWork = 200_000_000
+	blockWork = 8000
+)
 
 // solver holds the best plan so far and improves on it.
 type solver struct {
@@ -17,6 +25,7 @@ type solver struct {
 	bound     int64 // no plan is lower
 
 	meter  meter
+	budget int64 // the limit on all work; the meter's own is for one attempt
 	rng    *rand.Rand
 	taken  *occupancy
 	bySize []int32
@@ -34,9 +43,20 @@ func newSolver(ctx context.Context, p *problem, maxBuffer int64) *solver {
 		taken:     newOccupancy(p.sections),
 		bySize:    largestFirst(p),
 	}
-	s.best, _ = s.firstFit(s.bySize, nil)
+	var ok bool
+	s.best, ok = s.firstFit(s.bySize, nil, func(placed int) bool {
+		over := s.meter.work - graceWork
+		return over > 0 && (over > blockWork*int64(placed) || s.meter.cancelled())
+	})
+	if !ok {
+		s.best = sweep(p, s.bySize, s.maxBuffer)
+	}
 	return s
 }
+
+// overBudget lets a first fit outlast its attempt, so as not to waste the search
+// that came before it.
+func (s *solver) overBudget(int) bool { return s.meter.work >= s.budget || s.meter.cancelled() }
 
 func (s *solver) offer(p plan) {
 	if p.height < s.best.height {
@@ -51,6 +71,7 @@ func (s *solver) offer(p plan) {
 // the goal, then bisects the heights between it and the best plan, and the next
 // round does the same with more work for each attempt.
 func (s *solver) improve(goal, budget int64) {
+	s.budget = budget
 	done := func() bool {
 		s.meter.limit = budget
 		return s.best.height <= max(goal, s.bound) || s.meter.spent()
@@ -91,7 +112,7 @@ func (s *solver) reorder(round int) {
 		score := roughLog(b.size) + float64(weight*roughLog(int64(b.end-b.first))) + float64(noise*s.rng.Float64())
 		return descending(int64(score * 256))
 	})
-	if p, ok := s.firstFit(order, nil); ok {
+	if p, ok := s.firstFit(order, nil, s.overBudget); ok {
 		s.offer(p)
 	}
 }
