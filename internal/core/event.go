@@ -1,0 +1,116 @@
+package core
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// Event is one change in main memory. Kind says which fields count.
+type Event struct {
+	Kind EventKind
+	// Buffer numbers an allocation, and Page a page, from 1. Neither is ever reused. A buffer of 0 bytes has Page 0.
+	Buffer, Page uint64
+	Offset, Size int64
+	// Stream is the name of the stream that allocated the buffer.
+	Stream, Label string
+	// Mode is the memory that serves the buffer.
+	Mode Mode
+}
+
+// EventKind says what happened.
+type EventKind uint8
+
+// The kinds of event. Package tarn documents them.
+const (
+	PageReserved EventKind = iota + 1
+	PageCreated
+	PageDestroyed
+	PageDropped
+	BufferAllocated
+	BufferMoved
+	BufferReleased
+	StepBegan
+)
+
+// Allocated returns the event that announces a.
+func (a *Allocation) Allocated() Event {
+	e := Event{Kind: BufferAllocated, Buffer: a.ID, Size: a.Size, Stream: a.Home.Name, Label: a.Label, Mode: a.Mode}
+	if a.Page != nil {
+		e.Page, e.Offset = a.Page.ID, a.Offset
+	}
+	return e
+}
+
+// Watcher receives a service's events. It joins a running service, so it may be told of a buffer twice, once by
+// Catch and once by Emit, or of one that it never saw begin. It passes on a consistent story.
+type Watcher struct {
+	receive func(Event)
+	known   map[uint64]struct{}
+}
+
+func (w *Watcher) tell(e Event) {
+	_, known := w.known[e.Buffer]
+	switch e.Kind {
+	case BufferAllocated:
+		if known {
+			return
+		}
+		w.known[e.Buffer] = struct{}{}
+	case BufferMoved, BufferReleased:
+		if !known {
+			return
+		}
+		if e.Kind == BufferReleased {
+			delete(w.known, e.Buffer)
+		}
+	}
+	w.receive(e)
+}
+
+// watchers serializes events. Its lock is a leaf: any turn may be held while taking it.
+type watchers struct {
+	watched atomic.Bool
+	mu      sync.Mutex
+	list    []*Watcher
+}
+
+// Watched reports whether events are worth building.
+func (s *watchers) Watched() bool { return s.watched.Load() }
+
+// Emit tells every watcher.
+func (s *watchers) Emit(e Event) {
+	if !s.Watched() {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, w := range s.list {
+		w.tell(e)
+	}
+}
+
+// Watch starts to pass events to receive.
+func (s *watchers) Watch(receive func(Event)) *Watcher {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w := &Watcher{receive: receive, known: map[uint64]struct{}{}}
+	s.list = append(s.list, w)
+	s.watched.Store(true)
+	return w
+}
+
+// Catch tells one watcher of something that happened before it began.
+func (s *watchers) Catch(w *Watcher, e Event) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w.tell(e)
+}
+
+// Unwatch stops a watcher. It receives nothing once Unwatch has returned.
+func (s *watchers) Unwatch(w *Watcher) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.list = slices.DeleteFunc(s.list, func(other *Watcher) bool { return other == w })
+	s.watched.Store(len(s.list) > 0)
+}

@@ -1,0 +1,216 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tarn/tarn/device"
+)
+
+// Access is a range of a held allocation or, if Direction is Inline, of its operation's Data.
+type Access struct {
+	Allocation   *Allocation
+	Offset, Size int64
+	Direction    Direction
+	Route        Route // of a launch's argument
+}
+
+// OpKind says what an operation does.
+type OpKind uint8
+
+// The kinds of operation, with their accesses.
+const (
+	Launch   OpKind = iota // the arguments, then the grid if it is indirect
+	Copy                   // destination, source
+	Fill                   // destination
+	Write                  // destination
+	Read                   // source
+	Check                  // any number, whose taints are reported
+	Pin                    // the range given to a framework
+	Moved                  // the allocation
+	Captured               // the outputs of a recording that failed
+)
+
+var opNames = [...]string{"launch", "copy", "fill", "write", "read", "sync", "pin", "move", "capture"}
+
+func (k OpKind) String() string { return opNames[k] }
+
+// Op is a checked operation that holds its allocations. Its slices are reused, so a warm one allocates nothing.
+type Op struct {
+	Kind     OpKind
+	Scope    Scope
+	Stream   *Home
+	Accesses []Access
+	// Err is why the operation was rejected. It then only taints the ranges that it should have written.
+	Err error
+
+	Program  *Program
+	Grid     device.Grid
+	Indirect bool
+	Pattern  uint32
+	// Data holds a launch's uniforms.
+	Data []byte
+	// Uniforms and Scratch are the bytes of each memory that a launch takes.
+	Uniforms, Scratch int64
+}
+
+// Limits of one launch.
+const (
+	MaxArgs = 256
+	// MaxUniforms bounds the uniforms, each rounded up to the device's alignment.
+	MaxUniforms = 128 << 10
+	// MaxBounce bounds the views that the device cannot bind where they are, and that are copied aside instead.
+	MaxBounce = 64 << 20
+	// IndirectSize is the size of an indirect grid.
+	IndirectSize = 12
+)
+
+// Begin empties the operation for a new use.
+func (op *Op) Begin(kind OpKind, stream *Home) {
+	op.Kind, op.Stream, op.Indirect, op.Uniforms, op.Scratch = kind, stream, false, 0, 0
+	op.Accesses, op.Data = op.Accesses[:0], op.Data[:0]
+}
+
+// Done drops the operation's holds.
+func (op *Op) Done() {
+	for i := range op.Accesses {
+		if a := op.Accesses[i].Allocation; a != nil {
+			a.Drop()
+		}
+	}
+	op.Accesses, op.Err, op.Program = op.Accesses[:0], nil, nil
+}
+
+// Clone returns a copy that shares nothing but the allocations, on which it has no holds.
+func (op *Op) Clone() Op {
+	clone := *op
+	clone.Accesses, clone.Data = slices.Clone(op.Accesses), slices.Clone(op.Data)
+	return clone
+}
+
+// Add holds a buffer for the operation. A bad handle rejects the operation.
+func (op *Op) Add(b Buffer, dir Direction) {
+	access, err := op.Stream.Service.Acquire(b, dir)
+	if err != nil {
+		op.reject(err)
+		return
+	}
+	op.Accesses = append(op.Accesses, access)
+}
+
+func (op *Op) reject(err error) {
+	if op.Err == nil {
+		op.Err = err
+	}
+}
+
+// SetPrefix makes the operation use the first size bytes of b. If they do not fit it is rejected and uses none.
+func (op *Op) SetPrefix(kind OpKind, stream *Home, b Buffer, dir Direction, size int64) {
+	op.Begin(kind, stream)
+	if op.Add(b, dir); op.Err != nil {
+		return
+	}
+	if size > b.size {
+		op.Done()
+		op.Err = Errorf(ErrRange, "a %v of %d bytes does not fit in a buffer of %d", kind, size, b.size)
+		return
+	}
+	op.Accesses[0].Size = size
+}
+
+// SetCopy makes the operation copy src to the start of dst.
+func (op *Op) SetCopy(stream *Home, dst, src Buffer) {
+	size := src.size
+	if src.check() != nil {
+		size = dst.size
+	}
+	op.SetPrefix(Copy, stream, dst, Writes, size)
+	op.Add(src, Reads)
+}
+
+// SetFill makes the operation repeat pattern over dst.
+func (op *Op) SetFill(stream *Home, dst Buffer, pattern uint32) {
+	op.SetPrefix(Fill, stream, dst, Writes, dst.size)
+	op.Pattern = pattern
+}
+
+// SetCheck makes the operation ask after the taints of buffers.
+func (op *Op) SetCheck(stream *Home, buffers []Buffer) {
+	op.Begin(Check, stream)
+	for _, b := range buffers {
+		op.Add(b, Reads)
+	}
+}
+
+// SetPin makes the operation hand a buffer to a framework.
+func (op *Op) SetPin(stream *Home, arg Arg) {
+	op.Begin(Pin, stream)
+	if arg.direction&(Reads|Writes) == 0 {
+		op.reject(Errorf(ErrInvalid, "only an In, Out or InOut argument can be pinned"))
+		return
+	}
+	op.Add(arg.buffer, arg.direction)
+}
+
+// SetLaunch makes the operation a launch. If indirect is not nil, it holds the grid.
+func (op *Op) SetLaunch(stream *Home, k *Kernel, grid device.Grid, indirect *Buffer, args []Arg) {
+	op.Begin(Launch, stream)
+	if k != nil && k.p.Service != nil {
+		op.Program = &k.p
+	}
+	for i := range args {
+		if err := op.addArg(&args[i]); err != nil {
+			op.reject(fmt.Errorf("%w (%s)", err, op.describeArg(i)))
+		}
+	}
+	if indirect != nil {
+		op.addIndirect(*indirect)
+	}
+	// A grid is written Grid{X: n}, so the other axes default to 1. X alone can ask for no work.
+	op.Grid = device.Grid{X: grid.X, Y: max(grid.Y, 1), Z: max(grid.Z, 1)}
+	if err := op.checkKernel(len(args)); err != nil {
+		op.Err = err
+	} else if op.Err == nil {
+		op.Err = op.checkLimits()
+	}
+}
+
+func (op *Op) addArg(arg *Arg) error {
+	if arg.direction != Inline {
+		access, err := op.Stream.Service.Acquire(arg.buffer, arg.direction)
+		if err == nil {
+			op.Accesses = append(op.Accesses, access)
+		}
+		return err
+	}
+	data := arg.small[:arg.length]
+	if arg.large != nil {
+		data = *arg.large
+	}
+	if limit := op.Stream.Service.Limits.MaxUniform; int64(len(data)) > limit {
+		return Errorf(ErrLimit, "a uniform of %d bytes is above the device's %d", len(data), limit)
+	}
+	op.Accesses = append(op.Accesses, Access{Offset: int64(len(op.Data)), Size: int64(len(data)), Direction: Inline})
+	op.Data = append(op.Data, data...)
+	return arg.err
+}
+
+func (op *Op) addIndirect(b Buffer) {
+	op.Indirect = true
+	if op.Add(b, Reads); op.Err != nil {
+		return
+	}
+	if b.size < IndirectSize {
+		op.reject(Errorf(ErrRange, "an indirect grid takes %d bytes, and the buffer has %d", IndirectSize, b.size))
+		return
+	}
+	op.Accesses[len(op.Accesses)-1].Size = IndirectSize
+}
+
+// Args returns the accesses that a launch binds.
+func (op *Op) Args() []Access {
+	if op.Indirect {
+		return op.Accesses[:len(op.Accesses)-1]
+	}
+	return op.Accesses
+}

@@ -1,0 +1,130 @@
+package core
+
+// Mode says which memory serves an allocation.
+type Mode uint8
+
+// The modes. Package tarn documents them.
+const (
+	Auto Mode = iota
+	Persistent
+	Dedicated
+)
+
+// Persistence says how far persistent windows are honoured.
+type Persistence uint8
+
+// The settings. Package tarn documents them.
+const (
+	PersistenceEnabled Persistence = iota
+	PersistenceSizeMatch
+	PersistenceDisabled
+	PersistenceEnforced
+)
+
+// Request asks for an allocation.
+type Request struct {
+	Size  int64
+	Label string
+	Site  *Site
+	Mode  Mode
+	Scope Scope
+	// Try is set if only existing room may be used.
+	Try, Zeroed bool
+}
+
+// Scope says whether dry runs apply to a call.
+type Scope uint8
+
+// The scopes.
+const (
+	AsStream Scope = iota
+	AlwaysReal
+)
+
+// ErrNoRoomNow answers a Try request. It is made once, since callers may meet it often.
+var ErrNoRoomNow = Errorf(ErrNoRoom, "the request needs a new page")
+
+// MaxName bounds labels and streams' names, and so what errors, traces and profiles carry for each buffer.
+const MaxName = 1024
+
+// Check refuses a request that no pool could ever serve.
+func (r *Request) Check(maxSize int64) error {
+	if uint64(r.Size) <= uint64(maxSize) && len(r.Label) <= MaxName && r.Mode <= Dedicated {
+		return nil
+	}
+	return r.problem(maxSize)
+}
+
+func (r *Request) problem(maxSize int64) error {
+	switch {
+	case r.Size < 0:
+		return Errorf(ErrInvalid, "cannot allocate %d bytes", r.Size)
+	case r.Size > maxSize:
+		return Errorf(ErrTooBig, "%d bytes were asked for, and the device's largest buffer has %d", r.Size, maxSize)
+	case len(r.Label) > MaxName:
+		return Errorf(ErrLimit, "a label has %d bytes, and may have %d", len(r.Label), MaxName)
+	}
+	return Errorf(ErrInvalid, "there is no mode %d", r.Mode)
+}
+
+// Want is the page that a pool needs for a request that found no room.
+type Want struct {
+	// Any size from Min up serves, and Size is the one to create if memory allows.
+	Min, Size int64
+	// Adopt is the size of the largest empty page worth taking from a pool that shares its pages. It is 0 for a pool
+	// that does not share.
+	Adopt int64
+	// Pool takes the page.
+	Pool Grower
+}
+
+// Grower is a pool that is waiting for a page.
+type Grower interface {
+	// Grow adds an empty page and places a in it.
+	Grow(page *Page, a *Allocation)
+}
+
+// PageInfo describes a page that can be emptied or passed to another stream.
+type PageInfo struct {
+	Page *Page
+	// Used counts the bytes of its slices, with their padding.
+	Used int64
+	// Idle is set if nothing was placed in it since the last periodic cleanup.
+	Idle bool
+}
+
+// Free returns the bytes that no slice takes.
+func (p PageInfo) Free() int64 { return p.Page.Size - p.Used }
+
+// Cleanup says how much a cleanup returns.
+type Cleanup uint8
+
+// The cleanups.
+const (
+	// Periodic returns the empty pages that went unused since the last periodic cleanup.
+	Periodic Cleanup = iota
+	// Explicit returns every empty page.
+	Explicit
+)
+
+// Reason says why allocations leave outdated pools.
+type Reason uint8
+
+// The reasons.
+const (
+	ArenaFull Reason = iota
+	MemoryPressure
+	ExplicitCleanup
+	CapturePrepared
+)
+
+// Env is what all pools of a service share. It never changes.
+type Env struct {
+	Supply Supply
+	// MaxPage is a multiple of Align.
+	Align, MaxPage int64
+	Relocate       bool
+	Persistence    Persistence
+	// Tight reports whether reserving more bytes would pass the budget.
+	Tight func(more int64) bool
+}

@@ -1,0 +1,134 @@
+package core
+
+import (
+	"fmt"
+
+	"github.com/tarn/tarn/device"
+)
+
+// Route says how a launch's argument reaches the kernel.
+type Route uint8
+
+// The routes.
+const (
+	InPlace    Route = iota // bound where it lies
+	AsUniform               // copied into uniform memory, since a page cannot be bound as both
+	ViaScratch              // copied aside and, if written, back: the device cannot bind this range
+)
+
+// UniformUnit is the multiple to which WGSL rounds up the size of a uniform struct.
+const UniformUnit = 16
+
+func (op *Op) route(i int, limits *device.Limits) Route {
+	arg := &op.Accesses[i]
+	switch {
+	case arg.Direction == Inline || op.Program.Params != nil && op.Program.Params[i].Binding == device.UniformBlock:
+		return AsUniform
+	case arg.Size == 0:
+		return InPlace
+	case arg.Offset&(limits.BindAlignment-1) != 0:
+		return ViaScratch
+	case arg.Size&(limits.BindGranule-1) != 0 && arg.Offset+arg.Size != arg.Allocation.Size:
+		// The backend rounds the binding up. At an allocation's end that takes in padding; here, a neighbour's bytes.
+		return ViaScratch
+	}
+	return InPlace
+}
+
+// UniformSpace returns the bytes of uniform memory that size bytes of data take.
+func UniformSpace(size int64, limits *device.Limits) int64 {
+	return AlignUp(size, max(limits.UniformAlignment, UniformUnit))
+}
+
+func (op *Op) routeArgs(limits *device.Limits) {
+	for i := range op.Args() {
+		arg := &op.Accesses[i]
+		switch arg.Route = op.route(i, limits); arg.Route {
+		case AsUniform:
+			op.Uniforms += UniformSpace(arg.Size, limits)
+		case ViaScratch:
+			op.Scratch += AlignUp(arg.Size, limits.Alignment)
+		}
+	}
+	if op.Indirect {
+		op.Uniforms += UniformSpace(IndirectSize, limits)
+	}
+}
+
+func (op *Op) describeArg(i int) string {
+	switch p := op.Program; {
+	case p == nil:
+		return fmt.Sprintf("argument %d", i+1)
+	case i < len(p.Params) && p.Params[i].Name != "":
+		return fmt.Sprintf("argument %d, %s, of kernel %q", i+1, p.Params[i].Name, p.Name)
+	default:
+		return fmt.Sprintf("argument %d of kernel %q", i+1, p.Name)
+	}
+}
+
+func (op *Op) checkKernel(args int) error {
+	switch p := op.Program; {
+	case p == nil:
+		return errNoKernel
+	case p.Service != op.Stream.Service:
+		return Errorf(ErrForeign, "kernel %q was compiled by another service", p.Name)
+	case p.Err != nil:
+		return p.Err
+	case p.released.Load():
+		return p.Released()
+	case args > MaxArgs:
+		return Errorf(ErrLimit, "kernel %q got %d arguments, and a launch takes at most %d", p.Name, args, MaxArgs)
+	case p.Params != nil && args != len(p.Params):
+		return Errorf(ErrInvalid, "kernel %q takes %s and got %d", p.Name, Count(int64(len(p.Params)), "argument"), args)
+	}
+	return nil
+}
+
+func (op *Op) checkLimits() error {
+	limits, name := &op.Stream.Service.Limits, op.Program.Name
+	if g := op.Grid; max(g.X, g.Y, g.Z) > limits.MaxGrid {
+		return Errorf(ErrLimit, "kernel %q got a grid of %d×%d×%d, and the device takes %d along an axis",
+			name, g.X, g.Y, g.Z, limits.MaxGrid)
+	}
+	for i := range op.Args() {
+		if err := op.checkArg(i, limits); err != nil {
+			return fmt.Errorf("%w (%s)", err, op.describeArg(i))
+		}
+	}
+	op.routeArgs(limits)
+	switch uniform, scratch := op.Uniforms, op.Scratch; {
+	case uniform > MaxUniforms:
+		return Errorf(ErrLimit, "kernel %q got %d bytes of uniforms, and a launch takes %d", name, uniform, MaxUniforms)
+	case scratch > min(MaxBounce, limits.MaxBuffer):
+		return Errorf(ErrLimit, "kernel %q got %d bytes of unaligned views, and a launch takes %d: "+
+			"start large views at a multiple of %d, with a size that is a multiple of %d",
+			name, scratch, min(MaxBounce, limits.MaxBuffer), limits.BindAlignment, limits.BindGranule)
+	}
+	return nil
+}
+
+func (op *Op) checkArg(i int, limits *device.Limits) error {
+	arg := &op.Accesses[i]
+	var param device.Param
+	if op.Program.Params != nil {
+		param = op.Program.Params[i]
+	} else if arg.Direction == Inline {
+		param.Binding = device.UniformBlock
+	}
+	uniform := param.Binding == device.UniformBlock
+	switch {
+	case arg.Direction == Inline && !uniform:
+		return Errorf(ErrInvalid, "a Uniform was given for a storage binding")
+	case arg.Direction&Writes != 0 && param.Binding != device.ReadWriteStorage:
+		return Errorf(ErrInvalid, "an Out or InOut was given for a binding that the kernel cannot write")
+	case uniform && arg.Size == 0:
+		return Errorf(ErrInvalid, "a uniform is empty")
+	case arg.Size < param.MinSize:
+		return Errorf(ErrRange, "%d bytes were given for a type of %d", arg.Size, param.MinSize)
+	case uniform && arg.Size > limits.MaxUniform:
+		return Errorf(ErrLimit, "a uniform of %d bytes is above the device's %d", arg.Size, limits.MaxUniform)
+	case arg.Size > limits.MaxBinding:
+		return Errorf(ErrLimit, "a binding of %d bytes is above the device's %d: pass a view", arg.Size, limits.MaxBinding)
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package heap
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+
+	"github.com/tarn/tarn/internal/core"
+)
+
+// Add takes an empty page.
+func (h *Heap) Add(p *core.Page) {
+	if h.nodes == nil {
+		h.nodes = make([]node, 1, 8)
+		h.index.init(h.maxPage)
+	}
+	at := h.find(nil)
+	if at < 0 {
+		at, h.pages = len(h.pages), append(h.pages, page{})
+	}
+	i := h.newNode()
+	h.nodes[i] = node{size: p.Size, age: p.ID, page: int32(at)}
+	h.pages[at] = page{Page: p, first: i}
+	h.index.insert(h.nodes, i)
+	h.AddPage(p)
+	p.Pool = h
+}
+
+// Grow implements [core.Grower].
+func (h *Heap) Grow(p *core.Page, a *core.Allocation) {
+	h.Add(p)
+	if !h.Place(a) {
+		panic("heap: a new page has no room for the request that it was made for")
+	}
+}
+
+func (h *Heap) find(p *core.Page) int {
+	for i := range h.pages {
+		if h.pages[i].Page == p {
+			return i
+		}
+	}
+	return -1
+}
+
+// Yield gives up a page, if it is this heap's and is empty.
+func (h *Heap) Yield(p *core.Page) bool {
+	at := h.find(p)
+	if at < 0 || h.pages[at].used != 0 {
+		return false
+	}
+	h.index.remove(h.nodes, h.pages[at].first)
+	h.drop(at)
+	return true
+}
+
+// drop forgets a page none of whose holes is in the index.
+func (h *Heap) drop(at int) {
+	for i := h.pages[at].first; i != none; {
+		n := &h.nodes[i]
+		if n.owner != nil {
+			h.Vacate(n.owner.Size, n.size)
+		}
+		n.owner, n.next, h.spare, i = nil, h.spare, i, n.next
+	}
+	h.RemovePage(h.pages[at].Page)
+	h.pages[at] = page{}
+}
+
+// Spare returns the smallest empty page of minSize to maxSize bytes, or nil. A nil heap has none.
+func (h *Heap) Spare(minSize, maxSize int64) (best *core.Page) {
+	if h == nil || h.Reserved-h.Used < minSize {
+		return nil
+	}
+	for i := range h.pages {
+		if p := &h.pages[i]; p.used == 0 && p.Page != nil && p.Size >= minSize && p.Size <= maxSize {
+			best, maxSize = p.Page, p.Size-1
+		}
+	}
+	return best
+}
+
+// Info describes a page, or returns the zero PageInfo if it is not this heap's.
+func (h *Heap) Info(page *core.Page) core.PageInfo {
+	if at := h.find(page); at >= 0 {
+		return h.pages[at].info()
+	}
+	return core.PageInfo{}
+}
+
+func (p *page) info() core.PageInfo { return core.PageInfo{Page: p.Page, Used: p.used, Idle: p.idle} }
+
+// AppendPages describes every page. A nil heap has none.
+func (h *Heap) AppendPages(infos []core.PageInfo) []core.PageInfo {
+	if h == nil {
+		return infos
+	}
+	for _, p := range h.pages {
+		if p.Page != nil {
+			infos = append(infos, p.info())
+		}
+	}
+	return infos
+}
+
+// Cleanup retires empty pages.
+func (h *Heap) Cleanup(kind core.Cleanup, supply core.Supply) {
+	for at, p := range h.pages {
+		switch {
+		case p.Page == nil:
+		case p.used == 0 && (p.idle || kind == core.Explicit):
+			h.index.remove(h.nodes, p.first)
+			h.drop(at)
+			supply.Retire(p.Page)
+		case kind == core.Periodic:
+			h.pages[at].idle = true
+		}
+	}
+	if h.Pages == 0 {
+		h.nodes, h.spare, h.pages, h.index = nil, none, nil, index{shift: h.index.shift}
+	}
+}
+
+// nodesOf yields a page's nodes in order of offset.
+func (h *Heap) nodesOf(at int) iter.Seq2[int32, *node] {
+	return func(yield func(int32, *node) bool) {
+		for i := h.pages[at].first; i != none && yield(i, &h.nodes[i]); {
+			i = h.nodes[i].next
+		}
+	}
+}
+
+// Describe reports the heap as a pool of the given kind.
+func (h *Heap) Describe(kind string, detail core.Detail) core.PoolReport {
+	report := h.Report(kind)
+	if detail == core.Summary {
+		return report
+	}
+	for at, p := range h.pages {
+		if p.Page == nil {
+			continue
+		}
+		var blocks []core.Block
+		for _, n := range h.nodesOf(at) {
+			blocks = append(blocks, core.Block{Size: n.size, Free: n.owner == nil})
+		}
+		report.Pages = append(report.Pages, p.Describe(blocks))
+	}
+	slices.SortFunc(report.Pages, func(a, b core.PageReport) int { return cmp.Compare(a.ID, b.ID) })
+	return report
+}
