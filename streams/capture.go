@@ -1,0 +1,150 @@
+package streams
+
+import (
+	"slices"
+
+	"github.com/tarn/tarn/internal/core"
+)
+
+// maxRecorded bounds the operations of one graph.
+const maxRecorded = 1 << 20
+
+// capture follows a stream from idle to prepared, to recording, and back to idle.
+//
+// It holds every allocation made meanwhile, and hands one that its owner has released to the next request of the
+// same size. So the warm-up sets aside exactly the slices that the recording will ask for, where no other stream
+// can take them, and a graph's temporaries share memory.
+type capture struct {
+	recording bool
+	held      map[*core.Allocation]*use
+	order     []*core.Allocation // of held
+	reusable  map[int64][]*core.Allocation
+	ops       []core.Op
+	doom      error
+}
+
+// use is what the recording has done with an allocation.
+type use struct {
+	named   bool // by some operation
+	written bool // since it was last handed out
+	// temporary is set if it was handed out during the recording. Any other that an operation names carries data
+	// into or out of each replay, and is never handed out again.
+	temporary bool
+}
+
+func (c *capture) hold(a *core.Allocation) *use {
+	if c.held[a] == nil {
+		a.Hold(a.Gen)
+		c.held[a], c.order = &use{}, append(c.order, a)
+	}
+	return c.held[a]
+}
+
+func (c *capture) adopt(a *core.Allocation) {
+	if a.Mode == core.Auto && a.Size > 0 {
+		c.hold(a).temporary = c.recording
+		c.reusable[a.Size] = append(c.reusable[a.Size], a)
+	}
+}
+
+func (c *capture) reuse(r *core.Request, supply core.Supply) (core.Buffer, bool) {
+	if r.Mode != core.Auto {
+		return core.Buffer{}, false
+	}
+	for _, a := range c.reusable[r.Size] {
+		if u := c.held[a]; (u.temporary || !u.named) && a.Abandoned() {
+			if a.Tainted.Load() {
+				supply.Forget(a)
+			}
+			u.temporary, u.written = c.recording, false
+			return a.NewOwner(), true
+		}
+	}
+	return core.Buffer{}, false
+}
+
+// Recording reports whether operations are being stored instead of run.
+func (s *State) Recording() bool { return s.capture != nil && s.capture.recording }
+
+// PrepareCapture starts the warm-up. Repeating it changes nothing.
+func (s *State) PrepareCapture() error {
+	if s.Recording() {
+		return core.Errorf(core.ErrCapture, "PrepareCapture was called while recording")
+	}
+	if s.capture == nil {
+		s.Collect()
+		s.dynamic.Relocate(core.CapturePrepared)
+		s.capture = &capture{held: map[*core.Allocation]*use{}, reusable: map[int64][]*core.Allocation{}}
+	}
+	return nil
+}
+
+// BeginCapture starts the recording.
+func (s *State) BeginCapture() error {
+	switch {
+	case s.capture == nil:
+		return core.Errorf(core.ErrCapture, "BeginCapture was called before PrepareCapture")
+	case s.capture.recording:
+		return core.Errorf(core.ErrCapture, "BeginCapture was called while recording")
+	}
+	s.capture.recording = true
+	return nil
+}
+
+// Record stores an operation. If it was rejected, or taints reports any in what it reads from outside the
+// recording, the recording is doomed.
+func (s *State) Record(op *core.Op, taints func(*core.Op) error) error {
+	c := s.capture
+	if len(c.ops) == maxRecorded {
+		c.doom = core.Errorf(core.ErrLimit, "a graph holds at most %d operations", maxRecorded)
+		return c.doom
+	}
+	inputs := core.Op{Kind: core.Check, Stream: s.home}
+	for _, access := range op.Accesses {
+		if a := access.Allocation; a != nil {
+			u := c.hold(a)
+			if u.named = true; access.Direction == core.Reads && !u.written {
+				u.temporary = false
+			}
+			if access.Direction&core.Reads != 0 && !u.written && a.Tainted.Load() {
+				inputs.Accesses = append(inputs.Accesses, access)
+			}
+		}
+	}
+	for _, access := range op.Accesses {
+		if access.Direction&core.Writes != 0 {
+			c.held[access.Allocation].written = true
+		}
+	}
+	c.ops = append(c.ops, op.Clone())
+	if c.doom == nil {
+		c.doom = op.Err
+	}
+	if c.doom == nil && len(inputs.Accesses) > 0 {
+		c.doom = taints(&inputs)
+	}
+	return op.Err
+}
+
+// EndCapture goes back to idle. If there was a recording it returns it, with the holds on what it names, even if
+// it was doomed: the error then says by what.
+func (s *State) EndCapture() (ops []core.Op, held []*core.Allocation, err error) {
+	c := s.capture
+	if c == nil {
+		return nil, nil, core.Errorf(core.ErrCapture, "no capture is in progress")
+	}
+	s.capture = nil
+	held = slices.DeleteFunc(c.order, func(a *core.Allocation) bool {
+		if !c.held[a].named {
+			a.Drop()
+		}
+		return !c.held[a].named
+	})
+	switch {
+	case !c.recording:
+		err = core.Errorf(core.ErrCapture, "EndCapture was called before BeginCapture")
+	case c.doom != nil:
+		err = core.Errorf(core.ErrCapture, "the recording met a failure: %w", c.doom)
+	}
+	return c.ops, held, err
+}

@@ -1,0 +1,168 @@
+// Package streams is one stream's state: its handles, its memories, its dry runs and its capture.
+//
+// [State] is a plain state machine for tarn's stream actors, and cannot be built from outside tarn.
+package streams
+
+import (
+	"github.com/tarn/tarn/dynamic"
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/plan"
+	"github.com/tarn/tarn/persistent"
+)
+
+// State is all that a stream's turn guards.
+type State struct {
+	home       *core.Home
+	env        *core.Env
+	dynamic    *dynamic.Memory
+	persistent *persistent.Memory
+	capture    *capture // nil unless one is prepared or recording
+
+	buffers, live, padded int64
+	peak                  int64 // of live, since the last Demand
+}
+
+// New returns the state of a new stream.
+func New(home *core.Home, env *core.Env, layout dynamic.Layout) (*State, error) {
+	memory, err := dynamic.New(layout, env)
+	if err != nil {
+		return nil, err
+	}
+	return &State{home: home, env: env, dynamic: memory, persistent: persistent.New(env)}, nil
+}
+
+// Dynamic returns the stream's dynamic memory.
+func (s *State) Dynamic() *dynamic.Memory { return s.dynamic }
+
+// Collect frees the slices of the allocations that have ended. They can be reused at once: all work on them is
+// already in the device's log, ahead of any that their next owner can add.
+func (s *State) Collect() {
+	for a := s.home.Ended(); a != nil; a = s.home.Recycle(a) {
+		if a.Tainted.Load() {
+			s.env.Supply.Forget(a)
+		}
+		if a.Page != nil {
+			a.Page.Pool.Release(a)
+		}
+		s.buffers--
+		s.live -= a.Size
+		s.padded -= core.AlignUp(a.Size, s.env.Align)
+	}
+}
+
+func (s *State) next(r *core.Request) *core.Allocation {
+	a := s.home.Next()
+	a.Size, a.Label, a.Site, a.Mode = r.Size, r.Label, r.Site, r.Mode
+	return a
+}
+
+// Alloc serves a checked request from a plan, if run is not nil, or from existing room. It sets the request's mode
+// to the one that serves it.
+func (s *State) Alloc(r *core.Request, run *plan.Run) (core.Buffer, bool) {
+	s.Collect()
+	if s.env.Persistence != core.PersistenceEnabled {
+		r.Mode = s.persistent.Serves(r.Mode, r.Size)
+	}
+	if s.capture != nil {
+		if b, ok := s.capture.reuse(r, s.env.Supply); ok {
+			return b, true
+		}
+	}
+	a := s.next(r)
+	var placed bool
+	switch {
+	case r.Size == 0:
+		placed = true
+	case r.Mode == core.Auto:
+		placed = run != nil && run.Place(a) || s.dynamic.Reserve(a)
+	case r.Mode == core.Persistent:
+		placed = s.persistent.Reserve(a)
+	}
+	if !placed {
+		return core.Buffer{}, false
+	}
+	return s.issue(a), true
+}
+
+// Want returns the page that would serve a request for which Alloc found no room.
+func (s *State) Want(r *core.Request) (core.Want, error) {
+	switch {
+	case s.Recording():
+		return core.Want{}, core.Errorf(core.ErrCapture,
+			"recording needs a new page for %d bytes: warm up with the same allocations, and release them first", r.Size)
+	case r.Mode == core.Auto:
+		return s.dynamic.Want(r.Size)
+	}
+	return s.persistent.Want(r.Mode, r.Size), nil
+}
+
+// Grow serves a request from the page that it wanted.
+func (s *State) Grow(r *core.Request, want core.Want, page *core.Page) core.Buffer {
+	a := s.next(r)
+	want.Pool.Grow(page, a)
+	return s.issue(a)
+}
+
+func (s *State) issue(a *core.Allocation) core.Buffer {
+	b := s.home.Issue()
+	s.buffers++
+	s.live += a.Size
+	s.padded += core.AlignUp(a.Size, s.env.Align)
+	s.peak = max(s.peak, s.live)
+	if s.capture != nil {
+		s.capture.adopt(a)
+	}
+	if service := s.home.Service; service.Watched() {
+		service.Emit(a.Allocated())
+	}
+	return b
+}
+
+// Demand returns the live bytes, and the most that there have been since it was last called.
+func (s *State) Demand() (live, peak int64) {
+	peak, s.peak = s.peak, s.live
+	return s.live, peak
+}
+
+// Cleanup retires empty pages. Persistent ones go only when it is explicit.
+func (s *State) Cleanup(kind core.Cleanup) {
+	s.dynamic.Cleanup(kind)
+	if kind == core.Explicit {
+		s.persistent.Cleanup()
+	}
+	if s.buffers == 0 {
+		s.home.Shrink()
+	}
+}
+
+// Install replaces the dynamic pools, unless they hold buffers.
+func (s *State) Install(layout dynamic.Layout) error {
+	memory, err := dynamic.New(layout, s.env)
+	if err != nil {
+		return err
+	}
+	s.Collect()
+	s.Cleanup(core.Explicit)
+	var usage core.Usage
+	for _, pool := range s.dynamic.Report(core.Summary) {
+		core.AddUsage(&usage, pool.Usage)
+	}
+	if usage.Buffers > 0 {
+		return &core.PoolsInUseError{Stream: s.home.Name, Buffers: usage.Buffers, Live: usage.Live}
+	}
+	s.dynamic = memory
+	return nil
+}
+
+// Report describes the stream's memory.
+func (s *State) Report(detail core.Detail) core.StreamReport {
+	report := core.StreamReport{
+		Name:  s.home.Name,
+		Usage: core.Usage{Buffers: s.buffers, Live: s.live, Padding: s.padded - s.live, Pinned: s.home.Pinned.Load()},
+		Pools: append(s.dynamic.Report(detail), s.persistent.Report(detail)...),
+	}
+	for _, pool := range report.Pools {
+		report.Usage.Reserved += pool.Usage.Reserved
+	}
+	return report
+}
