@@ -1,0 +1,226 @@
+package actors
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/tarn/tarn/errorgraph"
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/queue"
+)
+
+// deviceActor makes every call into the backend, and keeps the log and the budget. It never waits for the GPU with
+// its turn: those who need to wait do so in await.
+type deviceActor struct {
+	box     mailbox
+	service *core.Service
+	graph   *graphActor
+	// progress is the backend's signal, or nil. poller has room for the one waiter that polls for all.
+	progress <-chan struct{}
+	poller   chan struct{}
+
+	// Under the turn.
+	queue      *queue.Queue
+	result     error // of the message in hand
+	flushDelay time.Duration
+	timer      *time.Timer
+	armed      bool
+}
+
+// step is the device actor's general message. It may return queue.ErrBlocked, to be tried again.
+type step interface {
+	run(*queue.Queue) error
+}
+
+type stepFunc func(*queue.Queue) error
+
+func (f stepFunc) run(q *queue.Queue) error { return f(q) }
+
+func (d *deviceActor) Receive(ctx actor.Context) {
+	switch message := ctx.Message().(type) {
+	case *work:
+		d.result = message.run(d.queue)
+	case step:
+		d.result = message.run(d.queue)
+	case *actor.Stopping:
+		d.box.crashed(errStopped)
+		return
+	default:
+		return
+	}
+	// Work that nobody flushes or waits for must still start, and be seen to finish.
+	if !d.armed && d.flushDelay > 0 && !d.queue.Idle() {
+		d.armed = true
+		d.timer.Reset(d.flushDelay)
+	}
+}
+
+func (d *deviceActor) tick() {
+	d.do(func(q *queue.Queue) {
+		if d.armed = false; d.service.Err() == nil {
+			q.Flush()
+			q.Poll()
+		} else {
+			d.flushDelay = 0
+		}
+	})
+}
+
+// try runs a step once.
+func (d *deviceActor) try(s step) error {
+	d.box.turn.Lock()
+	defer d.box.turn.Unlock()
+	if !d.box.invoke(s) {
+		// A panic may have left anyone waiting.
+		d.queue.Wake()
+		return d.service.Err()
+	}
+	return d.result
+}
+
+// do runs a task that needs no answer, or whose caller checks the service afterwards.
+func (d *deviceActor) do(task func(*queue.Queue)) {
+	_ = d.try(stepFunc(func(q *queue.Queue) error { task(q); return nil }))
+}
+
+// call runs a step once, unless the service has failed.
+func (d *deviceActor) call(task stepFunc) error {
+	return d.try(stepFunc(func(q *queue.Queue) error {
+		if err := d.service.Err(); err != nil {
+			return err
+		}
+		return task(q)
+	}))
+}
+
+func blocked(err error) bool { return err != nil && errors.Is(err, queue.ErrBlocked) }
+
+// await runs a step until it is no longer blocked, the context ends or the service fails. The caller has no turn.
+func (d *deviceActor) await(ctx context.Context, s step) error {
+	return d.wait(ctx, stepFunc(func(q *queue.Queue) error {
+		if err := d.service.Err(); err != nil {
+			return err
+		}
+		return s.run(q)
+	}))
+}
+
+func (d *deviceActor) wait(ctx context.Context, s step) error {
+	var changed <-chan struct{}
+	var busy, polling bool
+	attempt := stepFunc(func(q *queue.Queue) error {
+		err := s.run(q)
+		if blocked(err) {
+			q.Flush()
+			q.Poll()
+			if err = s.run(q); blocked(err) {
+				changed, busy = q.Changed(), !q.Idle()
+			}
+		}
+		return err
+	})
+	defer func() {
+		if polling {
+			<-d.poller
+		}
+	}()
+	for start := time.Now(); ; {
+		if err := d.try(attempt); !blocked(err) {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		switch {
+		case polling && !busy:
+			polling = false
+			<-d.poller
+		case polling:
+			d.pause(ctx, changed, time.Since(start))
+		default:
+			var poller chan<- struct{}
+			if busy {
+				poller = d.poller
+			}
+			select {
+			case poller <- struct{}{}:
+				polling = true
+			case <-changed:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+const (
+	// A sleep takes about a millisecond however short it is asked to be, so short waits spin.
+	spinFor  = 2 * time.Millisecond
+	spinStep = 2 * time.Microsecond // leaves the turn to others between polls
+	maxSleep = 2 * time.Millisecond
+)
+
+// pause lets time pass before the next poll.
+func (d *deviceActor) pause(ctx context.Context, changed <-chan struct{}, waited time.Duration) {
+	var alarm <-chan time.Time
+	if d.progress == nil {
+		if waited < spinFor {
+			for start := time.Now(); time.Since(start) < spinStep; {
+				runtime.Gosched()
+			}
+			return
+		}
+		alarm = time.After(min(waited/16, maxSleep))
+	}
+	select {
+	case <-d.progress:
+	case <-alarm:
+	case <-changed:
+	case <-ctx.Done():
+	}
+}
+
+// settle waits until the pages retired so far are destroyed.
+func (d *deviceActor) settle(ctx context.Context) error {
+	last, asked := queue.NoFence, false
+	return d.await(ctx, stepFunc(func(q *queue.Queue) error {
+		if !asked {
+			asked, last = true, q.Retiring()
+		}
+		return q.Reached(last)
+	}))
+}
+
+// The device actor is the pools' core.Supply.
+
+func (d *deviceActor) NewPage(size int64, backing core.Backing) (page *core.Page, err error) {
+	err = d.call(func(q *queue.Queue) (err error) {
+		page, err = q.NewPage(size, backing)
+		return err
+	})
+	return page, err
+}
+
+func (d *deviceActor) Retire(page *core.Page) {
+	// After a failure the page stays on the ledger, and goes when the service closes.
+	_ = d.call(func(q *queue.Queue) error { q.Retire(page); return nil })
+}
+
+func (d *deviceActor) Move(moves []core.Move) error {
+	return d.call(func(q *queue.Queue) error { return q.Move(moves) })
+}
+
+func (d *deviceActor) Forget(a *core.Allocation) {
+	d.graph.do(func(g *errorgraph.Graph) {
+		g.Forget(a.ID)
+		a.Tainted.Store(false)
+	})
+}
+
+func (d *deviceActor) reserved() (owned, retiring int64) {
+	d.do(func(q *queue.Queue) { owned, retiring = q.Reserved() })
+	return owned, retiring
+}

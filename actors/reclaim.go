@@ -1,0 +1,209 @@
+package actors
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/policy"
+	"github.com/tarn/tarn/internal/queue"
+)
+
+// lastResort does all that can be done before a demand is refused: it waits for every stream, takes back every
+// empty page, and compacts for as long as that frees anything.
+func (s *service) lastResort(d *demand) (page *core.Page, err error) {
+	s.crowd.Lock()
+	defer s.crowd.Unlock()
+	attempt := func() (done bool) {
+		if d.retry != nil && d.retry() {
+			page, err = nil, nil
+		} else if err = s.device.settle(background); err == nil {
+			page, err = s.device.NewPage(d.want.Min, d.backing)
+		}
+		return !errors.Is(err, device.ErrOutOfMemory)
+	}
+	if page = s.adopt(d, waitForTurn); page != nil || attempt() {
+		return page, err
+	}
+	s.sweep(core.MemoryPressure)
+	s.device.do(func(q *queue.Queue) { q.Trim(core.Explicit) })
+	if attempt() || !s.env.Relocate {
+		return page, err
+	}
+	for progress := true; progress; {
+		progress = false
+		c := s.takeCensus(d, waitForTurn)
+		if s.budget > 0 && c.live+d.bytes > s.budget {
+			break
+		}
+		// A budget is exact, so any gain may be the one that counts. A driver's refusal says nothing of how much is
+		// missing, and is not worth copying everything for.
+		exact := s.tight(d.want.Min)
+		slices.SortStableFunc(c.owners, func(a, b ownedPage) int { return cmp.Compare(b.Free(), a.Free()) })
+		for _, p := range c.owners {
+			if !exact && !policy.Sparse(p.PageInfo, core.Explicit) {
+				continue
+			}
+			before, _ := s.device.reserved()
+			if cleared, done, err := s.clear(d, p, waitForTurn); done || err != nil {
+				return cleared, err
+			}
+			if after, _ := s.device.reserved(); after < before {
+				if progress = true; attempt() {
+					return page, err
+				}
+			}
+		}
+	}
+	return nil, err
+}
+
+// sweep retires every empty page of every stream.
+func (s *service) sweep(reason core.Reason) {
+	for _, st := range s.streams() {
+		st.visit(waitForTurn, func() {
+			st.state.Dynamic().Relocate(reason)
+			st.state.Cleanup(core.Explicit)
+		})
+	}
+}
+
+// awaitReleases waits for the requests and transfers now under way, which may hold buffers that were released.
+func (s *service) awaitReleases(self *stream) error {
+	if self != nil {
+		self.starving.Store(true)
+		defer self.starving.Store(false)
+	}
+	for _, st := range s.streams() {
+		// Of streams that would wait for each other, the last to set its flag sees the others'.
+		if !st.starving.Load() {
+			st.box.take(nil)
+			st.box.turn.Unlock()
+		}
+	}
+	var transferring func() bool
+	return s.device.await(background, stepFunc(func(q *queue.Queue) error {
+		if transferring == nil {
+			transferring = q.Transferring()
+		}
+		if transferring() {
+			return queue.ErrBlocked
+		}
+		return nil
+	}))
+}
+
+func (s *service) Cleanup(ctx context.Context) error {
+	if err := cmp.Or(s.shared.Err(), ctx.Err()); err != nil {
+		return err
+	}
+	s.sweep(core.ExplicitCleanup)
+	if err := s.compact(ctx, core.Explicit); err != nil {
+		return err
+	}
+	s.afterCleanup()
+	last, asked := queue.NoFence, false
+	return s.device.await(ctx, stepFunc(func(q *queue.Queue) error {
+		if !asked {
+			asked, last = true, q.Latest()
+		}
+		err := q.Reached(last)
+		if err == nil {
+			q.Trim(core.Explicit)
+		}
+		return err
+	}))
+}
+
+// compact empties the sparse pages of every stream, one at a time.
+func (s *service) compact(ctx context.Context, kind core.Cleanup) error {
+	if !s.env.Relocate {
+		return nil
+	}
+	none := &demand{}
+	var c census
+	for _, st := range s.streams() {
+		st.visit(waitForTurn, func() { c.add(st) })
+	}
+	slices.SortStableFunc(c.owners, func(a, b ownedPage) int { return cmp.Compare(a.Used, b.Used) })
+	for _, p := range c.owners {
+		if !policy.Sparse(p.PageInfo, kind) {
+			continue
+		}
+		if err := s.device.settle(ctx); err != nil {
+			return err
+		}
+		// An earlier move may have filled the page since the census.
+		p.stream.visit(waitForTurn, func() { p.PageInfo = p.heap.Info(p.Page) })
+		if p.Page != nil && policy.Sparse(p.PageInfo, kind) {
+			if _, _, err := s.clear(none, p, waitForTurn); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// afterCleanup forgets a spike that is over, and the closed streams that have nothing left.
+func (s *service) afterCleanup() {
+	owned, _ := s.device.reserved()
+	s.limitMu.Lock()
+	s.allowance.Shrunk(owned)
+	s.limitMu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.prune()
+}
+
+// prune takes closed, empty streams off the roster. The caller has s.mu.
+func (s *service) prune() {
+	kept := slices.DeleteFunc(slices.Clone(s.streams()), func(st *stream) (gone bool) {
+		st.visit(waitForTurn, func() {
+			usage := st.state.Report(core.Summary).Usage
+			st.notable.Store(usage.Reserved > policy.Negligible || usage.Live > policy.Negligible)
+			st.lastLive.Store(usage.Live)
+			if gone = st.closed != nil && usage.Buffers == 0; gone {
+				st.state.Cleanup(core.Explicit)
+			}
+		})
+		return gone
+	})
+	s.roster.Store(&kept)
+}
+
+// closing hears that a stream has closed, with its turn. Pages that no other stream would come for go at once; the
+// others wait to be adopted, until the next cleanup.
+func (s *service) closing(st *stream) {
+	s.open.Add(-1)
+	st.state.Collect()
+	if small, _ := st.state.Dynamic().Heaps(); small == nil || !st.notable.Load() {
+		st.state.Cleanup(core.Explicit)
+	}
+}
+
+func (s *service) cleanPeriodically(interval time.Duration) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-s.done:
+			return
+		case <-ticker.C:
+		}
+		before, _ := s.device.reserved()
+		if s.compact(background, core.Periodic) != nil {
+			return // the service has failed
+		}
+		for _, st := range s.streams() {
+			st.visit(waitForTurn, func() { st.state.Cleanup(core.Periodic) })
+		}
+		s.device.do(func(q *queue.Queue) { q.Poll(); q.Trim(core.Periodic) })
+		if after, _ := s.device.reserved(); after < before || int(s.open.Load()) < len(s.streams()) {
+			s.afterCleanup()
+		}
+	}
+}

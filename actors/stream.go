@@ -1,0 +1,170 @@
+package actors
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/streams"
+)
+
+// stream is a stream actor. It owns its pools; after it closes it stays on the roster until they are empty.
+type stream struct {
+	box     mailbox
+	service *service
+	home    *core.Home
+	pid     *actor.PID
+
+	// Under the turn.
+	state  *streams.State
+	closed error // what every later message is answered with
+	// A caller's message is kept here, so that a warm call allocates nothing.
+	allocation allocation
+	work       work
+	zeroing    core.Op
+
+	dryRuns  atomic.Int32
+	requests atomic.Int32 // posted and not yet answered
+	standing
+}
+
+// allocation is the message that asks for a buffer.
+type allocation struct {
+	request core.Request
+	buffer  core.Buffer
+	err     error
+}
+
+// task is the message for everything that is neither frequent nor part of the public protocol.
+type task struct {
+	run func() error
+	err error
+}
+
+func (s *stream) Receive(ctx actor.Context) {
+	switch message := ctx.Message().(type) {
+	case *allocation:
+		message.buffer, message.err = s.alloc(&message.request)
+	case *work:
+		message.err = s.perform(message)
+	case *task:
+		message.err = message.run()
+	case *posted:
+		s.serve(message)
+	case *actor.Stopping:
+		s.shut()
+	}
+}
+
+// refusal returns why the stream handles nothing, or nil. The caller has the turn.
+func (s *stream) refusal() error {
+	if err := s.service.shared.Err(); err != nil {
+		return err
+	}
+	return s.closed
+}
+
+// call runs fn as a message, for a caller without the turn.
+func (s *stream) call(ctx context.Context, fn func() error) error {
+	if !s.box.take(ctx.Done()) {
+		return ctx.Err()
+	}
+	defer s.box.turn.Unlock()
+	message := &task{run: fn}
+	if s.refusal() != nil || !s.box.invoke(message) {
+		return s.refusal()
+	}
+	return message.err
+}
+
+func (s *stream) PID() *actor.PID  { return s.pid }
+func (s *stream) Home() *core.Home { return s.home }
+
+func (s *stream) Alloc(request core.Request) (b core.Buffer, err error) {
+	if !request.Try {
+		s.box.take(nil)
+	} else if s.box.turn.Lock(); s.box.parked {
+		s.box.turn.Unlock()
+		return b, core.Errorf(core.ErrBusy, "stream %q is waiting for the device", s.home.Name)
+	}
+	message := &s.allocation
+	message.request = request
+	if s.refusal() != nil || !s.box.invoke(message) {
+		err = s.refusal()
+	} else {
+		b, err = message.buffer, message.err
+	}
+	s.box.turn.Unlock()
+	return b, err
+}
+
+func (s *stream) alloc(r *core.Request) (core.Buffer, error) {
+	if err := r.Check(s.service.env.MaxPage); err != nil {
+		return core.Buffer{}, err
+	}
+	b, ok := s.state.Alloc(r, s.service.plan.Load())
+	if ok && !r.Zeroed {
+		return b, nil
+	}
+	var err error
+	if !ok {
+		b, err = s.grow(r)
+	}
+	if err == nil && r.Zeroed {
+		if err = s.zero(b, r); err != nil {
+			_ = b.Release() // the error that matters is the one in hand
+			return core.Buffer{}, err
+		}
+	}
+	return b, err
+}
+
+// dry reports whether a call is part of a dry run.
+func (s *stream) dry(scope core.Scope) bool {
+	return scope != core.AlwaysReal && (s.dryRuns.Load() > 0 || s.service.dryRuns.Load() > 0)
+}
+
+func (s *stream) DryRun(change int32) { s.dryRuns.Add(change) }
+
+// visit runs fn between the stream's messages, with what was released collected. Unless it is told to wait, it
+// gives up if the turn is taken. The caller has no stream's turn.
+func (s *stream) visit(how patience, fn func()) {
+	if how == waitForTurn {
+		s.box.turn.Lock()
+	} else if !s.box.turn.TryLock() {
+		return
+	}
+	defer s.box.turn.Unlock()
+	s.box.guard(func() {
+		s.state.Collect()
+		fn()
+	})
+}
+
+type patience uint8
+
+const (
+	skipIfBusy patience = iota
+	waitForTurn
+)
+
+func (s *stream) Close() error {
+	err := s.call(background, func() error { s.shut(); return nil })
+	s.box.stop()
+	if s.service.shared.Failed(err) {
+		return nil // a lost device is no reason why closing should fail
+	}
+	return err
+}
+
+// shut refuses all later messages. The stream's work goes on, and its buffers live until they are released.
+func (s *stream) shut() {
+	if s.closed != nil {
+		return
+	}
+	s.closed = core.Errorf(core.ErrClosed, "stream %q has been closed", s.home.Name)
+	s.abandon()
+	s.service.closing(s)
+}

@@ -1,0 +1,84 @@
+package queue
+
+import (
+	"errors"
+
+	"github.com/tarn/tarn/internal/core"
+)
+
+// Keep pins what a new recording names, and makes the caller its user.
+func (q *Queue) Keep(r *core.Recording) {
+	r.Users = 1
+	for _, a := range r.Held {
+		q.Pin(a)
+	}
+	for i := range r.Ops {
+		p := r.Ops[i].Program
+		if p != nil && p.Users == 0 {
+			// The kernel was released while it was being recorded, and is gone. Its launch will say so.
+			r.Ops[i].Err = p.Released()
+		} else if p != nil {
+			p.Users++
+		}
+	}
+}
+
+// Leave takes a user from a recording. With none left, it lets go of all that it keeps.
+func (q *Queue) Leave(r *core.Recording) {
+	if r.Users--; r.Users > 0 {
+		return
+	}
+	for _, a := range r.Held {
+		q.Unpin(a)
+		a.Drop()
+	}
+	for i := range r.Ops {
+		if op := &r.Ops[i]; op.Program != nil && op.Err == nil {
+			q.Unuse(op.Program)
+		}
+	}
+	r.Ops, r.Held = nil, nil
+}
+
+// Replay is one run of a graph, which may be logged in several steps.
+type Replay struct {
+	Graph  *core.Graph
+	Stream *core.Home
+	joined bool
+	next   int
+	err    error
+}
+
+// Replay logs a graph's operations, each as if it had just been issued, so taints are checked and passed on in the
+// same way. Replays of one graph do not interleave, since they share its buffers.
+func (q *Queue) Replay(run *Replay) error {
+	if !run.joined {
+		if err := q.service.CheckGraph(run.Graph); err != nil {
+			return err
+		}
+		run.joined = true
+		core.RecordingOf(run.Graph).Users++
+	}
+	r := core.RecordingOf(run.Graph)
+	if r.Replaying != nil && r.Replaying != run.Stream {
+		return ErrBlocked
+	}
+	waited := r.Replaying != nil
+	for ; run.next < len(r.Ops); run.next++ {
+		op := &r.Ops[run.next]
+		op.Stream = run.Stream
+		if err := q.Enqueue(op); err == nil {
+			continue
+		} else if errors.Is(err, ErrBlocked) {
+			r.Replaying = run.Stream
+			return err
+		} else if run.err == nil {
+			run.err = err
+		}
+	}
+	if r.Replaying = nil; waited {
+		q.Wake()
+	}
+	q.Leave(r)
+	return run.err
+}
