@@ -1,0 +1,195 @@
+// Package replay sends a trace through tarn's public API, one event at a time.
+package replay
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/internal/trace"
+)
+
+// ErrWrongData means that a buffer did not hold what was written to it.
+var ErrWrongData = errors.New("wrong data")
+
+// Player replays one trace on one service, any number of times.
+type Player struct {
+	// Verify writes a pattern into both ends of each allocation, and checks it at release.
+	Verify bool
+	// Progress, if not nil, is told now and then how many events of the pass are done.
+	Progress func(events int)
+	// Current is the allocation being made, for an observer of the service.
+	Current *trace.Alloc
+
+	service *tarn.Service
+	trace   *trace.Trace
+	streams []*tarn.Stream
+	// ops is the trace compiled so that the player's own work is small beside tarn's. A slot holds a buffer, and is
+	// reused, as a program's variables are.
+	ops   []op
+	slots []slot
+	pass  uint64
+}
+
+type op struct {
+	bytes       int64
+	alloc, slot int32
+	stream      uint16
+	kind        trace.Kind
+	labelled    bool
+}
+
+type slot struct {
+	buffer tarn.Buffer
+	alloc  int32 // -1 while it is empty
+}
+
+// maxLabel is tarn's limit on labels and names. A trace's may be longer.
+const maxLabel = 1024
+
+func clip(text string) string { return text[:min(len(text), maxLabel)] }
+
+// New opens the trace's streams on a service.
+func New(service *tarn.Service, t *trace.Trace) (*Player, error) {
+	p := &Player{service: service, trace: t, ops: make([]op, len(t.Events))}
+	for _, name := range t.Streams {
+		s, err := service.NewStream(clip(name))
+		if err != nil {
+			return nil, err
+		}
+		p.streams = append(p.streams, s)
+	}
+	slotOf := make([]int32, len(t.Allocs))
+	var vacant []int32
+	for i, e := range t.Events {
+		o := op{kind: e.Kind, alloc: e.Index}
+		switch e.Kind {
+		case trace.KindAlloc:
+			if len(vacant) == 0 {
+				vacant, p.slots = append(vacant, int32(len(p.slots))), append(p.slots, slot{alloc: -1})
+			}
+			a := &t.Allocs[e.Index]
+			o.bytes, o.stream, o.labelled = a.Bytes, uint16(a.Stream), a.Label != ""
+			o.slot, vacant = vacant[len(vacant)-1], vacant[:len(vacant)-1]
+			slotOf[e.Index] = o.slot
+		case trace.KindFree:
+			o.slot, vacant = slotOf[e.Index], append(vacant, slotOf[e.Index])
+		}
+		p.ops[i] = o
+	}
+	return p, nil
+}
+
+const stride = 1024 // events between looks at the context
+
+// Play replays the trace, and leaves live what the trace does.
+func (p *Player) Play(ctx context.Context) error {
+	p.pass++
+	done := 0
+	for ops := range slices.Chunk(p.ops, stride) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		for i := range ops {
+			var err error
+			switch o := &ops[i]; o.kind {
+			case trace.KindAlloc:
+				err = p.alloc(o)
+			case trace.KindFree:
+				err = p.free(ctx, &p.slots[o.slot])
+			case trace.KindStep:
+				p.service.Step()
+			}
+			if err != nil {
+				return fmt.Errorf("event %d, id %q: %w", done+i+1, p.trace.Allocs[ops[i].alloc].ID, err)
+			}
+		}
+		if done += len(ops); p.Progress != nil {
+			p.Progress(done)
+		}
+	}
+	return nil
+}
+
+func (p *Player) alloc(o *op) (err error) {
+	s, slot := p.streams[o.stream], &p.slots[o.slot]
+	p.Current = &p.trace.Allocs[o.alloc]
+	if o.labelled {
+		slot.buffer, err = s.Alloc(o.bytes, tarn.Label(clip(p.Current.Label)))
+	} else {
+		slot.buffer, err = s.Alloc(o.bytes)
+	}
+	if err != nil {
+		return err
+	}
+	if slot.alloc = o.alloc; p.Verify {
+		return p.eachEnd(slot, s.Write)
+	}
+	return nil
+}
+
+func (p *Player) free(ctx context.Context, slot *slot) error {
+	if p.Verify {
+		if err := p.check(ctx, slot); err != nil {
+			return err
+		}
+	}
+	slot.alloc = -1
+	return slot.buffer.Release()
+}
+
+// Finish releases what is live, checking it first if the player verifies.
+func (p *Player) Finish(ctx context.Context) error {
+	for i := range p.slots {
+		if slot := &p.slots[i]; slot.alloc >= 0 {
+			id := p.trace.Allocs[slot.alloc].ID
+			if err := p.free(ctx, slot); err != nil {
+				return fmt.Errorf("at the end, id %q: %w", id, err)
+			}
+		}
+	}
+	return nil
+}
+
+// endSize is how much of each end is verified.
+const endSize = 64
+
+// eachEnd calls use with a view of each end of a buffer, and the pattern that belongs there.
+func (p *Player) eachEnd(slot *slot, use func(tarn.Buffer, []byte) error) error {
+	size := slot.buffer.Size()
+	head := min(size, endSize)
+	tail := max(size-endSize, head)
+	for _, end := range [][2]int64{{0, head}, {tail, size - tail}} {
+		if end[1] == 0 {
+			continue
+		}
+		view, err := slot.buffer.Slice(end[0], end[1])
+		if err != nil {
+			return err
+		}
+		var pattern []byte
+		for x := p.pass<<56 ^ uint64(slot.alloc)<<24 ^ uint64(end[0]); len(pattern) < endSize; {
+			x = (x ^ x>>31 + 1) * 0x9e3779b97f4a7c15
+			pattern = binary.BigEndian.AppendUint64(pattern, x)
+		}
+		if err := use(view, pattern[:end[1]]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Player) check(ctx context.Context, slot *slot) error {
+	s := p.streams[p.trace.Allocs[slot.alloc].Stream]
+	return p.eachEnd(slot, func(view tarn.Buffer, want []byte) error {
+		got, err := s.Read(ctx, view)
+		if err == nil && !bytes.Equal(got, want) {
+			return fmt.Errorf("%w: read %x where %x was written", ErrWrongData, got, want)
+		}
+		return err
+	})
+}

@@ -1,0 +1,33 @@
+// Package units reads sizes as people write them.
+package units
+
+import (
+	"fmt"
+	"math/big"
+	"regexp"
+
+	"github.com/dustin/go-humanize"
+)
+
+// A comma is left out because it means thousands to some and a fraction to others.
+var shape = regexp.MustCompile(`^\s*(\d{1,20}(?:\.\d{1,20})?)\s*([a-zA-Z]{0,3})\s*$`)
+
+// Parse reads a size such as "512MiB", "1.5 GB" or "4096". A fraction needs a unit, and is rounded down to a byte.
+func Parse(text string) (int64, error) {
+	bad := fmt.Errorf("%.40q is not a size: write plain bytes, or a number and a unit such as 512MiB or 2GB", text)
+	parts := shape.FindStringSubmatch(text)
+	if parts == nil {
+		return 0, bad
+	}
+	unit, err := humanize.ParseBytes("1" + parts[2])
+	number, ok := new(big.Rat).SetString(parts[1])
+	if err != nil || !ok || unit == 1 && !number.IsInt() {
+		return 0, bad
+	}
+	number.Mul(number, new(big.Rat).SetUint64(unit))
+	size := new(big.Int).Quo(number.Num(), number.Denom())
+	if !size.IsInt64() {
+		return 0, fmt.Errorf("%q is too large a size", text)
+	}
+	return size.Int64(), nil
+}

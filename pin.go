@@ -1,0 +1,44 @@
+package tarn
+
+import (
+	"sync/atomic"
+
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/core"
+)
+
+// Pin is a buffer's address, for a framework that records its own commands. The backend turns Range.Buffer into a
+// native handle. Other allocations share that device buffer, so touch nothing outside Range.
+type Pin struct {
+	// Range is the zero Range for an allocation of 0 bytes.
+	Range    device.Range
+	unpin    func(after <-chan struct{}) error
+	unpinned atomic.Bool
+}
+
+// Pin keeps the buffer of an [In], [Out] or [InOut] argument alive and in place, and submits all work so far, so that
+// what the framework then submits to the device's queue runs after it. In and InOut fail with a [TaintError] if the
+// buffer is known to be tainted; Out clears its taints. Code that does not use that queue should [Stream.Sync] first.
+func (s *Stream) Pin(arg Arg) (*Pin, error) {
+	op := s.newOp()
+	defer recycle(op)
+	op.SetPin(s.home, arg)
+	where, unpin, err := s.actor.Pin(op)
+	if err != nil {
+		return nil, err
+	}
+	return &Pin{Range: where, unpin: unpin}, nil
+}
+
+// Unpin ends the pin, once the framework's work has finished or has been submitted to the device's queue. tarn puts
+// a fence behind that work, and keeps the memory until it has passed.
+func (p *Pin) Unpin() error { return p.UnpinAfter(nil) }
+
+// UnpinAfter ends the pin when fence is closed, for work that runs elsewhere than on the device's queue. It does not
+// wait. A nil fence has already passed.
+func (p *Pin) UnpinAfter(fence <-chan struct{}) error {
+	if p.unpin == nil || p.unpinned.Swap(true) {
+		return core.Errorf(ErrReleased, "the pin has ended")
+	}
+	return p.unpin(fence)
+}

@@ -1,0 +1,120 @@
+package tarn
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/rs/zerolog"
+
+	"github.com/tarn/tarn/actors"
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/host"
+	"github.com/tarn/tarn/device/wgpu"
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine"
+)
+
+// Service manages the memory of one device.
+type Service struct {
+	engine      engine.Service
+	backend     device.Storage
+	info        device.Info
+	sites       *core.Sites
+	stopMetrics func() error
+}
+
+// Open starts a service. [Service.Device] says which device it got.
+func Open(config Config) (*Service, error) {
+	log := zerolog.Nop()
+	if config.Logger != nil {
+		log = *config.Logger
+	}
+	s := &Service{backend: config.Backend}
+	if s.backend == nil {
+		s.backend = defaultBackend(log)
+	}
+	if config.CallSites {
+		s.sites = new(core.Sites)
+	}
+	s.info = s.backend.Info()
+	err := config.check()
+	if err == nil {
+		s.engine, err = actors.Start(engine.Config{
+			Backend: s.backend, Budget: config.Budget, Layout: config.Layout, Persistence: config.Persistence,
+			Relocate: !config.NoRelocation, Log: log, System: config.ActorSystem, Sites: s.sites,
+			FlushDelay:      period(config.FlushDelay, time.Millisecond),
+			CleanupInterval: period(config.CleanupInterval, 5*time.Second),
+		})
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.backend.Close())
+	}
+	if config.MeterProvider != nil {
+		if s.stopMetrics, err = s.startMetrics(config.MeterProvider); err != nil {
+			return nil, errors.Join(err, s.engine.Close())
+		}
+	}
+	return s, nil
+}
+
+func defaultBackend(log zerolog.Logger) device.Storage {
+	gpu, err := wgpu.Open(wgpu.Options{})
+	if err != nil {
+		log.Info().Err(err).Msg("no GPU, so using the host")
+		return host.New(host.Options{})
+	}
+	return gpu
+}
+
+// Close answers the calls in flight with [ErrClosed], waits for the device, and frees everything. If buffers were
+// not released it returns a [LeakError].
+func (s *Service) Close() error {
+	err := s.engine.Close()
+	if s.stopMetrics != nil && !errors.Is(err, ErrClosed) {
+		err = errors.Join(err, s.stopMetrics())
+	}
+	return err
+}
+
+// Device gives the device's name and limits.
+func (s *Service) Device() device.Info { return s.info }
+
+// Backend returns the backend, so that a framework can ask it for native handles. Its [device.Storage] methods are
+// the service's alone to call.
+func (s *Service) Backend() device.Storage { return s.backend }
+
+// ActorSystem returns the system in which the service's actors run, and in which launcher actors can be spawned.
+func (s *Service) ActorSystem() *actor.ActorSystem { return s.engine.System() }
+
+// NewStream starts a stream. Its name, of up to 1,024 bytes, stands for it in errors and reports, and is made up if
+// empty. Up to 65,536 streams can be open.
+func (s *Service) NewStream(name string) (*Stream, error) {
+	actor, err := s.engine.NewStream(name)
+	if err != nil {
+		return nil, err
+	}
+	return &Stream{actor: actor, home: actor.Home(), sites: s.sites}, nil
+}
+
+// Compile prepares a kernel. Even with an error the kernel is not nil: launching it taints its outputs with that
+// error.
+func (s *Service) Compile(source Source) (*Kernel, error) { return s.engine.Compile(source) }
+
+// Cleanup returns all the memory that it can to the device: it destroys empty pages, compacts sparse ones, and
+// frees unused staging and uniform memory. It waits for the work queued so far.
+func (s *Service) Cleanup(ctx context.Context) error { return s.engine.Cleanup(ctx) }
+
+// SetLayout installs a layout on every stream, as [Stream.SetLayout] does, and on streams made later. Streams that
+// refuse it keep theirs, and each adds a [PoolsInUseError] to the error.
+func (s *Service) SetLayout(layout Layout) error { return s.engine.SetLayout(layout) }
+
+// BeginDryRun starts a dry run on all of the service's streams, as [Stream.BeginDryRun] does on one.
+func (s *Service) BeginDryRun() (end func()) { return dryRun(s.engine.DryRun) }
+
+func dryRun(count func(int32)) (end func()) {
+	count(1)
+	return sync.OnceFunc(func() { count(-1) })
+}

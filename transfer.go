@@ -1,0 +1,109 @@
+package tarn
+
+import (
+	"context"
+	"unsafe"
+
+	"github.com/tarn/tarn/internal/core"
+)
+
+// Write copies data to the start of dst. The caller may reuse data as soon as Write returns.
+func (s *Stream) Write(dst Buffer, data []byte) error {
+	op := s.newOp()
+	op.SetPrefix(core.Write, s.home, dst, core.Writes, int64(len(data)))
+	return s.do(op, data)
+}
+
+// Copy copies all of src to the start of dst. They may overlap. Taints are copied with the bytes.
+func (s *Stream) Copy(dst, src Buffer) error {
+	op := s.newOp()
+	op.SetCopy(s.home, dst, src)
+	return s.do(op, nil)
+}
+
+// Fill sets every byte of dst.
+func (s *Stream) Fill(dst Buffer, value byte) error { return s.Fill32(dst, uint32(value)*0x01010101) }
+
+// Fill32 repeats the four little-endian bytes of pattern over dst.
+func (s *Stream) Fill32(dst Buffer, pattern uint32) error {
+	op := s.newOp()
+	op.SetFill(s.home, dst, pattern)
+	return s.do(op, nil)
+}
+
+// Read waits for the work on src and returns its bytes, or a [TaintError].
+func (s *Stream) Read(ctx context.Context, src Buffer) ([]byte, error) {
+	return Download[byte](ctx, s, src)
+}
+
+// ReadInto is Read of the first len(dst) bytes of src into dst. After an error, dst holds unspecified bytes.
+func (s *Stream) ReadInto(ctx context.Context, dst []byte, src Buffer) error {
+	return s.read(ctx, dst, src, nil)
+}
+
+// ReadAsync starts a ReadInto, which sees src as it is now; src may be written or released at once. The channel
+// delivers the outcome exactly once. Until then, leave dst alone.
+func (s *Stream) ReadAsync(ctx context.Context, dst []byte, src Buffer) <-chan error {
+	outcome := make(chan error, 1)
+	if err := s.read(ctx, dst, src, func(err error) { outcome <- err }); err != nil {
+		outcome <- err
+	}
+	return outcome
+}
+
+func (s *Stream) read(ctx context.Context, dst []byte, src Buffer, done func(error)) error {
+	op := s.newOp()
+	defer recycle(op)
+	op.SetPrefix(core.Read, s.home, src, core.Reads, int64(len(dst)))
+	return s.actor.Read(ctx, op, dst, done)
+}
+
+// Number is a type of element whose size is the same on every machine.
+type Number interface {
+	~int8 | ~int16 | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~float32 | ~float64 | ~complex64 | ~complex128
+}
+
+// Upload returns a new buffer that holds values.
+func Upload[T Number](s *Stream, values []T, options ...AllocOption) (Buffer, error) {
+	data := AsBytes(values)
+	b, err := s.Alloc(int64(len(data)), options...)
+	if err != nil {
+		return Buffer{}, err
+	}
+	if err := s.Write(b, data); err != nil {
+		_ = b.Release() // the error that matters is the one in hand
+		return Buffer{}, err
+	}
+	return b, nil
+}
+
+// Download is [Stream.Read] for a buffer that holds a whole number of values.
+func Download[T Number](ctx context.Context, s *Stream, src Buffer) ([]T, error) {
+	size := int64(unsafe.Sizeof(*new(T)))
+	if src.Size()%size != 0 {
+		return nil, core.Errorf(ErrInvalid, "a buffer of %d bytes does not divide into values of %d", src.Size(), size)
+	}
+	if err := core.CheckBuffer(src); err != nil {
+		return nil, err // before making room for what cannot be read
+	}
+	values := make([]T, src.Size()/size)
+	if err := s.ReadInto(ctx, AsBytes(values), src); err != nil {
+		return nil, err
+	}
+	return values, nil
+}
+
+// AsBytes returns the memory of values as bytes, without copying.
+func AsBytes[T Number](values []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(*new(T))))
+}
+
+// As returns data as the whole values that it holds, without copying. It is for a host kernel's arguments, which
+// are aligned for any Number.
+func As[T Number](data []byte) []T {
+	n := len(data) / int(unsafe.Sizeof(*new(T)))
+	if n == 0 {
+		return nil
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(&data[0])), n)
+}
