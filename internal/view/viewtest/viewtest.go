@@ -56,7 +56,7 @@ func Open(t testing.TB, path string) *Page {
 		}
 	})
 	p.do(chromedp.EmulateViewport(1360, 1100), chromedp.Navigate(address.String()),
-		chromedp.Poll[chromedp.Void](`document.body.dataset.state`, chromedp.WithPollingTimeout(0)))
+		chromedp.Poll[chromedp.Void](`document.body.dataset.state`, chromedp.WithPollingTimeout(time.Minute)))
 	if state := Eval[string](p, `document.body.dataset.state`); state != "ready" {
 		t.Fatalf("the page is %s: %s", state, p.Text("#notes"))
 	}
