@@ -1,0 +1,61 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tarn/tarn/internal/units"
+)
+
+// size is a flag that takes a positive number of bytes. It is 0 until it is set.
+type size int64
+
+func (s *size) Type() string   { return "size" }
+func (s *size) String() string { return strconv.FormatInt(int64(*s), 10) }
+
+func (s *size) Set(text string) error {
+	bytes, err := units.Parse(text)
+	if err != nil {
+		return err
+	}
+	if bytes == 0 {
+		return errors.New("it must be at least 1 byte")
+	}
+	*s = size(bytes)
+	return nil
+}
+
+// choice is a flag that takes one of a few words.
+type choice struct {
+	value string
+	words []string
+}
+
+// oneOf returns a choice whose default is the first word.
+func oneOf(words ...string) choice { return choice{value: words[0], words: words} }
+
+func (c *choice) Type() string   { return strings.Join(c.words, "|") }
+func (c *choice) String() string { return c.value }
+
+func (c *choice) Set(text string) error {
+	if !slices.Contains(c.words, text) {
+		return fmt.Errorf("choose one of %s", strings.Join(c.words, ", "))
+	}
+	c.value = text
+	return nil
+}
+
+// oneFile accepts exactly one argument, and says what it is for.
+func oneFile(what string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("expected one %s file, or - for standard input, but got %d arguments", what, len(args))
+		}
+		return nil
+	}
+}
