@@ -153,19 +153,6 @@ func TestLostDeviceGivesErrorsEverywhere(t *testing.T) {
 	}
 }
 
-func TestMappedBytesSurviveTheLossOfTheDevice(t *testing.T) {
-	r := newRig(t)
-	data := r.bytes(r.create(device.Upload, 32<<20)) // large enough to have pages of its own
-	r.start()
-	r.dev.Destroy()
-	for range 100 {
-		if _, _, err := r.Poll(); !errors.Is(err, device.ErrLost) {
-			t.Fatalf("got %v", err)
-		}
-	}
-	copy(data, "a fault here would end the test")
-}
-
 func TestMisuseIsRefused(t *testing.T) {
 	r := newRig(t)
 	for _, size := range []int64{0, -4, 6, r.Info().Limits.MaxBuffer + 4} {
@@ -208,10 +195,12 @@ func TestNativeHandlesCanBeAskedForFromAnyGoroutine(t *testing.T) {
 	}
 }
 
+func TestMemoryPercentRunsOutOfMemoryAndRecovers(t *testing.T) { testMemoryPercent(t) }
+
 // Small buffers come out of larger blocks, which could carry the device past the budget and lose it.
-func TestMemoryPercentRunsOutOfMemoryAndRecovers(t *testing.T) {
+func testMemoryPercent(t *testing.T) {
 	r := newRigWith(t, Options{MemoryPercent: 1})
-	for _, size := range []int64{64 << 20, 17 << 20} {
+	for _, size := range []int64{64 << 20, 17 << 20, 17 << 20} {
 		var made []device.Buffer
 		var err error
 		for err == nil && int64(len(made))*size < 4<<30 {
@@ -236,6 +225,7 @@ func TestMemoryPercentRunsOutOfMemoryAndRecovers(t *testing.T) {
 		for _, id := range made {
 			r.Destroy(id)
 		}
+		r.create(device.Main, 32<<20) // so that the budget falls elsewhere in the last block
 	}
 }
 

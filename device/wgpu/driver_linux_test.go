@@ -54,7 +54,7 @@ func onFaultyDriver(t *testing.T, test func(*rig)) {
 		"REAL_VULKAN="+string(regexp.MustCompile(`/\S*/libvulkan\.so\S*`).Find(maps)),
 		"VULKAN_HELD="+filepath.Join(dir, "held"),
 		"VULKAN_FAULT=")
-	if t.Log(output); err != nil || !strings.Contains(output, "--- PASS") {
+	if t.Log(output); err != nil || !strings.Contains(output, "--- PASS") || strings.Contains(output, "--- SKIP") {
 		t.Errorf("the child did not pass: %v", err)
 	}
 }
@@ -95,6 +95,25 @@ func TestDriverThatLosesTheDeviceDoesNotAbort(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestMappedBytesSurviveTheLossOfTheDevice(t *testing.T) {
+	onFaultyDriver(t, func(r *rig) {
+		r.create(device.Upload, 32<<20) // large enough to have a block of its own
+		r.do()
+		r.submitted++ // as if a batch hung
+		before := heldByDriver(r)
+		r.dev.Destroy()
+		_, _, pollErr := r.Poll()
+		_, submitErr := r.Submit(device.Batch{Fence: r.fence + 2})
+		if after := heldByDriver(r); after != before || !errors.Is(pollErr, device.ErrLost) || !errors.Is(submitErr, device.ErrLost) {
+			t.Errorf("the driver held %d bytes, then %d, with errors %v and %v", before, after, pollErr, submitErr)
+		}
+	})
+}
+
+func TestMemoryPercentWorksOnADriverWithABudget(t *testing.T) {
+	onFaultyDriver(t, func(*rig) { testMemoryPercent(t) })
 }
 
 func TestFullDriverGivesOutOfMemoryAndTheDeviceGoesOn(t *testing.T) {

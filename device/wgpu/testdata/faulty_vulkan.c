@@ -1,6 +1,7 @@
 // Stands in for libvulkan.so.1 and passes every call on to the file that REAL_VULKAN names.
 // While VULKAN_FAULT is "lost" or "full", it plays a driver that has lost its device or has no memory left.
-// It writes how many bytes the driver holds to the file that VULKAN_HELD names.
+// It writes how many bytes the driver holds to the file that VULKAN_HELD names, and reports them as the use of
+// a 50 GiB memory budget.
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -11,6 +12,9 @@ enum { OUT_OF_DEVICE_MEMORY = -2, DEVICE_LOST = -4, MAX_BLOCKS = 1024 };
 
 typedef void *(*lookup)(void *, const char *);
 typedef struct { int type; void *next; uint64_t size; } allocate_info;
+typedef struct { char name[256]; uint32_t version; } extension;
+typedef struct { void *before[6]; uint32_t count; const char **extensions; void *features; } device_info;
+typedef struct budget { int type; struct budget *next; uint64_t offered[16], used[16]; } budget;
 
 static lookup real_device_lookup;
 static int (*real_counter)(void *, void *, uint64_t *);
@@ -18,8 +22,13 @@ static int (*real_wait)(void *, void *, uint64_t);
 static int (*real_submit)(void *, uint32_t, void *, void *);
 static int (*real_allocate)(void *, allocate_info *, void *, void **);
 static void (*real_free)(void *, void *, void *);
+static int (*real_extensions)(void *, const char *, uint32_t *, extension *);
+static int (*real_create)(void *, device_info *, void *, void **);
+static void (*real_properties)(void *, budget *);
 
 static struct { void *memory; uint64_t size; } blocks[MAX_BLOCKS];
+static unsigned long long held;
+static const extension budget_extension = {"VK_EXT_memory_budget", 1};
 
 static int fault(const char *name) {
 	const char *value = getenv("VULKAN_FAULT");
@@ -31,10 +40,9 @@ static void account(void *old, void *memory, uint64_t size) {
 	int i = 0;
 	while (blocks[i].memory != old)
 		if (++i == MAX_BLOCKS) abort();
+	held += size - blocks[i].size;
 	blocks[i].memory = memory;
 	blocks[i].size = size;
-	unsigned long long held = 0;
-	for (i = 0; i < MAX_BLOCKS; i++) held += blocks[i].size;
 	FILE *file = fopen(getenv("VULKAN_HELD"), "w");
 	fprintf(file, "%llu", held);
 	fclose(file);
@@ -55,6 +63,32 @@ static void my_free(void *device, void *memory, void *callbacks) {
 	real_free(device, memory, callbacks);
 }
 
+static int my_extensions(void *adapter, const char *layer, uint32_t *count, extension *list) {
+	int result = real_extensions(adapter, layer, count, list);
+	if (list) list[*count] = budget_extension;
+	++*count;
+	return result;
+}
+
+static int my_create(void *adapter, device_info *info, void *callbacks, void **device) {
+	const char *names[info->count + 1];
+	device_info own = *info;
+	own.count = 0;
+	own.extensions = names;
+	for (uint32_t i = 0; i < info->count; i++)
+		if (strcmp(info->extensions[i], budget_extension.name)) names[own.count++] = info->extensions[i];
+	return real_create(adapter, &own, callbacks, device);
+}
+
+// wgpu chains only the budget to this query.
+static void my_properties(void *adapter, budget *properties) {
+	real_properties(adapter, properties);
+	for (int i = 0; properties->next && i < 16; i++) {
+		properties->next->offered[i] = 50ull << 30;
+		properties->next->used[i] = held;
+	}
+}
+
 #define REPLACE(text, stem) if (found && !strcmp(name, text)) return real_##stem = found, my_##stem
 
 static void *my_device_lookup(void *device, const char *name) {
@@ -71,5 +105,8 @@ void *vkGetInstanceProcAddr(void *instance, const char *name) {
 	lookup real = dlsym(dlopen(getenv("REAL_VULKAN"), RTLD_NOW), "vkGetInstanceProcAddr");
 	void *found = real(instance, name);
 	REPLACE("vkGetDeviceProcAddr", device_lookup);
+	REPLACE("vkEnumerateDeviceExtensionProperties", extensions);
+	REPLACE("vkCreateDevice", create);
+	REPLACE("vkGetPhysicalDeviceMemoryProperties2KHR", properties);
 	return found;
 }
