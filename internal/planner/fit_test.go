@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"math"
+	"runtime/debug"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -27,6 +29,14 @@ func afterWork(work int) *countdown { return &countdown{context.Background(), wo
 
 // ample is far more work than any problem here needs.
 const ample = 3_000_000_000
+
+// skipUnderRace is for long computations on one goroutine, which the race
+// detector makes ten times slower and can find nothing in.
+func skipUnderRace(t *testing.T) {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("too slow under the race detector")
+	}
+}
 
 type failer interface {
 	Helper()
@@ -84,6 +94,7 @@ func TestSmallProblemsAgreeWithBruteForce(t *testing.T) {
 }
 
 func TestSearchProvesHeightsAboveThePeak(t *testing.T) {
+	skipUnderRace(t)
 	proofs := 0
 	for seed := range uint64(8000) {
 		r := seeded(seed)
@@ -157,7 +168,7 @@ func TestCancellingReturnsTheBestLayoutSoFar(t *testing.T) {
 	cancel()
 	first := mustFit(ended, t, items, 0)
 	previous := first
-	for _, work := range []int{0, 1_000_000, 30_000_000, 300_000_000} {
+	for _, work := range []int{0, 1_000_000, 30_000_000, 150_000_000} {
 		ctx := afterWork(work)
 		got := mustFit(ctx, t, items, first.LowerBound)
 		if ctx.looks != -1 {

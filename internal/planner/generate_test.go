@@ -21,13 +21,14 @@ func cutTiling(r *rand.Rand, n int) []Item {
 			a = b
 		}
 		rest := *a
-		if r.IntN(2) == 0 && a.Upper-a.Lower > 1 {
+		switch {
+		case r.IntN(2) == 0 && a.Upper-a.Lower > 1:
 			a.Upper = a.Lower + 1 + r.Int64N(a.Upper-a.Lower-1)
 			rest.Lower = a.Upper
-		} else if a.Size > 1<<10 {
+		case a.Size > 1<<10:
 			a.Size = (1 + r.Int64N(a.Size>>10-1)) << 10
 			rest.Size -= a.Size
-		} else {
+		default:
 			continue
 		}
 		items = append(items, rest)

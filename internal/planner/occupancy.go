@@ -172,7 +172,7 @@ func (o *occupancy) grow(s extents) extents {
 	if len(o.spare) < n {
 		o.spare = make(extents, max(n, min(len(o.nodes), 1<<14)))
 	}
-	grown := append(o.spare[:0:n], s...)
+	room := o.spare[:0:n]
 	o.spare = o.spare[n:]
-	return grown
+	return append(room, s...)
 }

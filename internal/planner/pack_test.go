@@ -62,14 +62,21 @@ func TestNoBufferPassesTheDeviceLimit(t *testing.T) {
 	}
 }
 
-func TestBoundedEffortEndsByItselfWithTheSamePacking(t *testing.T) {
+func TestBoundedEffortEndsByItself(t *testing.T) {
+	skipUnderRace(t)
 	items := scattered(seeded(3), 40, 10)
 	opts := Options{Alignment: 256, MaxBuffer: 1 << 20}
 	first := mustPack(context.Background(), t, items, opts)
 	if first.Total <= first.LowerBound+first.LowerBound/closeEnough {
 		t.Fatal("the problem is too easy to use up the budget")
 	}
-	if again := mustPack(context.Background(), t, items, opts); !reflect.DeepEqual(first, again) {
+}
+
+func TestTheSameWorkGivesTheSamePacking(t *testing.T) {
+	items := scattered(seeded(3), 300, 30)
+	opts := Options{Alignment: 256, MaxBuffer: 4 << 20}
+	first, again := mustPack(afterWork(150_000_000), t, items, opts), mustPack(afterWork(150_000_000), t, items, opts)
+	if !reflect.DeepEqual(first, again) {
 		t.Fatalf("totals %d and %d, or their places, differ", first.Total, again.Total)
 	}
 }
@@ -89,6 +96,7 @@ func TestExhaustiveEffortClosesTheGapThatBoundedLeaves(t *testing.T) {
 }
 
 func TestCancellingReturnsAValidPacking(t *testing.T) {
+	skipUnderRace(t)
 	items := scattered(seeded(1), 5000, 200)
 	for _, work := range []int{0, 3_000_000, 200_000_000} {
 		ctx := afterWork(work)
@@ -181,5 +189,24 @@ func TestATangleOfLifetimesTakesLinearWork(t *testing.T) {
 	got := packing(s.problem, s.best, s.bound, len(items))
 	if err := Verify(items, got, Options{}); err != nil || got.Total > got.LowerBound+got.LowerBound/10 {
 		t.Errorf("total %d, bound %d, error %v", got.Total, got.LowerBound, err)
+	}
+}
+
+func TestLittleWorkFollowsACancellation(t *testing.T) {
+	p := reduce(scattered(seeded(1), 5000, 200), 1)
+	for _, work := range []int{1_000_000, 50_000_000, 100_000_000} {
+		ctx := afterWork(work)
+		s := newSolver(ctx, p, MaxBytes)
+		s.meter.work = 0
+		s.improve(0, ample)
+		noticed := s.meter.nextPoll - pollEvery
+		if after := s.meter.work - noticed; !s.meter.ended || after > 1_000_000 {
+			t.Errorf("ended %v, with %d more work", s.meter.ended, after)
+		}
+	}
+	s := newSolver(afterWork(0), p, MaxBytes)
+	s.meter.work, s.budget = 0, ample
+	if s.reorder(0); s.meter.work > pollEvery {
+		t.Errorf("a pass of first fit went on for %d work", s.meter.work)
 	}
 }

@@ -21,12 +21,13 @@ var tactics = []tactic{
 	{fuse: true, refusal: 0.1, bySize: 0.01, resume: true},
 	{fuse: true, bySize: 1, resume: true},
 	{bySize: 1},
+	{fuse: true, refusal: 0.25, bySize: 0.5},
 }
 
 const (
 	// failureUnit is the number of dead ends after which the shortest descents
 	// give up.
-	failureUnit = 50
+	failureUnit = 25
 	// blameKept is the share of blame that outlasts a restart.
 	blameKept = 0.8
 )
