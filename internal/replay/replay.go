@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/internal/table"
 	"github.com/tarn/tarn/internal/trace"
 )
 
@@ -51,7 +53,12 @@ type slot struct {
 // maxLabel is tarn's limit on labels and names. A trace's may be longer.
 const maxLabel = 1024
 
-func clip(text string) string { return text[:min(len(text), maxLabel)] }
+func clip(text string) string {
+	if len(text) <= maxLabel {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxLabel], "")
+}
 
 // New opens the trace's streams on a service.
 func New(service *tarn.Service, t *trace.Trace) (*Player, error) {
@@ -105,7 +112,7 @@ func (p *Player) Play(ctx context.Context) error {
 				p.service.Step()
 			}
 			if err != nil {
-				return fmt.Errorf("event %d, id %q: %w", done+i+1, p.trace.Allocs[ops[i].alloc].ID, err)
+				return fmt.Errorf("event %d, id %s: %w", done+i+1, table.Excerpt(p.trace.Allocs[ops[i].alloc].ID), err)
 			}
 		}
 		if done += len(ops); p.Progress != nil {
@@ -148,7 +155,7 @@ func (p *Player) Finish(ctx context.Context) error {
 		if slot := &p.slots[i]; slot.alloc >= 0 {
 			id := p.trace.Allocs[slot.alloc].ID
 			if err := p.free(ctx, slot); err != nil {
-				return fmt.Errorf("at the end, id %q: %w", id, err)
+				return fmt.Errorf("at the end, id %s: %w", table.Excerpt(id), err)
 			}
 		}
 	}
