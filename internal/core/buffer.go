@@ -150,5 +150,8 @@ func (s *Service) Acquire(b Buffer, dir Direction) (Access, error) {
 // CheckBuffer returns why a handle is not valid, or nil.
 func CheckBuffer(b Buffer) error { return b.check() }
 
+// NumberOf returns the number by which events know the allocation of a valid handle.
+func NumberOf(b Buffer) uint64 { return b.ticket.of.ID }
+
 // IsZero reports whether b is the zero Buffer.
 func IsZero(b Buffer) bool { return b.ticket == nil }

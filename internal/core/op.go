@@ -112,20 +112,27 @@ func (op *Op) SetPrefix(kind OpKind, stream *Home, b Buffer, dir Direction, size
 	}
 	if size > b.size {
 		op.Done()
-		op.Err = Errorf(ErrRange, "a %v of %d bytes does not fit in a buffer of %d", kind, size, b.size)
+		op.Err = misfit(kind, size, b)
 		return
 	}
 	op.Accesses[0].Size = size
 }
 
-// SetCopy makes the operation copy src to the start of dst.
+// SetCopy makes the operation copy src to the start of dst. If src is bad or too long, all of dst is its output.
 func (op *Op) SetCopy(stream *Home, dst, src Buffer) {
-	size := src.size
-	if src.check() != nil {
-		size = dst.size
+	op.Begin(Copy, stream)
+	op.Add(dst, Writes)
+	switch op.Add(src, Reads); {
+	case op.Err != nil:
+	case src.size > dst.size:
+		op.Err = misfit(Copy, src.size, dst)
+	default:
+		op.Accesses[0].Size = src.size
 	}
-	op.SetPrefix(Copy, stream, dst, Writes, size)
-	op.Add(src, Reads)
+}
+
+func misfit(kind OpKind, size int64, b Buffer) error {
+	return Errorf(ErrRange, "a %v of %d bytes does not fit in a buffer of %d", kind, size, b.size)
 }
 
 // SetFill makes the operation repeat pattern over dst.

@@ -158,6 +158,13 @@ func (q *Queue) lose(cause error) {
 	q.Wake()
 }
 
+// Abandon stops all use of the backend but its Close. After a panic the log may name batches that the backend never
+// got, so nobody may wait for them.
+func (q *Queue) Abandon() {
+	q.lost = true
+	q.Wake()
+}
+
 type lostError struct{ cause error }
 
 func (e *lostError) Error() string { return "tarn: " + e.cause.Error() }
@@ -215,7 +222,7 @@ func (q *Queue) Latest() device.Fence {
 
 // Drained is the step that waits until the device has finished and no caller is using staging memory.
 func (q *Queue) Drained() error {
-	if !q.Idle() || q.lent > 0 {
+	if !q.Idle() || q.lent > 0 || q.carried > 0 && !q.lost {
 		return ErrBlocked
 	}
 	return nil

@@ -26,7 +26,8 @@ const (
 type side struct {
 	inline, upload, download stagingPool
 	uniform, scratch         shared
-	lent                     int // slots whose bytes a caller is using without the turn
+	carried                  int // slots that transfers have
+	lent                     int // those of them whose bytes a caller is using without the turn
 	peakStaging, peakUniform int64
 }
 

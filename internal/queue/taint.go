@@ -186,6 +186,15 @@ func (q *Queue) Check(op *core.Op, t *Ticket) error {
 	return nil
 }
 
+// Renew clears the taints of an allocation that passes to a new owner without ending, those of failures that are
+// still to be found included. The caller holds it.
+func (q *Queue) Renew(a *core.Allocation) {
+	op := &core.Op{Kind: core.Fill, Stream: a.Home, Accesses: []core.Access{{Allocation: a, Size: a.Size, Direction: core.Writes}}}
+	if q.follow(op); !q.Idle() {
+		q.record(op).void = true
+	}
+}
+
 // failLate takes in the failures that the backend reports.
 func (q *Queue) failLate(failures []device.Failure) {
 	for _, f := range failures {

@@ -96,7 +96,7 @@ func (q *Queue) logRead(t *Transfer) error {
 		Src: q.place(a.Page, a.Offset+t.access.Offset-skew, words),
 	})
 	q.record(op).ticket = &t.Ticket
-	t.chunks = append(t.chunks, chunk{slot: s, fence: q.open.fence, skew: skew, size: size})
+	q.carry(t, chunk{slot: s, fence: q.open.fence, skew: skew, size: size})
 	q.advance(t, size)
 	return nil
 }
@@ -134,16 +134,24 @@ func (q *Queue) Transferring() func() bool {
 	}
 }
 
-// giveBack returns a transfer's oldest chunk to its pool.
-func (q *Queue) giveBack(t *Transfer, lastUse device.Fence) {
+func (q *Queue) carry(t *Transfer, c chunk) {
+	t.chunks = append(t.chunks, c)
+	q.carried++
+}
+
+// shed takes a transfer's oldest chunk from it, and returns its slot.
+func (q *Queue) shed(t *Transfer) *slot {
 	c := t.chunks[0]
 	t.chunks = append(t.chunks[:0], t.chunks[1:]...)
-	t.pool(q).giveBack(c.slot, lastUse)
-	if c.lent {
+	if q.carried--; c.lent {
 		q.lent--
 	}
 	q.Wake()
+	return c.slot
 }
+
+// giveBack returns a transfer's oldest chunk to its pool.
+func (q *Queue) giveBack(t *Transfer, lastUse device.Fence) { t.pool(q).giveBack(q.shed(t), lastUse) }
 
 func (q *Queue) lend(c *chunk) []byte {
 	c.lent = true
@@ -174,7 +182,7 @@ func (q *Queue) Receive(t *Transfer) ([]byte, error) {
 		return nil, err
 	}
 	if err := q.mapSlot(&q.download, c.slot); err != nil {
-		t.chunks = t.chunks[1:]
+		q.shed(t)
 		return nil, err
 	}
 	return q.lend(c), nil
@@ -197,7 +205,7 @@ func (q *Queue) Send(t *Transfer) ([]byte, error) {
 	if err != nil {
 		return nil, q.reject(t.op(t.access.Size), err)
 	}
-	t.chunks = append(t.chunks, chunk{slot: s, skew: skew, size: size})
+	q.carry(t, chunk{slot: s, skew: skew, size: size})
 	return q.lend(&t.chunks[0]), nil
 }
 
