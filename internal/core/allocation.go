@@ -92,7 +92,7 @@ func (a *Allocation) Abandoned() bool { return a.state.Load()&^genMask == orphan
 func (a *Allocation) end() {
 	home := a.Home
 	if home.Service.Watched() {
-		home.Service.Emit(Event{Kind: BufferReleased, Buffer: a.ID})
+		home.Service.Emit(Event{Kind: BufferReleased, Buffer: a.ID, Size: a.Size})
 	}
 	for {
 		a.next = home.inbox.Load()
