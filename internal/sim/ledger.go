@@ -1,0 +1,107 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/device/devicetest"
+	"github.com/tarn/tarn/internal/core"
+)
+
+// ledger is main memory as the service's events tell it.
+type ledger struct {
+	pages    map[uint64]*page
+	places   map[uint64]*place
+	reserved int64
+}
+
+type page struct {
+	size    int64
+	lazy    bool
+	tenants []*place
+	stream  string // that last allocated in it
+}
+
+type place struct {
+	page         *page // nil for 0 bytes
+	offset, size int64
+	mode         tarn.Mode
+}
+
+func (p *place) end() int64 { return p.offset + core.AlignUp(p.size, alignment) }
+
+func (p *place) leave() {
+	if p.page != nil {
+		p.page.tenants = slices.DeleteFunc(p.page.tenants, func(other *place) bool { return other == p })
+	}
+}
+
+// observe runs inside the service, so it notes problems instead of stopping the run.
+func (w *world) observe(e tarn.Event) {
+	w.tell("    event %+v", e)
+	switch e.Kind {
+	case tarn.PageReserved, tarn.PageCreated:
+		if w.pages[e.Page] == nil {
+			w.pages[e.Page] = &page{size: e.Size}
+			w.reserved += e.Size
+		} else {
+			w.counts["materialized pages"]++
+		}
+		w.pages[e.Page].lazy = e.Kind == tarn.PageReserved
+		if w.budget > 0 && w.reserved > w.budget {
+			w.note("%d bytes are reserved, over the budget of %d", w.reserved, w.budget)
+		}
+	case tarn.PageDestroyed, tarn.PageDropped:
+		if p := w.pages[e.Page]; p == nil || len(p.tenants) > 0 && !w.closing {
+			w.note("page %d ended, and is unknown or in use", e.Page)
+		}
+		delete(w.pages, e.Page)
+		w.reserved -= e.Size
+	case tarn.BufferAllocated:
+		p := &place{size: e.Size, mode: e.Mode}
+		if w.places[e.Buffer] = p; e.Size > 0 && w.settle(p, e) {
+			if last := p.page.stream; last != "" && last != e.Stream && !w.planned {
+				w.counts["adoptions"]++
+			}
+			p.page.stream = e.Stream
+		}
+	case tarn.BufferMoved:
+		w.moved(e)
+	case tarn.BufferReleased:
+		w.places[e.Buffer].leave()
+		delete(w.places, e.Buffer)
+	}
+}
+
+func (w *world) settle(p *place, e tarn.Event) bool {
+	p.page, p.offset = w.pages[e.Page], e.Offset
+	if p.page == nil || p.offset%alignment != 0 || p.offset < 0 || p.end() > p.page.size {
+		w.note("buffer %d is misaligned or outside any page: %+v", e.Buffer, e)
+		return false
+	}
+	for _, other := range p.page.tenants {
+		if p.offset < other.end() && other.offset < p.end() {
+			w.note("%+v overlaps the %d bytes at %d", e, other.size, other.offset)
+		}
+	}
+	p.page.tenants = append(p.page.tenants, p)
+	return true
+}
+
+func (w *world) moved(e tarn.Event) {
+	w.counts["moves"]++
+	p, a := w.places[e.Buffer], w.allocation(e.Buffer)
+	if a == nil || a.pins > 0 || p.mode != tarn.Auto || w.noRelocation {
+		w.note("buffer %d moved, and must not", e.Buffer)
+		return
+	}
+	if w.movesFailLate && !p.page.lazy {
+		w.counts["moves that failed late"]++
+		m := w.late(&root{op: "move", cause: devicetest.ErrInjected})
+		for _, all := range a.extents() {
+			all.set(m)
+		}
+	}
+	p.leave()
+	w.settle(p, e)
+}

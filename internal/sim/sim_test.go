@@ -1,0 +1,60 @@
+package sim
+
+import (
+	"flag"
+	"maps"
+	"slices"
+	"testing"
+)
+
+var (
+	operationsFlag = flag.Int64("sim.operations", 0, "simulate at least this many operations, instead of the quick share")
+	seedFlag       = flag.Uint64("sim.seed", 1, "the first seed")
+)
+
+// required lists what a run must reach for its passing to mean anything.
+var required = []string{
+	"right reads", "right errors", "errors with a chain", "rejections", "skipped launches",
+	"followers of a late failure", "blocked steps", "moves", "moves called off", "moves that failed late", "adoptions",
+	"out of memory", "refusals by a layout", "layouts installed", "materialized pages", "pins", "closed streams",
+	"commands dropped by a dry run", "replayed commands", "doomed recordings", "capture calls out of order",
+	"buffers reused by a capture", "planned allocations", "allocations that strayed in size",
+	"allocations whose slot was taken", "writes through staging", "writes of several chunks", "reads of several chunks",
+	"overlapping copies", "indirect launches", "buffers bound as uniforms", "misaligned outputs",
+	"reads that the device failed", "faults: failed copy", "faults: failed map", "faults: refused creation",
+}
+
+func TestTheServiceAgreesWithTheModel(t *testing.T) {
+	target := *operationsFlag
+	if target == 0 {
+		target = 50_000
+	}
+	counts := Counts{}
+	for seed := *seedFlag; counts["operations"] < target; seed++ {
+		script := Generate(seed)
+		if f := Run(script, counts); f != nil {
+			t.Errorf("after %d operations, seed %d failed at step %d: %s\nrepeat it with -sim.seed=%[2]d -sim.operations=1",
+				counts["operations"], seed, f.Step, f.Problem)
+			t.Fatalf("shrunk to %v", Shrink(script))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		t.Logf("%9d %s", counts[name], name)
+	}
+	for _, name := range required {
+		if counts[name] == 0 && target >= 50_000 {
+			t.Errorf("the simulation had no %s", name)
+		}
+	}
+}
+
+func TestASeedAlwaysGivesTheSameRun(t *testing.T) {
+	for seed := range uint64(6) {
+		first, second := Counts{}, Counts{}
+		Run(Generate(seed), first)
+		Run(Generate(seed), second)
+		if !maps.Equal(first, second) {
+			t.Errorf("seed %d gave\n%v\nand then\n%v", seed, first, second)
+		}
+	}
+}
