@@ -75,8 +75,8 @@ func (d *deviceActor) try(s step) error {
 	d.box.turn.Lock()
 	defer d.box.turn.Unlock()
 	if !d.box.invoke(s) {
-		// A panic may have left anyone waiting.
-		d.queue.Wake()
+		// After a panic the backend's state is unknown, so nobody may go on waiting for it.
+		d.queue.Abandon()
 		return d.service.Err()
 	}
 	return d.result
@@ -219,6 +219,8 @@ func (d *deviceActor) Forget(a *core.Allocation) {
 		a.Tainted.Store(false)
 	})
 }
+
+func (d *deviceActor) Renew(a *core.Allocation) { d.do(func(q *queue.Queue) { q.Renew(a) }) }
 
 func (d *deviceActor) reserved() (owned, retiring int64) {
 	d.do(func(q *queue.Queue) { owned, retiring = q.Reserved() })

@@ -17,8 +17,8 @@ type broker struct {
 	// crowd is shared by ordinary searches. The last resort takes it alone, so that nobody takes the room that it makes.
 	crowd sync.RWMutex
 
-	limitMu   sync.Mutex // a leaf
-	allowance policy.Allowance
+	allowanceMu sync.Mutex // a leaf
+	allowance   policy.Allowance
 }
 
 // standing is what others may know of a stream without its turn.
@@ -31,13 +31,24 @@ type standing struct {
 	starving atomic.Bool
 }
 
+// note hears that the stream has gained a page. The caller has the turn.
+func (s *stream) note(page *core.Page) {
+	if !s.notable.Load() && (page.Size > policy.Negligible || s.state.Report(core.Summary).Usage.Reserved > policy.Negligible) {
+		s.notable.Store(true)
+	}
+}
+
 // demand is a search for a page.
 type demand struct {
 	want    core.Want
 	backing core.Backing
-	// stream is nil if the page is for no stream. retry then is too; it looks for room in the stream's pools again.
-	stream *stream
-	retry  func() bool
+	// stream and request are nil if the page is for no stream. If the request is served on the way, without a new
+	// page, buffer is set.
+	stream  *stream
+	request *core.Request
+	buffer  core.Buffer
+	// pooled is what the stream's large heap has reserved.
+	pooled int64
 	// bytes and name are for the error.
 	bytes int64
 	name  string
@@ -52,31 +63,25 @@ func (s *stream) grow(r *core.Request) (b core.Buffer, err error) {
 	if err != nil {
 		return b, err
 	}
-	d := demand{want: want, stream: s, bytes: r.Size, name: s.home.Name}
+	d := demand{want: want, stream: s, request: r, bytes: r.Size, name: s.home.Name}
+	if want.Adopt == policy.AnySize {
+		d.pooled = s.heaps()[1].Reserved
+	}
 	if s.dry(r.Scope) {
 		d.backing = core.Lazy
 	}
 	var page *core.Page
 	s.box.park(func() {
 		if page = s.service.adopt(&d, skipIfBusy); page == nil {
-			b, page, err = s.search(d, r)
+			page, err = s.service.obtain(&d)
+			b = d.buffer
 		}
 	})
 	if page != nil {
 		b = s.state.Grow(r, want, page)
-		s.notable.Store(s.notable.Load() || page.Size > policy.Negligible)
+		s.note(page)
 	}
 	return b, err
-}
-
-// search returns a page or, if room turned up in the stream's own pools on the way, the buffer itself.
-func (s *stream) search(d demand, r *core.Request) (b core.Buffer, page *core.Page, err error) {
-	d.retry = func() (ok bool) {
-		s.visit(waitForTurn, func() { b, ok = s.state.Alloc(r, nil) })
-		return ok
-	}
-	page, err = s.service.obtain(&d)
-	return b, page, err
 }
 
 // heaps returns the stream's heaps that share pages. The caller has the turn.
@@ -125,7 +130,7 @@ func (s *service) adopt(d *demand, how patience) *core.Page {
 	return best
 }
 
-// obtain returns a page for a demand, or nil if its retry succeeded. The caller has no turn.
+// obtain returns a page for a demand, or nil if it served the request itself. The caller has no turn.
 func (s *service) obtain(d *demand) (*core.Page, error) {
 	page, err := s.withinAllowance(d)
 	if !errors.Is(err, device.ErrOutOfMemory) {
@@ -136,10 +141,13 @@ func (s *service) obtain(d *demand) (*core.Page, error) {
 			page, err = s.lastResort(d)
 		}
 	}
-	if errors.Is(err, device.ErrOutOfMemory) {
-		return nil, s.outOfMemory(d, err)
+	if !errors.Is(err, device.ErrOutOfMemory) {
+		return page, err
 	}
-	return page, err
+	if s.borrow(d) {
+		return nil, nil
+	}
+	return nil, s.outOfMemory(d, err)
 }
 
 // withinAllowance creates a page, after making as much room for it as the policy thinks worthwhile.
@@ -150,51 +158,82 @@ func (s *service) withinAllowance(d *demand) (*core.Page, error) {
 		return s.device.NewPage(d.want.Size, d.backing)
 	}
 	c := s.takeCensus(d, skipIfBusy)
-	s.limitMu.Lock()
-	owned, _ := s.device.reserved()
-	limit := s.allowance.Miss(c.live+d.bytes, c.peak, owned, s.budget)
-	s.limitMu.Unlock()
-
-	size := d.want.Size
+	now := policy.Situation{Want: d.want}
+	now.Reserved, _ = s.device.reserved()
+	if d.want.Adopt == policy.AnySize {
+		now.Want.Size = s.pageSize(policy.SharedPage(d.want.Min, d.pooled, now.Reserved))
+	}
+	s.adjust(func(a *policy.Allowance) {
+		now.Limit = a.Limit(policy.Miss{
+			LivePeak: max(c.live+d.bytes, c.peak), Allocated: c.allocated, Reserved: now.Reserved,
+			Budget: s.budget, Streams: c.notable,
+		})
+		if s.env.Relocate {
+			now.Credit = a.Credit()
+		}
+	})
 	for {
-		owned, retiring := s.device.reserved()
-		action := policy.Next(c.pages, d.want, limit-owned, s.env.Relocate)
-		if action.Page < 0 {
-			size = action.Size
-			if owned+retiring+size > limit && retiring > 0 {
+		var retiring int64
+		now.Reserved, retiring = s.device.reserved()
+		choice := policy.Choose(now, c.pages)
+		if choice.Clear == policy.Create {
+			size := max(choice.Size&^(s.env.Align-1), d.want.Min)
+			if retiring > 0 && now.Reserved+retiring+size > now.Limit {
 				if err := s.device.settle(background); err != nil {
 					return nil, err
 				}
 			}
 			return s.device.NewPage(size, d.backing)
 		}
-		page, done, err := s.clear(d, c.take(action.Page), skipIfBusy)
-		if done || err != nil {
+		p := c.take(choice.Clear)
+		page, moved, err := s.clear(d, p, skipIfBusy)
+		if moved > 0 {
+			now.Credit -= moved
+			s.adjust(func(a *policy.Allowance) { a.Moved(moved) })
+			p.stream.visit(d.patienceOf(p.stream, skipIfBusy), func() { c.refresh(p.heap) })
+		}
+		if page != nil || err != nil {
 			return page, err
 		}
 	}
 }
 
-// clear empties a page and either uses it for the demand or retires it. It reports whether the demand is met.
-func (s *service) clear(d *demand, p ownedPage, how patience) (page *core.Page, done bool, err error) {
+func (s *service) pageSize(size int64) int64 {
+	return min(core.AlignUp(size, s.env.Align), s.env.MaxPage)
+}
+
+func (b *broker) adjust(fn func(*policy.Allowance)) {
+	b.allowanceMu.Lock()
+	defer b.allowanceMu.Unlock()
+	fn(&b.allowance)
+}
+
+// clear empties a page, and returns it if it suits the demand or else retires it.
+func (s *service) clear(d *demand, p ownedPage, how patience) (page *core.Page, moved int64, err error) {
 	if p.Used > 0 {
 		// Moving may need a page, and should not add it to pages that are only waiting to go.
 		if err := s.device.settle(background); err != nil {
-			return nil, false, err
+			return nil, 0, err
 		}
 	}
 	var cleared bool
 	p.stream.visit(d.patienceOf(p.stream, how), func() {
-		cleared = p.heap.Yield(p.Page) || p.Used > 0 && s.evacuate(p)
+		if cleared = p.heap.Yield(p.Page); cleared || p.Used == 0 {
+			return
+		}
+		used := p.heap.Info(p.Page).Used
+		if cleared = s.evacuate(p); cleared {
+			moved = used
+		}
 	})
 	if !cleared {
-		return nil, false, nil
+		return nil, 0, nil
 	}
 	if p.Page.Size >= d.want.Min && p.Page.Size <= d.want.Adopt {
-		return p.Page, true, nil
+		return p.Page, moved, nil
 	}
 	s.device.Retire(p.Page)
-	return nil, false, nil
+	return nil, moved, nil
 }
 
 // evacuate moves a page's allocations into their stream's holes and, if that saves memory, one page of just the
@@ -216,51 +255,4 @@ func (s *service) tight(more int64) bool {
 	}
 	owned, retiring := s.device.reserved()
 	return owned+retiring+more > s.budget
-}
-
-// census is the shared pages of the streams that could be visited, and the live bytes of all.
-type census struct {
-	pages      []core.PageInfo
-	owners     []ownedPage
-	live, peak int64
-}
-
-type ownedPage struct {
-	core.PageInfo
-	stream *stream
-	heap   *heap.Heap
-}
-
-func (c *census) add(st *stream) {
-	for _, h := range st.heaps() {
-		first := len(c.pages)
-		c.pages = h.AppendPages(c.pages)
-		for _, info := range c.pages[first:] {
-			c.owners = append(c.owners, ownedPage{info, st, h})
-		}
-	}
-}
-
-func (c *census) take(i int) ownedPage {
-	p, last := c.owners[i], len(c.owners)-1
-	c.pages[i], c.owners[i] = c.pages[last], c.owners[last]
-	c.pages, c.owners = c.pages[:last], c.owners[:last]
-	return p
-}
-
-func (s *service) takeCensus(d *demand, how patience) (c census) {
-	var rise int64 // the most that one stream has lately been above where it is now
-	for _, st := range s.streams() {
-		if how == waitForTurn || st.notable.Load() {
-			st.visit(d.patienceOf(st, how), func() {
-				live, peak := st.state.Demand()
-				st.lastLive.Store(live)
-				rise = max(rise, peak-live)
-				c.add(st)
-			})
-		}
-		c.live += st.lastLive.Load()
-	}
-	c.peak = c.live + rise
-	return c
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/heap"
 	"github.com/tarn/tarn/internal/policy"
 	"github.com/tarn/tarn/internal/queue"
 )
@@ -19,7 +20,7 @@ func (s *service) lastResort(d *demand) (page *core.Page, err error) {
 	s.crowd.Lock()
 	defer s.crowd.Unlock()
 	attempt := func() (done bool) {
-		if d.retry != nil && d.retry() {
+		if d.retry() {
 			page, err = nil, nil
 		} else if err = s.device.settle(background); err == nil {
 			page, err = s.device.NewPage(d.want.Min, d.backing)
@@ -49,7 +50,7 @@ func (s *service) lastResort(d *demand) (page *core.Page, err error) {
 				continue
 			}
 			before, _ := s.device.reserved()
-			if cleared, done, err := s.clear(d, p, waitForTurn); done || err != nil {
+			if cleared, _, err := s.clear(d, p, waitForTurn); cleared != nil || err != nil {
 				return cleared, err
 			}
 			if after, _ := s.device.reserved(); after < before {
@@ -61,6 +62,41 @@ func (s *service) lastResort(d *demand) (page *core.Page, err error) {
 	}
 	return nil, err
 }
+
+// retry looks for room in the demand's own stream again.
+func (d *demand) retry() (served bool) {
+	if d.stream != nil {
+		d.stream.visit(waitForTurn, func() { d.buffer, served = d.stream.state.Alloc(d.request, nil) })
+	}
+	return served
+}
+
+// borrow serves a request from any hole in any stream's adaptive pages. A sparse page cannot be compacted when there
+// is no room left to move its allocations to, and this is the only way to use it then. The buffer becomes the
+// lender's, in reports too.
+func (s *service) borrow(d *demand) (served bool) {
+	if d.want.Adopt == 0 {
+		return false
+	}
+	for _, st := range append([]*stream{d.stream}, s.streams()...) {
+		st.visit(waitForTurn, func() {
+			for _, h := range st.heaps() {
+				if !served && h.Fits(d.want.Min) && (st == d.stream || !st.state.Recording()) {
+					d.buffer, served = st.state.Grow(d.request, core.Want{Pool: holes{h}}, nil), true
+				}
+			}
+		})
+		if served {
+			break
+		}
+	}
+	return served
+}
+
+// holes is a heap that needs no new page to grow.
+type holes struct{ *heap.Heap }
+
+func (h holes) Grow(_ *core.Page, a *core.Allocation) { h.Place(a) }
 
 // sweep retires every empty page of every stream.
 func (s *service) sweep(reason core.Reason) {
@@ -151,9 +187,7 @@ func (s *service) compact(ctx context.Context, kind core.Cleanup) error {
 // afterCleanup forgets a spike that is over, and the closed streams that have nothing left.
 func (s *service) afterCleanup() {
 	owned, _ := s.device.reserved()
-	s.limitMu.Lock()
-	s.allowance.Shrunk(owned)
-	s.limitMu.Unlock()
+	s.adjust(func(a *policy.Allowance) { a.Shrunk(owned) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.prune()
@@ -164,7 +198,7 @@ func (s *service) prune() {
 	kept := slices.DeleteFunc(slices.Clone(s.streams()), func(st *stream) (gone bool) {
 		st.visit(waitForTurn, func() {
 			usage := st.state.Report(core.Summary).Usage
-			st.notable.Store(usage.Reserved > policy.Negligible || usage.Live > policy.Negligible)
+			st.notable.Store(max(usage.Reserved, usage.Live) > policy.Negligible)
 			st.lastLive.Store(usage.Live)
 			if gone = st.closed != nil && usage.Buffers == 0; gone {
 				st.state.Cleanup(core.Explicit)

@@ -33,6 +33,7 @@ type Heap struct {
 	nodes          []node
 	spare          int32
 	pages          []page
+	placed         int64 // bytes, since TakePlaced
 }
 
 // New returns a heap for pages of up to maxPage bytes.
@@ -61,9 +62,22 @@ func (h *Heap) Place(a *core.Allocation) bool {
 	n.owner = a
 	p.used += size
 	p.idle = false
+	h.placed += size
 	a.Page, a.Offset, a.Node = p.Page, n.offset, i
 	h.Meter.Place(a.Size, size)
 	return true
+}
+
+// Fits reports whether a hole has room for size bytes, a multiple of the alignment. A nil heap has none.
+func (h *Heap) Fits(size int64) bool {
+	if h == nil {
+		return false
+	}
+	i := h.index.takeBest(h.nodes, size)
+	if i != none {
+		h.index.insert(h.nodes, i)
+	}
+	return i != none
 }
 
 // Release frees the slice of a.

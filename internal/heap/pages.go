@@ -80,6 +80,14 @@ func (h *Heap) Spare(minSize, maxSize int64) (best *core.Page) {
 	return best
 }
 
+// TakePlaced returns the bytes placed since it was last called. A nil heap has none.
+func (h *Heap) TakePlaced() (bytes int64) {
+	if h != nil {
+		bytes, h.placed = h.placed, 0
+	}
+	return bytes
+}
+
 // Info describes a page, or returns the zero PageInfo if it is not this heap's.
 func (h *Heap) Info(page *core.Page) core.PageInfo {
 	if at := h.find(page); at >= 0 {

@@ -1,0 +1,88 @@
+package policy
+
+import "github.com/tarn/tarn/internal/core"
+
+// These shares of the limit are too little to pay a creation for.
+const (
+	keepEmpty = 0.004 // an empty page this small is kept, since it would soon be made again
+	tolerated = 0.005 // nothing moves to avoid passing the limit by this much
+	minGain   = 0.001 // a page with this little free is not compacted
+)
+
+const (
+	maxFull = 0.8 // a fuller page is not compacted
+	minFree = 1 << 20
+	// moveCost weighs a byte to move against a byte freed.
+	moveCost = 0.5
+)
+
+// Situation is what a pool's need for a page is weighed against.
+type Situation struct {
+	Want            core.Want
+	Reserved, Limit int64
+	// Credit is the bytes that may be moved.
+	Credit int64
+}
+
+// Create is the Clear of a choice that clears no page.
+const Create = -1
+
+// Choice is the next thing to do: empty the page with index Clear or, failing that, create one of Size bytes.
+type Choice struct {
+	Clear int
+	Size  int64
+}
+
+// Choose makes room in the cheapest way: it gives up empty pages, then settles for a smaller page, then compacts.
+// When none of that helps, it passes the limit.
+func Choose(s Situation, pages []core.PageInfo) Choice {
+	room, limit := s.Limit-s.Reserved, float64(s.Limit)
+	if s.Want.Size <= room {
+		return Choice{Create, s.Want.Size}
+	}
+	if i := bestEmpty(pages, s.Want.Size-room, int64(keepEmpty*limit)); i != Create {
+		return Choice{Clear: i}
+	}
+	least := max(s.Want.Min, s.Want.Size/2)
+	if float64(least-room) < tolerated*limit {
+		return Choice{Create, max(least, room)}
+	}
+	return Choice{bestVictim(pages, s.Credit, max(int64(minGain*limit), minFree)), least}
+}
+
+// bestEmpty returns the smallest empty page that covers the excess, or else the largest.
+func bestEmpty(pages []core.PageInfo, excess, keep int64) int {
+	best, bestSize := Create, int64(0)
+	for i, p := range pages {
+		size := p.Page.Size
+		if p.Used == 0 && size >= keep && (bestSize < excess && size > bestSize || size >= excess && size < bestSize) {
+			best, bestSize = i, size
+		}
+	}
+	return best
+}
+
+func bestVictim(pages []core.PageInfo, credit, gain int64) int {
+	best, bestScore := Create, 0.0
+	for i, p := range pages {
+		if p.Used == 0 || p.Used > credit || p.Free() <= gain || float64(p.Used) > maxFull*float64(p.Page.Size) ||
+			p.Page.Pins.Load() > 0 {
+			continue
+		}
+		if score := float64(p.Free()) - moveCost*float64(p.Used); best == Create || score > bestScore {
+			best, bestScore = i, score
+		}
+	}
+	return best
+}
+
+// Sparse reports whether a cleanup should compact a page. A periodic one leaves alone what is in use.
+func Sparse(p core.PageInfo, kind core.Cleanup) bool {
+	if p.Used == 0 || p.Free() <= Negligible {
+		return false
+	}
+	if kind == core.Periodic {
+		return p.Idle && p.Free() >= p.Page.Size/2
+	}
+	return p.Free() >= p.Page.Size/4
+}

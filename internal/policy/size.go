@@ -1,0 +1,57 @@
+// Package policy decides how large adaptive pages are and which to give up. Its decisions are functions of a few
+// numbers, with no clock, so that a replay is repeatable. docs/architecture.md gives the reasoning.
+package policy
+
+import (
+	"math"
+	"math/bits"
+
+	"github.com/tarn/tarn/internal/core"
+)
+
+const (
+	// SmallAlloc is the largest request that is kept apart from large ones, so that it cannot hold a large page.
+	SmallAlloc = 64 << 10
+	// Negligible is the size of a page, or of a stream's memory, that is not worth looking at other streams for.
+	Negligible = 256 << 10
+	// AnySize is the Adopt of a pool that takes any empty page that fits.
+	AnySize = math.MaxInt64
+
+	firstPage = 32 << 10
+	granule   = 2 << 20
+	// Drivers cut buffers below ownBlock from larger blocks, and wgpu rounds them up to a power of two to do so.
+	ownBlock = 32 << 20
+
+	// A page is 1/32 of what is reserved, so that the last one's unused end is about 2% of the total. Until that
+	// reaches ownBlock it is 1/8, since the waste is then small and each creation costs as much as ever.
+	pageFraction  = 32
+	earlyFraction = 8
+	// Pages pass between streams, so they are sized for the device, as far as the stream's own share justifies.
+	maxLeverage = 8
+)
+
+// Page returns the page for a padded request, in a pool that has reserved so many bytes.
+func Page(size, reserved int64) core.Want {
+	if size > SmallAlloc {
+		return core.Want{Min: size, Size: largePage(size, reserved), Adopt: AnySize}
+	}
+	// A stream with a few bytes gets a tiny page, and a busy one reaches the granule in three more.
+	page := min(max(4*reserved, firstPage), max(granule, reserved/2))
+	page = max(int64(1)<<(bits.Len64(uint64(page))-1), core.AlignUp(size, firstPage))
+	return core.Want{Min: size, Size: page, Adopt: 2 * page}
+}
+
+// SharedPage is the size of Page for a large request, when the whole device has reserved total bytes.
+func SharedPage(size, reserved, total int64) int64 {
+	return largePage(size, max(reserved, min(total, maxLeverage*reserved)))
+}
+
+// largePage holds a whole number of requests, since sizes repeat.
+func largePage(size, reserved int64) int64 {
+	target := max(reserved/pageFraction, min(reserved/earlyFraction, ownBlock), min(4*reserved, granule))
+	page := max(target/size, 1) * size
+	if page < ownBlock {
+		return 1 << bits.Len64(uint64(page-1))
+	}
+	return core.AlignUp(page, granule)
+}
