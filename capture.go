@@ -15,6 +15,9 @@ func (s *Stream) PrepareCapture() error { return s.actor.PrepareCapture() }
 
 // BeginCapture starts recording, after PrepareCapture. Launches, copies and fills are now stored instead of run.
 // Writes, reads, syncs, pins, replays and allocations that would need a new page fail with [ErrCapture].
+//
+// Allocate the graph's inputs beforehand. A buffer allocated while recording may share memory with one released
+// earlier in the recording, so it keeps no bytes from before a replay.
 func (s *Stream) BeginCapture() error { return s.actor.BeginCapture() }
 
 // EndCapture ends the capture and returns its graph. If a recorded operation was rejected or read a taint, it fails

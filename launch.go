@@ -88,7 +88,7 @@ func (s *Stream) Launch(k *Kernel, grid Grid, args ...Arg) error {
 }
 
 // LaunchIndirect is Launch with the grid read on the device, from the first three uint32 values of a buffer.
-// If any of them is 0, nothing runs.
+// If any of them is 0, nothing runs; tarn cannot see that, so pass such a launch's outputs as [InOut].
 func (s *Stream) LaunchIndirect(k *Kernel, grid Buffer, args ...Arg) error {
 	op := s.newOp()
 	op.SetLaunch(s.home, k, Grid{}, &grid, args)

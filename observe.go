@@ -29,7 +29,7 @@ const (
 	BufferAllocated EventKind = core.BufferAllocated
 	// BufferMoved sends a Buffer of Size bytes to Offset in Page.
 	BufferMoved EventKind = core.BufferMoved
-	// BufferReleased ends a Buffer: its last owner has gone, and nothing else needs it.
+	// BufferReleased ends a Buffer of Size bytes: its last owner has gone, and nothing else needs it.
 	BufferReleased EventKind = core.BufferReleased
 	// StepBegan comes from [Service.Step].
 	StepBegan EventKind = core.StepBegan

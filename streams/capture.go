@@ -27,6 +27,7 @@ type capture struct {
 type use struct {
 	named   bool // by some operation
 	written bool // since it was last handed out
+	shared  bool // with an earlier temporary, which each replay writes first
 	// temporary is set if it was handed out during the recording. Any other that an operation names carries data
 	// into or out of each replay, and is never handed out again.
 	temporary bool
@@ -53,10 +54,8 @@ func (c *capture) reuse(r *core.Request, supply core.Supply) (core.Buffer, bool)
 	}
 	for _, a := range c.reusable[r.Size] {
 		if u := c.held[a]; (u.temporary || !u.named) && a.Abandoned() {
-			if a.Tainted.Load() {
-				supply.Forget(a)
-			}
-			u.temporary, u.written = c.recording, false
+			supply.Renew(a)
+			u.temporary, u.written, u.shared = c.recording, false, u.named
 			return a.NewOwner(), true
 		}
 	}
@@ -105,6 +104,10 @@ func (s *State) Record(op *core.Op, taints func(*core.Op) error) error {
 			u := c.hold(a)
 			if u.named = true; access.Direction == core.Reads && !u.written {
 				u.temporary = false
+				if u.shared && c.doom == nil {
+					c.doom = core.Errorf(core.ErrInvalid, "a %v reads a buffer that was allocated during the recording "+
+						"and not written in it: allocate a graph's inputs before BeginCapture", op.Kind)
+				}
 			}
 			if access.Direction&core.Reads != 0 && !u.written && a.Tainted.Load() {
 				inputs.Accesses = append(inputs.Accesses, access)

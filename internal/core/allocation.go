@@ -139,6 +139,8 @@ type Supply interface {
 	Move([]Move) error
 	// Forget drops the taints of an allocation whose bytes no longer matter.
 	Forget(*Allocation)
+	// Renew is Forget for an allocation that lives on: failures still to be found in earlier work pass it by too.
+	Renew(*Allocation)
 }
 
 // Backing says when a page gets its device buffer.
