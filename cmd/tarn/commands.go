@@ -8,6 +8,6 @@ func commands() []*cobra.Command {
 		planCommand(),
 		viewCommand(),
 		doctorCommand(),
-		// stressCommand(),
+		stressCommand(),
 	}
 }
