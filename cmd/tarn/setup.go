@@ -12,6 +12,9 @@ import (
 	"github.com/tarn/tarn/internal/trace"
 )
 
+// alignment is that of the null and host devices, and the greatest that WebGPU allows.
+const alignment = 256
+
 var presets = map[string]dynamic.Preset{
 	"adaptive": dynamic.Adaptive, "largest": dynamic.Largest, "exclusive": dynamic.ExclusiveClasses,
 }
@@ -46,6 +49,8 @@ func (s *setup) register(cmd *cobra.Command) {
 func (s *setup) load(path string) error {
 	given := s.cmd.Flags().Changed
 	switch {
+	case given("max-buffer") && s.maxBuffer < alignment:
+		return badInput("--max-buffer must be at least %d bytes", alignment)
 	case s.gpu < 0:
 		return badInput("--gpu is %d, and GPUs are numbered from 0", s.gpu)
 	case s.configPath == "-" && path == "-":
