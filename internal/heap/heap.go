@@ -13,15 +13,16 @@ type node struct {
 	offset, size int64
 	age          uint64           // the page's id
 	owner        *core.Allocation // nil for a hole
-	prev, next   int32            // neighbours in the page; next also links spare nodes
-	left, right  int32            // children in the index
-	page         int32
+	prev, next   uint32           // neighbours in the page; next also links spare nodes
+	left, right  uint32           // children in the index
+	page, bin    uint32
+	_            uint64 // a node fills one cache line, and is found with a shift
 }
 
 type page struct {
 	*core.Page // nil in an unused entry
 	used       int64
-	first      int32 // the node at offset 0, which keeps its index for the page's life
+	first      uint32 // the node at offset 0, which keeps its index for the page's life
 	idle       bool
 }
 
@@ -31,7 +32,7 @@ type Heap struct {
 	align, maxPage int64
 	index          index
 	nodes          []node
-	spare          int32
+	spare          uint32
 	pages          []page
 	placed         int64 // bytes, since TakePlaced
 }
@@ -44,76 +45,75 @@ func New(align, maxPage int64) *Heap {
 // Place puts a, whose Size is positive, in the best hole, and reports whether there was one.
 func (h *Heap) Place(a *core.Allocation) bool {
 	size := core.AlignUp(a.Size, h.align)
-	i := h.index.takeBest(h.nodes, size)
+	i := h.index.best(h.nodes, size)
 	if i == none {
 		return false
 	}
-	if h.nodes[i].size > size {
-		j := h.newNode()
-		n, rest := &h.nodes[i], &h.nodes[j]
-		rest.offset, rest.size, rest.age, rest.page = n.offset+size, n.size-size, n.age, n.page
-		rest.prev, rest.next = i, n.next
-		h.nodes[n.next].prev = j
-		n.next, n.size = j, size
-		h.index.insert(h.nodes, j)
+	if h.spare == none {
+		h.addSpare()
 	}
-	n := &h.nodes[i]
+	nodes := h.nodes
+	n := &nodes[i]
 	p := &h.pages[n.page]
-	n.owner = a
 	p.used += size
 	p.idle = false
 	h.placed += size
-	a.Page, a.Offset, a.Node = p.Page, n.offset, i
 	h.Meter.Place(a.Size, size)
+	a.Offset, a.Node = n.offset, int32(i)
+	a.Page, n.owner = p.Page, a
+	if !h.index.removeAlone(n, i) {
+		h.index.removeAmong(nodes, i)
+	}
+	if n.size > size {
+		j := h.spare
+		rest := &nodes[j]
+		h.spare = rest.next
+		rest.offset, rest.size, rest.age, rest.page = n.offset+size, n.size-size, n.age, n.page
+		rest.prev, rest.next = i, n.next
+		nodes[n.next].prev = j
+		n.next, n.size = j, size
+		if rest.bin = h.index.bin(rest.size); !h.index.insertAlone(rest, j) {
+			h.index.insertAmong(nodes, j)
+		}
+	}
 	return true
 }
 
 // Fits reports whether a hole has room for size bytes, a multiple of the alignment. A nil heap has none.
-func (h *Heap) Fits(size int64) bool {
-	if h == nil {
-		return false
-	}
-	i := h.index.takeBest(h.nodes, size)
-	if i != none {
-		h.index.insert(h.nodes, i)
-	}
-	return i != none
-}
+func (h *Heap) Fits(size int64) bool { return h != nil && h.index.best(h.nodes, size) != none }
 
 // Release frees the slice of a.
 func (h *Heap) Release(a *core.Allocation) {
-	nodes, i := h.nodes, a.Node
+	nodes, i := h.nodes, uint32(a.Node)
 	n := &nodes[i]
 	n.owner = nil
 	h.pages[n.page].used -= n.size
 	h.Vacate(a.Size, n.size)
-	if next := n.next; next != none && nodes[next].owner == nil {
-		h.index.remove(nodes, next)
-		h.absorb(i, next)
+	// Node 0 has an owner, so a page's ends need no test of their own.
+	if j := n.next; nodes[j].owner == nil {
+		next := &nodes[j]
+		if !h.index.removeAlone(next, j) {
+			h.index.removeAmong(nodes, j)
+		}
+		n.size, n.next = n.size+next.size, next.next
+		next.next, h.spare = h.spare, j
 	}
-	if prev := n.prev; prev != none && nodes[prev].owner == nil {
-		h.index.remove(nodes, prev)
-		h.absorb(prev, i)
-		i = prev
+	if j := n.prev; nodes[j].owner == nil {
+		prev := &nodes[j]
+		if !h.index.removeAlone(prev, j) {
+			h.index.removeAmong(nodes, j)
+		}
+		prev.size, prev.next = prev.size+n.size, n.next
+		n.next, h.spare = h.spare, i
+		n, i = prev, j
 	}
-	h.index.insert(nodes, i)
+	nodes[n.next].prev = i
+	if n.bin = h.index.bin(n.size); !h.index.insertAlone(n, i) {
+		h.index.insertAmong(nodes, i)
+	}
 }
 
-// absorb merges node j into node i, which lies just before it.
-func (h *Heap) absorb(i, j int32) {
-	n, gone := &h.nodes[i], &h.nodes[j]
-	n.size += gone.size
-	n.next = gone.next
-	h.nodes[gone.next].prev = i
-	gone.next, h.spare = h.spare, j
-}
-
-func (h *Heap) newNode() int32 {
-	i := h.spare
-	if i == none {
-		h.nodes = append(h.nodes, node{})
-		return int32(len(h.nodes) - 1)
-	}
-	h.spare = h.nodes[i].next
-	return i
+func (h *Heap) addSpare() {
+	h.nodes = append(h.nodes, node{next: h.spare})
+	h.spare = uint32(len(h.nodes) - 1)
 }

@@ -3,45 +3,93 @@ package heap
 import "math/bits"
 
 // The holes are sorted into bins by size, 32 bins to each power of two, with a bitmap of the bins that have any.
-// A bin is a treap ordered by size, then page, then offset, so the search is for the exact best fit. Nearly every
-// bin holds one or two holes, and a crowded one costs a logarithm.
+// A bin is a treap ordered by size, then page, then offset, so the search is for the exact best fit. Most bins hold
+// one hole or none, and the methods for that case are small enough to inline. A crowded bin costs a logarithm.
 
 const (
 	subBits = 5
 	none    = 0 // node 0 is never used
+	// maxWords covers pages of 2^40 bytes in units of 4.
+	maxWords = 32
 )
 
 type index struct {
-	shift   uint // of the alignment
-	roots   []int32
-	words   []uint64 // a bit for each bin with holes
-	summary uint64   // a bit for each word that is not 0
+	shift uint // of the alignment
+	roots []uint32
+	words [maxWords]uint64 // a bit for each bin with holes
 }
 
-func (x *index) init(maxSize int64) {
-	bins := x.bin(maxSize) + 1
-	x.roots, x.words = make([]int32, bins), make([]uint64, bins/64+1)
-}
+func (x *index) init(maxSize int64) { x.roots = make([]uint32, x.bin(maxSize)+1) }
 
-func (x *index) bin(size int64) uint {
+func (x *index) bin(size int64) uint32 {
 	units := uint64(size) >> (x.shift & 63)
-	e := uint(bits.Len64(units|1<<subBits)) - (subBits + 1)
-	return e<<subBits + uint(units>>(e&63))
+	e := uint32(bits.Len64(units|1<<subBits)) - (subBits + 1)
+	return e<<subBits + uint32(units>>(e&63))
 }
 
-// above returns the first bin past bin that has holes, or 0.
-func (x *index) above(bin uint) uint {
+// from returns the first bin from bin on that has holes, or 0.
+func (x *index) from(bin uint32) uint32 {
 	word := bin / 64
-	rest := x.words[word] & (^uint64(1) << (bin % 64))
-	if rest == 0 {
-		higher := x.summary & (^uint64(1) << (word % 64))
-		if higher == 0 {
-			return 0
+	for mask := ^uint64(0) << (bin % 64); word < maxWords; word, mask = word+1, ^uint64(0) {
+		if rest := x.words[word] & mask; rest != 0 {
+			return word*64 + uint32(bits.TrailingZeros64(rest))
 		}
-		word = uint(bits.TrailingZeros64(higher))
-		rest = x.words[word]
 	}
-	return word*64 + uint(bits.TrailingZeros64(rest))
+	return 0
+}
+
+// best returns the smallest hole of at least size bytes, or none.
+func (x *index) best(nodes []node, size int64) (best uint32) {
+	// Only the size's own bin can have holes that are too small, so this goes round at most twice.
+	for bin := x.bin(size); best == none; bin++ {
+		if bin = x.from(bin); bin == 0 {
+			return none
+		}
+		for i := x.roots[bin]; i != none; {
+			if n := &nodes[i]; n.size >= size {
+				best, i = i, n.left
+			} else {
+				i = n.right
+			}
+		}
+	}
+	return best
+}
+
+// insertAlone adds hole n, with index i and its bin set, and reports true if that is empty.
+// Otherwise insertAmong must follow.
+func (x *index) insertAlone(n *node, i uint32) bool {
+	bin := n.bin
+	n.left, n.right = none, none
+	if x.roots[bin] != none {
+		return false
+	}
+	x.roots[bin] = i
+	x.words[bin/64%maxWords] |= 1 << (bin % 64)
+	return true
+}
+
+// removeAlone takes out hole n, and reports true, if it has its bin to itself. Otherwise removeAmong must follow.
+func (x *index) removeAlone(n *node, i uint32) bool {
+	bin := n.bin
+	if x.roots[bin] != i || n.left|n.right != none {
+		return false
+	}
+	x.roots[bin] = none
+	x.words[bin/64%maxWords] &^= 1 << (bin % 64)
+	return true
+}
+
+func (x *index) insert(nodes []node, i uint32) {
+	if nodes[i].bin = x.bin(nodes[i].size); !x.insertAlone(&nodes[i], i) {
+		x.insertAmong(nodes, i)
+	}
+}
+
+func (x *index) remove(nodes []node, i uint32) {
+	if !x.removeAlone(&nodes[i], i) {
+		x.removeAmong(nodes, i)
+	}
 }
 
 func before(a, b *node) bool {
@@ -55,48 +103,21 @@ func before(a, b *node) bool {
 }
 
 // priority is a hash, so that the treap is balanced whatever the order of insertion, and the same in every run.
-func priority(i int32) uint32 {
-	h := uint32(i) * 0x9e3779b1
+func priority(i uint32) uint32 {
+	h := i * 0x9e3779b1
 	return (h ^ h>>15) * 0x85ebca77
 }
 
-// takeBest removes and returns the smallest hole of at least size bytes, or none.
-func (x *index) takeBest(nodes []node, size int64) int32 {
-	bin := x.bin(size)
-	if bin >= uint(len(x.roots)) {
-		return none
+func toward(from, n *node) *uint32 {
+	if before(n, from) {
+		return &from.left
 	}
-	var best *int32
-	for link := &x.roots[bin]; *link != none; {
-		if n := &nodes[*link]; n.size >= size {
-			best, link = link, &n.left
-		} else {
-			link = &n.right
-		}
-	}
-	if best == nil {
-		if bin = x.above(bin); bin == 0 {
-			return none
-		}
-		for best = &x.roots[bin]; nodes[*best].left != none; {
-			best = &nodes[*best].left
-		}
-	}
-	i := *best
-	x.unlink(nodes, best, bin)
-	return i
+	return &from.right
 }
 
-func (x *index) insert(nodes []node, i int32) {
+func (x *index) insertAmong(nodes []node, i uint32) {
 	n := &nodes[i]
-	bin := x.bin(n.size)
-	link := &x.roots[bin]
-	if *link == none {
-		*link, n.left, n.right = i, none, none
-		x.words[bin/64] |= 1 << (bin % 64)
-		x.summary |= 1 << (bin / 64 % 64)
-		return
-	}
+	link := &x.roots[n.bin]
 	for p := priority(i); *link != none && priority(*link) > p; {
 		link = toward(&nodes[*link], n)
 	}
@@ -112,26 +133,14 @@ func (x *index) insert(nodes []node, i int32) {
 	*left, *right, *link = none, none, i
 }
 
-func toward(from, n *node) *int32 {
-	if before(n, from) {
-		return &from.left
-	}
-	return &from.right
-}
-
-func (x *index) remove(nodes []node, i int32) {
+func (x *index) removeAmong(nodes []node, i uint32) {
 	n := &nodes[i]
-	bin := x.bin(n.size)
-	link := &x.roots[bin]
+	link := &x.roots[n.bin]
 	for *link != i {
 		link = toward(&nodes[*link], n)
 	}
-	x.unlink(nodes, link, bin)
-}
-
-// unlink replaces the hole at link with the merger of its children.
-func (x *index) unlink(nodes []node, link *int32, bin uint) {
-	left, right := nodes[*link].left, nodes[*link].right
+	// The merger of its children takes its place.
+	left, right := n.left, n.right
 	for left != none && right != none {
 		if priority(left) > priority(right) {
 			*link, link = left, &nodes[left].right
@@ -142,9 +151,4 @@ func (x *index) unlink(nodes []node, link *int32, bin uint) {
 		}
 	}
 	*link = left | right
-	if x.roots[bin] == none {
-		if x.words[bin/64] &^= 1 << (bin % 64); x.words[bin/64] == 0 {
-			x.summary &^= 1 << (bin / 64 % 64)
-		}
-	}
 }

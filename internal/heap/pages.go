@@ -8,18 +8,25 @@ import (
 	"github.com/tarn/tarn/internal/core"
 )
 
+// pageEnd owns node 0, which stands beyond both ends of every page.
+var pageEnd core.Allocation
+
 // Add takes an empty page.
 func (h *Heap) Add(p *core.Page) {
 	if h.nodes == nil {
-		h.nodes = make([]node, 1, 8)
+		h.nodes = append(make([]node, 0, 4), node{owner: &pageEnd})
 		h.index.init(h.maxPage)
 	}
 	at := h.find(nil)
 	if at < 0 {
 		at, h.pages = len(h.pages), append(h.pages, page{})
 	}
-	i := h.newNode()
-	h.nodes[i] = node{size: p.Size, age: p.ID, page: int32(at)}
+	if h.spare == none {
+		h.addSpare()
+	}
+	i := h.spare
+	h.spare = h.nodes[i].next
+	h.nodes[i] = node{size: p.Size, age: p.ID, page: uint32(at)}
 	h.pages[at] = page{Page: p, first: i}
 	h.index.insert(h.nodes, i)
 	h.AddPage(p)
@@ -130,8 +137,8 @@ func (h *Heap) Cleanup(kind core.Cleanup, supply core.Supply) {
 }
 
 // nodesOf yields a page's nodes in order of offset.
-func (h *Heap) nodesOf(at int) iter.Seq2[int32, *node] {
-	return func(yield func(int32, *node) bool) {
+func (h *Heap) nodesOf(at int) iter.Seq2[uint32, *node] {
+	return func(yield func(uint32, *node) bool) {
 		for i := h.pages[at].first; i != none && yield(i, &h.nodes[i]); {
 			i = h.nodes[i].next
 		}
