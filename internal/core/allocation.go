@@ -88,6 +88,9 @@ func (a *Allocation) Drop() {
 // Abandoned reports whether the caller's hold is all that keeps the allocation alive.
 func (a *Allocation) Abandoned() bool { return a.state.Load()&^genMask == orphaned|1 }
 
+// Owned reports whether any owner has yet to release an allocation that the caller holds.
+func (a *Allocation) Owned() bool { return a.state.Load()&orphaned == 0 || a.others.Load() > 0 }
+
 // end passes the record to its stream, which frees the slice at its next turn.
 func (a *Allocation) end() {
 	home := a.Home

@@ -79,6 +79,14 @@ func (q *Queue) Replay(run *Replay) error {
 	if r.Replaying = nil; waited {
 		q.Wake()
 	}
-	q.Leave(r)
+	q.Quit(run)
 	return run.err
+}
+
+// Quit lets go of a replay's graph, if it still has it. It is for a replay that the service's failure cut short.
+func (q *Queue) Quit(run *Replay) {
+	if run.joined {
+		run.joined = false
+		q.Leave(core.RecordingOf(run.Graph))
+	}
 }

@@ -192,6 +192,7 @@ func (q *Queue) Renew(a *core.Allocation) {
 	op := &core.Op{Kind: core.Fill, Stream: a.Home, Accesses: []core.Access{{Allocation: a, Size: a.Size, Direction: core.Writes}}}
 	if q.follow(op); !q.Idle() {
 		q.record(op).void = true
+		q.flushIfFull()
 	}
 }
 
