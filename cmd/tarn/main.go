@@ -26,10 +26,10 @@ const (
 const grace = time.Second
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// Signals stay caught to the end, since tools such as timeout(1) send each one twice.
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	status := make(chan int, 2)
 	context.AfterFunc(ctx, func() {
-		stop() // so that a second Ctrl-C ends the process at once
 		time.Sleep(grace)
 		fmt.Fprintln(os.Stderr, "tarn: interrupted")
 		status <- exitFailed

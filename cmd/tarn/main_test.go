@@ -55,6 +55,7 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("SNAPSHOTS", snapshots)
+			env.Setenv("GORACE", "atexit_sleep_ms=0") // or each command would take a second under -race
 			for _, name := range []string{"TARN_WGPU_LIB", "CONDA_PREFIX", "LD_LIBRARY_PATH", "VK_ICD_FILENAMES", "VK_DRIVER_FILES"} {
 				if value, ok := os.LookupEnv(name); ok {
 					env.Setenv(name, value)
