@@ -1,0 +1,176 @@
+package bench
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/heap"
+	"github.com/tarn/tarn/internal/replay"
+	"github.com/tarn/tarn/internal/trace"
+)
+
+const warmPasses = 8
+
+// BenchmarkPair times a warm allocation and its release on each trace, as the programs in peers/ do.
+func BenchmarkPair(b *testing.B) {
+	for _, name := range headline {
+		b.Run("trace="+name+"/by=tarn", func(b *testing.B) {
+			p := newPlayer(b, open(b, tarn.Config{}), name)
+			for range warmPasses {
+				check(b, pass(b, p))
+			}
+			for b.Loop() {
+				check(b, pass(b, p))
+			}
+			per(b, len(load(b, name).Allocs))
+		})
+		b.Run("trace="+name+"/by=pool", func(b *testing.B) { benchmarkPool(b, load(b, name)) })
+	}
+}
+
+// benchmarkPool does what peers/vma.cpp does: it replays a trace in one block of 64 GiB.
+func benchmarkPool(b *testing.B, t *trace.Trace) {
+	const block = 64 << 30
+	h := heap.New(256, block)
+	h.Add(&core.Page{ID: 1, Size: block})
+	sizes, live := make([]int64, len(t.Allocs)), make([]*core.Allocation, len(t.Allocs))
+	for i, a := range t.Allocs {
+		sizes[i] = a.Bytes
+	}
+	var spare []*core.Allocation
+	release := func(i int32) {
+		h.Release(live[i])
+		spare, live[i] = append(spare, live[i]), nil
+	}
+	for b.Loop() {
+		for _, e := range t.Events {
+			switch e.Kind {
+			case trace.KindAlloc:
+				if len(spare) == 0 {
+					spare = append(spare, new(core.Allocation))
+				}
+				a := spare[len(spare)-1]
+				spare, live[e.Index], a.Size = spare[:len(spare)-1], a, sizes[e.Index]
+				if !h.Place(a) {
+					b.Fatal("no room")
+				}
+			case trace.KindFree:
+				release(e.Index)
+			}
+		}
+		for i, a := range live {
+			if a != nil {
+				release(int32(i))
+			}
+		}
+	}
+	per(b, len(t.Allocs))
+}
+
+// BenchmarkStreams replays a trace on each of n streams of one service at once. The time is for a pair on any.
+func BenchmarkStreams(b *testing.B) {
+	const name = "resnet50-train"
+	for _, n := range []int{1, 2, 8} {
+		b.Run(fmt.Sprint("n=", n), func(b *testing.B) {
+			if n > runtime.GOMAXPROCS(0) {
+				b.Skip("too few cores")
+			}
+			service := open(b, tarn.Config{})
+			players := make([]*replay.Player, n)
+			for i := range players {
+				players[i] = newPlayer(b, service, name)
+			}
+			run := func(passes int) {
+				together(b, n, func(i int) (err error) {
+					for j := 0; j < passes && err == nil; j++ {
+						err = pass(b, players[i])
+					}
+					return err
+				})
+			}
+			run(20 * warmPasses)
+			b.ResetTimer()
+			run(b.N)
+			per(b, n*len(load(b, name).Allocs))
+		})
+	}
+}
+
+// BenchmarkLive times a pair while n buffers are live, with holes all over. Each step replaces a random buffer.
+func BenchmarkLive(b *testing.B) {
+	for _, n := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprint("n=", n), func(b *testing.B) {
+			s, random := newStream(b, open(b, tarn.Config{})), rand.New(rand.NewPCG(1, 2))
+			size := func() int64 { return 1 + random.Int64N(256<<random.IntN(10)) }
+			live := make([]tarn.Buffer, n)
+			for i := range live {
+				live[i] = alloc(b, s, size())
+			}
+			replace := func() {
+				i := random.IntN(n)
+				check(b, live[i].Release())
+				live[i] = alloc(b, s, size())
+			}
+			for range 5 * n {
+				replace()
+			}
+			b.ReportAllocs()
+			for b.Loop() {
+				replace()
+			}
+		})
+	}
+}
+
+// BenchmarkMillion allocates a million buffers, and measures the Go heap and a collection while they are live.
+func BenchmarkMillion(b *testing.B) {
+	const n = 1_000_000
+	live := make([]tarn.Buffer, n)
+	var before, during, after runtime.MemStats
+	var took, collection time.Duration
+	for range b.N {
+		s := newStream(b, open(b, tarn.Config{}))
+		runtime.GC()
+		runtime.ReadMemStats(&before)
+		start := time.Now()
+		for i := range live {
+			live[i] = alloc(b, s, 256+int64(i%8)*512)
+		}
+		took += time.Since(start)
+		runtime.GC()
+		runtime.ReadMemStats(&during)
+		start = time.Now()
+		runtime.GC()
+		collection = time.Since(start)
+		runtime.ReadMemStats(&after)
+		for _, buffer := range live {
+			check(b, buffer.Release())
+		}
+	}
+	b.ReportMetric(float64(took)/float64(b.N)/n, "ns/op")
+	b.ReportMetric(float64(during.HeapAlloc-before.HeapAlloc)/n, "heap-B/buffer")
+	b.ReportMetric(float64(after.PauseTotalNs-during.PauseTotalNs), "gc-pause-ns")
+	b.ReportMetric(float64(collection), "gc-cycle-ns")
+}
+
+// BenchmarkThousandStreams times a pair on each of 1,000 streams in turn.
+func BenchmarkThousandStreams(b *testing.B) {
+	service := open(b, tarn.Config{})
+	streams := make([]*tarn.Stream, 1000)
+	for i := range streams {
+		streams[i] = newStream(b, service)
+		alloc(b, streams[i], 100)
+	}
+	for b.Loop() {
+		for _, s := range streams {
+			check(b, alloc(b, s, 4096).Release())
+		}
+	}
+	per(b, len(streams))
+	b.ReportMetric(float64(totals(b, service).PeakReserved)/float64(len(streams)), "reserved-B/stream")
+}
