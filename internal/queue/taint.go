@@ -242,7 +242,7 @@ func (q *Queue) spread(batchAt, entryAt int, cause error) {
 		from := entryAt + 1
 		for _, b := range append(q.inFlight[batchAt:len(q.inFlight):len(q.inFlight)], q.open) {
 			for i := from; i < len(b.entries) && late.Len() > 0; i++ {
-				if e := &b.entries[i]; e.kind != core.Moved && !e.vital {
+				if e := &b.entries[i]; e.kind != core.Moved && meets(late, b.spans[e.firstSpan:e.endSpan]) {
 					q.replay(late, e, view(b, e))
 				}
 			}
@@ -266,6 +266,17 @@ func (q *Queue) spread(batchAt, entryAt int, cause error) {
 	for _, a := range held {
 		a.Drop()
 	}
+}
+
+// meets reports whether any of the spans' buffers is tainted. Most of the log has nothing to do with a failure, and
+// describing it all would hold up every stream.
+func meets(g *errorgraph.Graph, spans []span) bool {
+	for i := range spans {
+		if g.Tainted(spans[i].Buffer) {
+			return true
+		}
+	}
+	return false
 }
 
 func (q *Queue) replay(late *errorgraph.Graph, e *entry, op errorgraph.Op) {
