@@ -53,20 +53,29 @@ func (g *Graph) Check(spans ...Span) []Failure {
 			failures = append(failures, Failure{
 				ID: n.id, Cause: n.cause, Op: n.op, Stream: n.stream, Carriers: n.carriers,
 				Buffer: s.name(), Start: max(t.start, s.Start), End: min(t.end, s.End),
-				Chain: n.chain(s.Buffer), Forgotten: n.skipped - len(n.skips),
+				Chain: n.chain(s.Buffer, max(t.start, s.Start)), Forgotten: n.skipped - len(n.skips),
 			})
 		}
 	}
 	return failures
 }
 
-// chain walks back from the newest skip that wrote buffer, through the skips that wrote each one's input.
-func (n *node) chain(buffer uint64) []Step {
+// chain walks back from the newest skip that wrote a byte, through the skips that wrote each one's input. Following
+// only the buffer would mix up the histories of its views.
+func (n *node) chain(buffer uint64, offset int64) []Step {
 	var steps []Step
 	for _, s := range slices.Backward(n.skips) {
-		if at := slices.IndexFunc(s.outputs, func(out Span) bool { return out.Buffer == buffer }); at >= 0 {
-			steps = append(steps, Step{Op: s.op, Stream: s.stream, Input: s.input.name(), Output: s.outputs[at].name()})
-			buffer = s.input.Buffer
+		at := slices.IndexFunc(s.outputs, func(out Span) bool {
+			return out.Buffer == buffer && out.Start <= offset && offset < out.End
+		})
+		if at < 0 {
+			continue
+		}
+		steps = append(steps, Step{Op: s.op, Stream: s.stream, Input: s.input.name(), Output: s.outputs[at].name()})
+		if buffer = s.input.Buffer; s.flow == Bytewise {
+			offset += s.input.Start - s.outputs[at].Start
+		} else {
+			offset = s.first
 		}
 	}
 	slices.Reverse(steps)

@@ -57,15 +57,17 @@ type node struct {
 
 type skip struct {
 	op, stream string
+	flow       Flow
 	input      Span
+	first      int64 // of the input's bytes that the failure tainted
 	outputs    []Span
 }
 
-func (n *node) noteSkip(op Op, input Span) {
+func (n *node) noteSkip(op Op, input Span, t taint) {
 	if len(n.skips) == maxSkips {
 		n.skips = slices.Delete(n.skips, 0, 1)
 	}
-	n.skips = append(n.skips, skip{op.Name, op.Stream, input, slices.Clone(op.Writes)})
+	n.skips = append(n.skips, skip{op.Name, op.Stream, op.Flow, input, max(t.start, input.Start), slices.Clone(op.Writes)})
 	n.skipped++
 }
 
@@ -103,7 +105,7 @@ func (g *Graph) Apply(op Op) (run bool) {
 	for _, r := range op.Reads {
 		if found := g.taints[r.Buffer].within(r.Start, r.End); len(found) > 0 {
 			failure = found[0].node
-			failure.noteSkip(op, r)
+			failure.noteSkip(op, r, found[0])
 			break
 		}
 	}
@@ -121,7 +123,7 @@ func (g *Graph) applyCopy(op Op) {
 	for _, t := range found {
 		if !noted[t.node] {
 			noted[t.node] = true
-			t.node.noteSkip(op, src)
+			t.node.noteSkip(op, src, t)
 		}
 		shift := dst.Start - src.Start
 		g.set(dst.Buffer, taint{max(t.start, src.Start) + shift, min(t.end, src.End) + shift, t.node})
