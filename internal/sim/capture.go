@@ -11,9 +11,11 @@ type capture struct {
 	recording bool
 	// held has what the capture allocated or named.
 	held, named []*allocation
-	commands    []*command
-	// A recording is doomed if a command was rejected. It is at risk if one read a taint, which the service may not
-	// have found yet.
+	// clobbered has what was handed out again after a command named it, and has not been written since.
+	clobbered []*allocation
+	commands  []*command
+	// A recording is doomed if a command was rejected or read what is clobbered. It is at risk if one read a taint,
+	// which the service may not have found yet.
 	doomed, atRisk bool
 }
 
@@ -24,9 +26,21 @@ func (c *capture) hold(a *allocation) {
 	}
 }
 
+// hand follows an allocation that the stream hands out.
+func (c *capture) hand(a *allocation) {
+	if c.hold(a); slices.Contains(c.named, a) {
+		c.clobbered = append(c.clobbered, a)
+	}
+}
+
 func (c *capture) record(command *command, err error) {
 	c.commands = append(c.commands, command)
-	c.doomed = c.doomed || err != nil
+	c.doomed = c.doomed || err != nil || slices.ContainsFunc(command.inputs[:len(command.inputs)-command.updates], func(in extent) bool {
+		return slices.Contains(c.clobbered, in.allocation)
+	})
+	for _, out := range command.outputs {
+		c.clobbered = slices.DeleteFunc(c.clobbered, func(a *allocation) bool { return a == out.allocation })
+	}
 	c.atRisk = c.atRisk || slices.ContainsFunc(command.inputs, extent.tainted)
 	for _, e := range slices.Concat(command.inputs, command.outputs) {
 		if c.hold(e.allocation); !slices.Contains(c.named, e.allocation) {

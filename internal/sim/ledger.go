@@ -26,6 +26,7 @@ type place struct {
 	page         *page // nil for 0 bytes
 	offset, size int64
 	mode         tarn.Mode
+	stream       string // whose pools it is in
 }
 
 func (p *place) end() int64 { return p.offset + core.AlignUp(p.size, alignment) }
@@ -58,7 +59,8 @@ func (w *world) observe(e tarn.Event) {
 		delete(w.pages, e.Page)
 		w.reserved -= e.Size
 	case tarn.BufferAllocated:
-		p := &place{size: e.Size, mode: e.Mode}
+		w.born(e)
+		p := &place{size: e.Size, mode: e.Mode, stream: e.Stream}
 		if w.places[e.Buffer] = p; e.Size > 0 && w.settle(p, e) {
 			if last := p.page.stream; last != "" && last != e.Stream && !w.planned {
 				w.counts["adoptions"]++

@@ -27,6 +27,17 @@ func (w *world) allocation(id uint64) *allocation {
 	return nil
 }
 
+// born follows a new allocation. A capture holds it even if the call that made it goes on to fail.
+func (w *world) born(e tarn.Event) {
+	a := newAllocation(e.Buffer, e.Size, w.scale != sparse || e.Size < 8*sampleSize)
+	w.allocations, w.newest = append(w.allocations, a), a.id
+	for _, home := range w.streams {
+		if home.Name() == e.Stream && home.capture != nil && e.Size > 0 {
+			home.capture.hand(a)
+		}
+	}
+}
+
 func (w *world) own(o *owner) *owner {
 	o.owners++
 	o.holds++
@@ -137,8 +148,10 @@ func (w *world) alloc(s stream, size int64, mode tarn.Mode, try, zeroed bool) *o
 		options = append(options, tarn.Zeroed())
 	}
 	w.tell("%s: alloc %d, mode %d, try %t, zeroed %t, dry %t", s.Name(), size, mode, try, zeroed, w.dry(s))
+	w.newest = 0
 	b, err := alloc(size, options...)
 	if err != nil {
+		w.bury()
 		w.checkRefusal(s, try, err)
 		return nil
 	}
@@ -147,17 +160,16 @@ func (w *world) alloc(s stream, size int64, mode tarn.Mode, try, zeroed bool) *o
 	switch {
 	case served == nil || served.size != size || b.Size() != size || !w.mayServe(mode, served.mode):
 		w.failf("%d bytes in mode %d were served as %+v", size, mode, served)
-	case a == nil:
-		a = newAllocation(id, size, w.scale != sparse || size < 8*sampleSize)
-		w.allocations = append(w.allocations, a)
+	case id == w.newest:
 	case s.capture == nil || a.holds != 1 || !slices.Contains(s.capture.held, a):
 		w.failf("buffer %d was handed out again while it is in use", id)
 	default:
 		w.counts["buffers reused by a capture"]++
+		s.capture.hand(a)
 	}
 	o := w.own(&owner{allocation: a, buffer: b, reach: a.extents()})
-	if s.capture != nil && served.mode == tarn.Auto && size > 0 {
-		s.capture.hold(a)
+	if served.stream != s.Name() {
+		w.counts["holes lent by another stream"]++
 	}
 	for _, e := range o.reach {
 		if e.set(unspecified); zeroed && s.recording() {

@@ -49,15 +49,17 @@ func Run(script Script, counts Counts) *Failure { return play(script, counts, fa
 
 // Shrink drops steps from a failing script for as long as it still fails, and returns that failure with its story.
 func Shrink(script Script) *Failure {
-	const maxRuns = 2000
-	runs := 0
-	for n := len(script.Steps) / 2; n > 0; n /= 2 {
-		for end := len(script.Steps); end > 0 && runs < maxRuns; end -= n {
-			runs++
-			shorter := Script{script.Seed, slices.Delete(slices.Clone(script.Steps), max(end-n, 0), end)}
-			if f := Run(shorter, Counts{}); f != nil {
-				script.Steps = shorter.Steps[:min(f.Step, len(shorter.Steps))]
-				end = min(end, len(script.Steps)+n)
+	const maxRuns = 3000
+	for runs, before := 0, 0; len(script.Steps) != before; {
+		before = len(script.Steps)
+		for n := before / 2; n > 0; n /= 2 {
+			for end := len(script.Steps); end > 0 && runs < maxRuns; end -= n {
+				runs++
+				shorter := Script{script.Seed, slices.Delete(slices.Clone(script.Steps), max(end-n, 0), end)}
+				if f := Run(shorter, Counts{}); f != nil {
+					script.Steps = shorter.Steps[:min(f.Step, len(shorter.Steps))]
+					end = min(end, len(script.Steps)+n)
+				}
 			}
 		}
 	}

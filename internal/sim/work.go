@@ -15,7 +15,9 @@ import (
 type command struct {
 	name            string
 	inputs, outputs []extent
-	kernel          *kernel
+	// updates counts the inputs, at the end, that are outputs too.
+	updates int
+	kernel  *kernel
 	// rejection is the error that the call must return.
 	rejection error
 	// apply does the command's work. own is not nil if the device fails it.
@@ -260,7 +262,7 @@ func (w *world) launchStep() {
 		l.inputs = l.inputs[1:]
 	}
 	if l.Keep == 1 {
-		args[3], l.inputs = tarn.InOut(l.dst.buffer), append(l.inputs, l.dst.extent)
+		args[3], l.inputs, l.updates = tarn.InOut(l.dst.buffer), append(l.inputs, l.dst.extent), 1
 	}
 	if l.dst.len > 0 && l.dst.start%32 != 0 {
 		w.counts["misaligned outputs"]++

@@ -42,6 +42,7 @@ type world struct {
 	// pass is what the last plan was recorded from.
 	pass []passStep
 
+	newest                          uint64 // the allocation that the call in hand made
 	serial                          uint32
 	planned, movesFailLate, closing bool
 }
