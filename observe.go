@@ -51,6 +51,9 @@ func (s *Service) Step() { s.engine.Shared().Emit(Event{Kind: StepBegan}) }
 // RecordTrace writes the live buffers to w as a trace, and then every allocation and release, until stop is called.
 // It uses bounded memory, so a slow w slows the service. stop returns the first error of w.
 func (s *Service) RecordTrace(w io.Writer) (stop func() error, err error) {
+	if w == nil {
+		return nil, core.Errorf(ErrInvalid, "RecordTrace needs a writer")
+	}
 	out := trace.NewWriter(w)
 	return s.record(out.Flush, func(e Event) {
 		switch e.Kind {
@@ -67,6 +70,9 @@ func (s *Service) RecordTrace(w io.Writer) (stop func() error, err error) {
 // RecordView keeps the history of the service's memory until stop is called, which writes it to w as a
 // self-contained HTML page. It keeps the first 5 million events.
 func (s *Service) RecordView(w io.Writer) (stop func() error, err error) {
+	if w == nil {
+		return nil, core.Errorf(ErrInvalid, "RecordView needs a writer")
+	}
 	follower := view.NewFollower(&view.Timeline{Title: s.info.Name})
 	return s.record(func() error { return follower.WriteHTML(w) }, func(e Event) { follower.Follow(e, "") })
 }

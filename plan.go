@@ -14,6 +14,8 @@ type Plan struct {
 	plan plan.Plan
 }
 
+var errZeroPlan = core.Errorf(ErrPlan, "the zero Plan is not one")
+
 // RecordPlan records the lifetimes of the Auto allocations that follow, on all streams, in a real or a dry run.
 // finish stops recording and plans them: for about a second or, if ctx has a deadline, until then or until no better
 // plan can exist. If ctx ends first, it returns the best plan so far. A plan covers up to 8,388,608 allocations.
@@ -44,7 +46,7 @@ func (s *Service) UsePlan(p *Plan) error {
 	case p == nil:
 		return s.engine.UsePlan(nil)
 	case p.plan.Align == 0:
-		return core.Errorf(ErrPlan, "the zero Plan is not one")
+		return errZeroPlan
 	}
 	return s.engine.UsePlan(&p.plan)
 }
@@ -59,7 +61,12 @@ func (p *Plan) Reserved() int64 { return p.plan.Total }
 func (p *Plan) LowerBound() int64 { return p.plan.LowerBound }
 
 // WriteTo saves the plan, in a versioned format that later releases will read.
-func (p *Plan) WriteTo(w io.Writer) (int64, error) { return p.plan.WriteTo(w) }
+func (p *Plan) WriteTo(w io.Writer) (int64, error) {
+	if p.plan.Align == 0 {
+		return 0, errZeroPlan
+	}
+	return p.plan.WriteTo(w)
+}
 
 // ReadPlan loads and checks a saved plan. A damaged one fails with [ErrPlan] and the cause.
 func ReadPlan(r io.Reader) (*Plan, error) {

@@ -31,7 +31,7 @@ type arena struct {
 	env      *core.Env
 	current  *sliced
 	outdated []*sliced
-	// stuck is the state in which a relocation last moved nothing. Trying again in it would be as fruitless.
+	// stuck is the state in which relieve last moved nothing.
 	stuck arenaState
 }
 
@@ -58,7 +58,7 @@ func (a *arena) dropEmpty() {
 
 func (a *arena) want(size int64) (core.Want, error) {
 	if a.env.Tight(2 * a.current.PageSize) {
-		a.relocate(core.MemoryPressure)
+		a.relieve()
 	}
 	if size <= a.current.PageSize {
 		return a.current.want(size)
@@ -80,28 +80,43 @@ func (a *arena) Grow(page *core.Page, alloc *core.Allocation) {
 	a.dropEmpty()
 }
 
-func (a *arena) relocate(reason core.Reason) {
-	if !a.env.Relocate {
+// relieve relocates ahead of need. It is likely to be as fruitless as the last time while the pages are the same, so
+// it pauses until they change. A relocation that stands between a request and an error never pauses.
+func (a *arena) relieve() {
+	state := arenaState{current: a.current.heap.Pages, pools: len(a.outdated)}
+	for _, p := range a.candidates() {
+		state.outdated++
+		state.pinned += min(int(p.Page.Pins.Load()), 1)
+	}
+	if state == a.stuck {
 		return
 	}
-	type candidate struct {
-		core.PageInfo
-		pool *sliced
+	if a.stuck = state; a.relocate(core.MemoryPressure) {
+		a.stuck = arenaState{}
 	}
-	var pages []candidate
-	state := arenaState{current: a.current.heap.Pages, pools: len(a.outdated)}
+}
+
+type candidate struct {
+	core.PageInfo
+	pool *sliced
+}
+
+// candidates lists the outdated pages, those with the fewest live bytes first.
+func (a *arena) candidates() (pages []candidate) {
 	for _, s := range a.outdated {
 		for _, info := range s.heap.AppendPages(nil) {
 			pages = append(pages, candidate{info, s})
-			state.outdated++
-			state.pinned += min(int(info.Page.Pins.Load()), 1)
 		}
 	}
-	if state == a.stuck && (reason == core.ArenaFull || reason == core.MemoryPressure) {
-		return
-	}
-	a.stuck = state
 	slices.SortStableFunc(pages, func(x, y candidate) int { return cmp.Compare(x.Used, y.Used) })
+	return pages
+}
+
+// relocate reports whether it emptied any page.
+func (a *arena) relocate(reason core.Reason) (emptied bool) {
+	if !a.env.Relocate {
+		return false
+	}
 	grow := func(int64) *core.Page {
 		if reason != core.ArenaFull && reason != core.CapturePrepared {
 			return nil
@@ -110,13 +125,14 @@ func (a *arena) relocate(reason core.Reason) {
 		page, _ := a.env.Supply.NewPage(a.current.PageSize, core.Lazy)
 		return page
 	}
-	for _, p := range pages {
+	for _, p := range a.candidates() {
 		if p.pool.heap.Evacuate(p.Page, a.current.heap, a.env.Supply, grow) {
 			a.env.Supply.Retire(p.Page)
-			a.stuck = arenaState{}
+			emptied = true
 		}
 	}
 	a.dropEmpty()
+	return emptied
 }
 
 func (a *arena) cleanup(kind core.Cleanup) {

@@ -12,15 +12,21 @@ const maxRecorded = 1 << 20
 // capture follows a stream from idle to prepared, to recording, and back to idle.
 //
 // It holds every allocation made meanwhile, and hands one that its owner has released to the next request of the
-// same size. So the warm-up sets aside exactly the slices that the recording will ask for, where no other stream
-// can take them, and a graph's temporaries share memory.
+// same size and mode. So the warm-up sets aside exactly the slices that the recording will ask for, where no other
+// stream can take them, and a graph's temporaries share memory.
 type capture struct {
 	recording bool
 	held      map[*core.Allocation]*use
 	order     []*core.Allocation // of held
-	reusable  map[int64][]*core.Allocation
+	reusable  map[shape][]*core.Allocation
 	ops       []core.Op
 	doom      error
+}
+
+// shape is what a request must share with an allocation to be served by it.
+type shape struct {
+	size int64
+	mode core.Mode
 }
 
 // use is what the recording has done with an allocation.
@@ -42,20 +48,18 @@ func (c *capture) hold(a *core.Allocation) *use {
 }
 
 func (c *capture) adopt(a *core.Allocation) {
-	if a.Mode == core.Auto && a.Size > 0 {
+	if key := (shape{a.Size, a.Mode}); a.Size > 0 {
 		c.hold(a).temporary = c.recording
-		c.reusable[a.Size] = append(c.reusable[a.Size], a)
+		c.reusable[key] = append(c.reusable[key], a)
 	}
 }
 
 func (c *capture) reuse(r *core.Request, supply core.Supply) (core.Buffer, bool) {
-	if r.Mode != core.Auto {
-		return core.Buffer{}, false
-	}
-	for _, a := range c.reusable[r.Size] {
+	for _, a := range c.reusable[shape{r.Size, r.Mode}] {
 		if u := c.held[a]; (u.temporary || !u.named) && a.Abandoned() {
 			supply.Renew(a)
 			u.temporary, u.written, u.shared = c.recording, false, u.named
+			a.Label, a.Site = r.Label, r.Site
 			return a.NewOwner(), true
 		}
 	}
@@ -73,7 +77,7 @@ func (s *State) PrepareCapture() error {
 	if s.capture == nil {
 		s.Collect()
 		s.dynamic.Relocate(core.CapturePrepared)
-		s.capture = &capture{held: map[*core.Allocation]*use{}, reusable: map[int64][]*core.Allocation{}}
+		s.capture = &capture{held: map[*core.Allocation]*use{}, reusable: map[shape][]*core.Allocation{}}
 	}
 	return nil
 }
