@@ -27,7 +27,7 @@ func (s *Sites) Here() *Site {
 
 func (s *Sites) capture() *Site {
 	var site Site
-	runtime.Callers(2, site[:])
+	runtime.Callers(3, site[:]) // without Callers, capture and Here
 	s.mu.RLock()
 	known := s.known[site]
 	s.mu.RUnlock()
