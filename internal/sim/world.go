@@ -201,7 +201,7 @@ var operations = []operation{
 	{4, (*world).pinStep, true}, {3, (*world).cleanupStep, true}, {2, (*world).streamStep, false},
 	{1, (*world).layoutStep, false}, {3, (*world).dryRunStep, false}, {9, (*world).captureStep, false},
 	{5, (*world).graphStep, false}, {2, (*world).planStep, false}, {1, (*world).kernelStep, false},
-	{1, (*world).floodStep, false},
+	{1, (*world).floodStep, false}, {4, (*world).temporaryStep, false},
 }
 
 func (w *world) step() {
