@@ -53,7 +53,7 @@ func ReadConfig(r io.Reader) (Config, error) {
 		err = readObject(data, fields{
 			"budget":        readSize(&config.Budget),
 			"persistence":   readName(&config.Persistence, persistenceNames),
-			"no_relocation": func(v []byte) error { return json.Unmarshal(v, &config.NoRelocation) },
+			"no_relocation": readBool(&config.NoRelocation),
 			"layout":        func(v []byte) error { return readLayout(v, &config.Layout) },
 		})
 	}
@@ -68,7 +68,7 @@ func readLayout(data []byte, layout *Layout) error {
 		"preset": readName(&layout.Preset, presetNames),
 		"pools": func(v []byte) error {
 			var list []json.RawMessage
-			if json.Unmarshal(v, &list) != nil {
+			if json.Unmarshal(v, &list) != nil || list == nil {
 				return errors.New("expected a list")
 			}
 			layout.Pools = make([]dynamic.Pool, len(list))
@@ -130,6 +130,15 @@ func readName[T ~uint8](into *T, names map[string]T) func([]byte) error {
 			return fmt.Errorf("%.40s is not one of %s", value, choices(names))
 		}
 		*into = known
+		return nil
+	}
+}
+
+func readBool(into *bool) func([]byte) error {
+	return func(value []byte) error {
+		if *into = string(value) == "true"; !*into && string(value) != "false" {
+			return errors.New("expected true or false")
+		}
 		return nil
 	}
 }
