@@ -13,7 +13,7 @@ import (
 	"github.com/tarn/tarn/device/wgpu/internal/native"
 )
 
-// Options choose a library and an adapter. The zero value takes the best adapter there is.
+// Options choose a library and an adapter, and set up the device. The zero value takes the best adapter there is.
 type Options struct {
 	// Library is the path of wgpu-native. If it is empty, TARN_WGPU_LIB is used. If that is empty too, the search goes
 	// beside the executable, in $CONDA_PREFIX, and then in the system's library folders.
@@ -27,6 +27,9 @@ type Options struct {
 	// process. It is off at 0, and on drivers that do not report their budget. wgpu-native gives up the device if
 	// the offer later shrinks below what is in use, so prefer tarn's own budget.
 	MemoryPercent int
+	// SkipWorkgroupZeroing lets var<workgroup> variables start with any contents, where WGSL promises zeros. It saves
+	// each workgroup a pass over them and a barrier. Set it only if every kernel writes them before it reads them.
+	SkipWorkgroupZeroing bool
 }
 
 // Adapter describes a GPU, or a driver that imitates one.
@@ -101,7 +104,7 @@ func Open(options Options) (*Backend, error) {
 		dev, err := s.instance.NewDevice(m.handle, wanted)
 		if err == nil {
 			var b *Backend
-			if b, err = newBackend(dev, m.title(), options.MemoryPercent > 0); err == nil {
+			if b, err = newBackend(dev, m.title(), options); err == nil {
 				return b, nil
 			}
 		}
@@ -136,7 +139,7 @@ func Adopt(handles Handles) (*Backend, error) {
 	if handles.Adapter != 0 {
 		title = describe(instance, native.Adapter(handles.Adapter)).title()
 	}
-	return newBackend(instance.ShareDevice(handles.Device, handles.Queue), title, false)
+	return newBackend(instance.ShareDevice(handles.Device, handles.Queue), title, Options{})
 }
 
 // survey is an instance and all its adapters.

@@ -3,12 +3,20 @@
 //
 // A launch whose indirect grid is past [device.Limits.MaxGrid] does not run, and Poll reports it as a failure.
 // An empty argument is bound to a stand-in that holds one element, since WebGPU has no empty binding; if the kernel
-// declares it read-only, it holds zeros. wgpu-native does not zero workgroup variables.
+// declares it read-only, it holds zeros.
+//
+// Compile makes up for what wgpu-native leaves out of WebGPU. A kernel starts with its workgroup variables zeroed,
+// unless [Options.SkipWorkgroupZeroing] is set, and it may say "enable subgroups". A kernel past the device's limits on
+// bindings, workgroup size or workgroup memory is refused with [device.ErrCompile]. The last check misses an array
+// whose length takes more than integer arithmetic, min and max to work out. Overrides keep their defaults.
 //
 // wgpu-native aborts the process on any error in a submit. The backend checks each batch and the device beforehand,
 // but it cannot help a driver that loses the device during that very call.
 //
-// On Linux without a desktop, Open and Adapters set NODEVICE_SELECT=1, which keeps Mesa from printing errors.
+// On Linux without XDG_RUNTIME_DIR, Mesa's device selection layer prints an error whenever adapters are listed. Unless
+// the user has set that layer up, Open and Adapters turn it off by adding NODEVICE_SELECT=1 to the environment that C
+// code sees; package os and child processes do not see it. That hides no adapter, but among adapters of one
+// [AdapterKind] the one that showed the boot screen no longer comes first.
 package wgpu
 
 import (
@@ -28,7 +36,8 @@ type Backend struct {
 	info   device.Info
 	limits native.Limits
 	// budgeted means that Options.MemoryPercent is set.
-	budgeted bool
+	budgeted    bool
+	skipZeroing bool
 
 	// mu guards writes to buffers and closed against NativeBuffer and Native. The other methods read without it.
 	mu      sync.RWMutex
@@ -60,16 +69,17 @@ var (
 )
 
 // newBackend takes over dev, even if it fails.
-func newBackend(dev *native.Device, title string, budgeted bool) (*Backend, error) {
+func newBackend(dev *native.Device, title string, options Options) (*Backend, error) {
 	limits := dev.Limits()
 	b := &Backend{
-		dev:      dev,
-		info:     device.Info{Name: "wgpu: " + title, Ordering: device.OneQueue, Limits: limitsOf(limits)},
-		limits:   limits,
-		budgeted: budgeted,
-		buffers:  map[device.Buffer]*buffer{},
-		kernels:  map[device.Kernel]*kernel{},
-		groups:   groupCache{dev: dev, byHash: map[uint64]int{}},
+		dev:         dev,
+		info:        device.Info{Name: "wgpu: " + title, Ordering: device.OneQueue, Limits: limitsOf(limits)},
+		limits:      limits,
+		budgeted:    options.MemoryPercent > 0,
+		skipZeroing: options.SkipWorkgroupZeroing,
+		buffers:     map[device.Buffer]*buffer{},
+		kernels:     map[device.Kernel]*kernel{},
+		groups:      groupCache{dev: dev, byHash: map[uint64]int{}},
 	}
 	// The scratch buffer comes first, so that data can still be moved when memory is full.
 	if err := b.openScratch(); err != nil {
@@ -108,8 +118,10 @@ func (b *Backend) NativeBuffer(id device.Buffer) uintptr {
 	return 0
 }
 
-// Objects counts native objects.
-type Objects struct{ Buffers, BindGroups, Pipelines int }
+// Objects counts wgpu-native's objects by type, for finding leaks.
+type Objects struct {
+	Buffers, BindGroups, Pipelines int
+}
 
 // Live counts the native objects that the backend holds, its own few included. After Close there are none.
 func (b *Backend) Live() Objects {

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -192,13 +193,13 @@ func TestSystemSearchReportsTheFileItFound(t *testing.T) {
 	}
 }
 
-func TestOpeningPrintsNothing(t *testing.T) {
+func TestOpeningPrintsNothingAndKeepsTheEnvironment(t *testing.T) {
+	before := os.Environ()
 	if newRig(t).do(); inChild() {
+		if !slices.Equal(os.Environ(), before) {
+			t.Error("the environment of child processes changed")
+		}
 		return
-	}
-	t.Setenv("NODEVICE_SELECT", "")
-	if err := os.Unsetenv("NODEVICE_SELECT"); err != nil {
-		t.Fatal(err)
 	}
 	output, err := runChild(t, "XDG_RUNTIME_DIR=")
 	if err != nil || !regexp.MustCompile(`^=== RUN.*\n--- PASS.*\nPASS\n`).MatchString(output) {

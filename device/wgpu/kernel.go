@@ -65,22 +65,20 @@ func (b *Backend) compile(source device.Source) (*kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Only the original gives messages that quote the user's text, and refuses writes to read-only bindings.
-	module, err := b.newModule(source.WGSL)
-	if err == nil && parsed.Rewritten != source.WGSL {
-		b.dev.ReleaseModule(module)
-		module, err = b.newModule(parsed.Rewritten)
+	if err := b.admit(parsed); err != nil {
+		return nil, err
+	}
+	module, entry, err := b.translate(parsed)
+	if err != nil {
+		return nil, err
 	}
 	defer b.dev.ReleaseModule(module)
-	if err != nil {
-		return nil, compileError(err)
-	}
 	k := &kernel{name: source.Name, params: parsed.Params()}
 	if k.groups, err = b.planGroups(parsed.Bindings); err != nil {
 		return nil, err
 	}
 	for {
-		if err = b.link(k, module, parsed.Entry); err == nil {
+		if err = b.link(k, module, entry); err == nil {
 			return k, nil
 		}
 		b.releaseKernel(k)
@@ -98,10 +96,34 @@ func compileError(err error) error {
 	return fmt.Errorf("%w: %w", device.ErrCompile, err)
 }
 
+// translate returns the module to run and its entry point.
+func (b *Backend) translate(parsed *wgsl.Module) (module native.Module, entry string, err error) {
+	// Only the original gives messages that quote the user's text, and refuses writes to read-only bindings.
+	if module, err = b.newModule(parsed.Original); err != nil {
+		return 0, "", b.blameFeatures(err, parsed.Original)
+	}
+	source, entry := parsed.Rewritten, parsed.Entry
+	if !b.skipZeroing {
+		source, entry, err = parsed.Zeroing()
+	}
+	if source == parsed.Original {
+		return module, entry, nil
+	}
+	b.dev.ReleaseModule(module)
+	if err == nil {
+		module, err = b.newModule(source)
+	}
+	return module, entry, err
+}
+
 func (b *Backend) newModule(source string) (native.Module, error) {
 	b.dev.Try()
 	module := b.dev.NewModule(source)
-	return module, b.catch()
+	if err := b.catch(); err != nil {
+		b.dev.ReleaseModule(module)
+		return 0, compileError(err)
+	}
+	return module, nil
 }
 
 // planGroups gives uniforms dynamic offsets while the device allows, so that one bind group serves every launch.

@@ -2,6 +2,7 @@ package wgpu
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -46,11 +47,16 @@ func TestOrdinaryShadersSurviveRewriting(t *testing.T) {
 			@compute @workgroup_size(1) fn main() { dst[0] = u32((u64(src[0]) << 40u) >> 38u); }`, 12},
 		{"subgroups", "subgroups", inAndOut + `
 			@compute @workgroup_size(1) fn main() { dst[0] = subgroupAdd(src[0]); }`, 3},
+		{"subgroups with their directive", "subgroups", "enable subgroups;" + inAndOut + `
+			@compute @workgroup_size(1) fn main() { dst[0] = subgroupAdd(src[0]); }`, 3},
+		{"f16 enabled but unused", "shader-f16", "enable f16;" + inAndOut + `
+			@compute @workgroup_size(1) fn main() { dst[0] = src[0]; }`, 3},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r := newRig(t)
 			if c.feature != "" {
-				if _, _, err := r.Compile(device.Source{WGSL: c.source}); !errors.Is(err, device.ErrCompile) {
+				_, _, err := r.Compile(device.Source{WGSL: c.source})
+				if !errors.Is(err, device.ErrCompile) || !strings.Contains(err.Error(), `"`+c.feature+`" in wgpu.Options.Features`) {
 					t.Errorf("without the feature: %v", err)
 				}
 				options := Options{Features: []string{c.feature}}
@@ -89,6 +95,39 @@ func TestGroupsAndBindingsMayHaveGaps(t *testing.T) {
 func TestBadShadersAreRefusedInTheUsersTerms(t *testing.T) {
 	r := newRig(t)
 	main := func(body string) string { return inAndOut + "@compute @workgroup_size(1) fn main() {\n" + body + "\n}" }
+	bindings := func(space string, n uint32) string {
+		var s strings.Builder
+		for i := range n {
+			fmt.Fprintf(&s, "@group(%d) @binding(%d) var<%s> x%[2]d: u32;", i%2, i, space)
+		}
+		return s.String() + "@compute @workgroup_size(1) fn main() {}"
+	}
+	sized := func(overrides, size string) string {
+		return overrides + "@compute @workgroup_size(" + size + ") fn main() {}"
+	}
+	tile := func(n uint32) string {
+		return fmt.Sprintf("override n = %du; var<workgroup> a: array<u32, n>; var<workgroup> b: bool;", n) + main("b = a[0] > 0u;")
+	}
+	limits := r.limits
+	for _, source := range []string{
+		bindings("storage", min(200, limits.MaxStorageBuffersPerShaderStage)),
+		bindings("uniform", min(200, limits.MaxUniformBuffersPerShaderStage)),
+		sized(fmt.Sprintf("override n = %d;", limits.MaxComputeInvocationsPerWorkgroup/2), "n, 2"),
+		tile(limits.MaxComputeWorkgroupStorageSize/4 - 4),
+	} {
+		r.DestroyKernel(r.kernel(source))
+	}
+	if n := limits.MaxStorageBuffersPerShaderStage; n < 200 {
+		_, _, err := r.Compile(device.Source{WGSL: bindings("storage", n+1)})
+		if want := fmt.Sprintf("%d storage bindings, and the device allows %d", n+1, n); !errors.Is(err, device.ErrCompile) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if n := limits.MaxUniformBuffersPerShaderStage; n < 200 {
+		if _, _, err := r.Compile(device.Source{WGSL: bindings("uniform", n+1)}); !errors.Is(err, device.ErrCompile) || !strings.Contains(err.Error(), "uniform bindings") {
+			t.Errorf("too many uniforms: %v", err)
+		}
+	}
 	before := r.Live()
 	for _, c := range []struct{ name, source, want string }{
 		{"write to a read-only binding", main("src[0] = 1u;"), "src[0] = 1u;"},
@@ -96,6 +135,11 @@ func TestBadShadersAreRefusedInTheUsersTerms(t *testing.T) {
 		{"text that looks like a device error", main("dst[0] = nowhere; // Not enough memory left. Parent device is lost"), "nowhere"},
 		{"override without a default", "override n: u32;" + main("dst[0] = n;"), "n"},
 		{"workgroup too large", "@compute @workgroup_size(4096, 4096) fn main() {}", "4096"},
+		{"overridden workgroup too large", sized("override n = 4096u;", "n, n"), "[4096 4096]"},
+		{"overridden workgroup with too many invocations", sized("override n = 64; override m = n;", "m, 64"), "[64 64]"},
+		{"overridden workgroup too deep", sized(fmt.Sprintf("override n = %d;", limits.MaxComputeWorkgroupSizeZ+1), "1, 1, n"), "@workgroup_size"},
+		{"overridden workgroup of unknown size", sized("override n = 4096.0;", "u32(n), u32(n)"), "integer arithmetic"},
+		{"too much workgroup memory", tile(limits.MaxComputeWorkgroupStorageSize/4 - 3), "workgroup memory"},
 		{"group past the limit", "@group(4000000000) @binding(0) var<storage> a: u32;" + main(""), "group"},
 		{"binding past the limit", "@group(0) @binding(2000000000) var<storage> a: u32;" + main(""), "2000000000"},
 		{"texture", "@group(1) @binding(0) var image: texture_2d<u32>;" + main("dst[0] = textureDimensions(image).x;"), ""},

@@ -26,8 +26,8 @@ var (
 	ErrNoAdapter = errors.New("no suitable GPU adapter")
 )
 
-// Library tells how the search for wgpu-native went.
-type Library struct {
+// LibrarySearch tells how the search for wgpu-native went.
+type LibrarySearch struct {
 	// Path and Version are empty if nothing was loaded.
 	Path, Version string
 	// Rejected lists the places that were tried in vain, in order.
@@ -38,18 +38,19 @@ type Library struct {
 type Rejection struct {
 	// Path is a bare file name for the system's own search.
 	Path string
-	Err  error
+	// Err says why. It wraps [ErrVersion] for another release.
+	Err error
 }
 
 // FindLibrary loads wgpu-native as [Open] does, and tells what it tried even if it fails.
 // The error wraps [ErrNoLibrary] or [ErrVersion].
-func FindLibrary(options Options) (Library, error) {
+func FindLibrary(options Options) (LibrarySearch, error) {
 	_, report, err := load(options.Library)
 	return report, err
 }
 
-func load(path string) (*native.Library, Library, error) {
-	var report Library
+func load(path string) (*native.Library, LibrarySearch, error) {
+	var report LibrarySearch
 	cause := ErrNoLibrary
 	var tried strings.Builder
 	for _, candidate := range candidates(path) {
@@ -108,11 +109,10 @@ func candidates(path string) []string {
 }
 
 // quietMesa turns off the Vulkan layer with which Mesa looks for the GPU that drives the display, where there is no
-// desktop and the user has not set it up: it would print an error each time that adapters are listed. This happens once
-// and is not undone, because changing the environment is unsafe once drivers have threads.
+// desktop and the user has not set it up: it would print an error each time that adapters are listed.
 var quietMesa = sync.OnceFunc(func() {
-	isSet := func(name string) bool { return os.Getenv(name) != "" }
-	if runtime.GOOS == "linux" && !slices.ContainsFunc([]string{"XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "DRI_PRIME", "NODEVICE_SELECT"}, isSet) {
-		_ = os.Setenv("NODEVICE_SELECT", "1") // failing only leaves the noise
+	names := []string{"XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE", "DRI_PRIME", "NODEVICE_SELECT"}
+	if !slices.ContainsFunc(names, func(name string) bool { return os.Getenv(name) != "" }) {
+		native.AddToEnvironment("NODEVICE_SELECT=1")
 	}
 })

@@ -64,7 +64,8 @@ func (r *reader) evaluateToken(t token) int64 {
 		return int64(v)
 	}
 	d := r.named[t.text]
-	if d == nil || d.keyword != "const" {
+	// A launch sets no override, so each has its default.
+	if d == nil || d.keyword != "const" && d.keyword != "override" {
 		return unknown
 	}
 	v, ok := r.values[d]

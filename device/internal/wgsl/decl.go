@@ -1,5 +1,7 @@
 package wgsl
 
+import "strings"
+
 // decl is a declaration at module scope.
 type decl struct {
 	keyword, name string
@@ -56,7 +58,11 @@ func (r *reader) readDecls() error {
 			i++
 			continue
 		case "enable", "requires", "diagnostic", "const_assert":
-			i = r.find(span{i, n}, ";") + 1
+			end := r.find(span{i, n}, ";")
+			if d.keyword == "enable" {
+				r.readEnable(span{i, end})
+			}
+			i = end + 1
 			continue
 		case "var":
 			if r.text(d.at) == "<" {
@@ -91,6 +97,28 @@ func (r *reader) readDecls() error {
 		r.findUses(d)
 	}
 	return nil
+}
+
+// readEnable notes the extensions of a directive, given without its semicolon, and drops "subgroups" from it.
+func (r *reader) readEnable(directive span) {
+	var dropped []span
+	kept := false
+	for i := directive.lo + 1; i < directive.hi; i += 2 {
+		r.enables = append(r.enables, r.text(i))
+		if r.text(i) == "subgroups" {
+			dropped = append(dropped, span{i, min(i+2, directive.hi)})
+		} else {
+			kept = true
+		}
+	}
+	if !kept && len(dropped) > 0 {
+		dropped = []span{{directive.lo, min(directive.hi+1, len(r.tokens))}}
+	}
+	for _, s := range dropped {
+		for _, t := range r.tokens[s.lo:s.hi] {
+			r.blanked = append(r.blanked, edit{t.offset, t.end(), strings.Repeat(" ", len(t.text))})
+		}
+	}
 }
 
 // typeOf returns the type in `: type` or `: type = value`.

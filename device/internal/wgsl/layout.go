@@ -13,7 +13,7 @@ type layout struct {
 const maxLayout = 1 << 48
 
 var (
-	scalarSizes = map[string]int64{"f16": 2, "f32": 4, "i32": 4, "u32": 4, "f64": 8, "i64": 8, "u64": 8}
+	scalarSizes = map[string]int64{"f16": 2, "bool": 4, "f32": 4, "i32": 4, "u32": 4, "f64": 8, "i64": 8, "u64": 8}
 	suffixSizes = map[string]int64{"h": 2, "f": 4, "i": 4, "u": 4}
 	shapedName  = regexp.MustCompile(`^(?:vec|mat([234])x)([234])([hfiu]?)$`)
 )

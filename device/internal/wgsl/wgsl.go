@@ -1,5 +1,5 @@
-// Package wgsl reads a kernel's parameters from its WGSL source. It is no compiler: it checks only what it needs,
-// and what would crash a real one.
+// Package wgsl reads a kernel's parameters from its WGSL source, and rewrites the source for wgpu-native. It is no
+// compiler: it checks only what it needs, and what would crash a real one.
 package wgsl
 
 import (
@@ -16,10 +16,17 @@ type Module struct {
 	Entry string
 	// Bindings are the kernel's parameters, in the order that [device.Source] gives.
 	Bindings []Binding
-	// Rewritten is the source with all storage declared read_write, on the same lines. WebGPU refuses to bind one
+	// Original is the source with spaces for any `enable subgroups`, which WGSL demands and wgpu-native refuses.
+	Original string
+	// Rewritten is Original with all storage declared read_write, on the same lines. WebGPU refuses to bind one
 	// buffer both ways in a dispatch, and two arguments often share a buffer. Only the original source shows a
 	// compiler that a kernel writes to what it declared read-only.
 	Rewritten string
+	// Enables lists the extensions that the source asks for.
+	Enables []string
+
+	reader *reader
+	entry  *decl
 }
 
 // Binding is a parameter and its place, with the access that the original source declares.
@@ -75,14 +82,21 @@ func Parse(source, entry string) (*Module, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Module{Entry: chosen.name, Bindings: bindings, Rewritten: r.rewrite()}, nil
+	return &Module{
+		Entry: chosen.name, Bindings: bindings, Enables: r.enables,
+		Original: r.edited(nil), Rewritten: r.edited(r.accessEdits()),
+		reader: r, entry: chosen,
+	}, nil
 }
 
 type reader struct {
-	source string
-	tokens []token
-	decls  []*decl
-	named  map[string]*decl
+	source  string
+	tokens  []token
+	decls   []*decl
+	named   map[string]*decl
+	enables []string
+	// blanked holds the edits that make Module.Original.
+	blanked []edit
 	// values and layouts remember results, since declarations that each name the last twice take exponential time.
 	values  map[*decl]int64
 	layouts map[*decl]layout

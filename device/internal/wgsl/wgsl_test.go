@@ -129,7 +129,7 @@ func TestMinSizeFollowsTheLayoutRules(t *testing.T) {
 		"mat2x2f": 16, "mat3x3<f32>": 44, "mat4x2h": 16, "mat2x4f": 32, "mat4x3h": 30,
 		"array<f32>": 0, "array<V, 2>": 28, "array<array<u32, N>, N * 2,>": 72, "array<Mixed, 2>": 82,
 		"Padded": 12, "Mixed": 34, "Nested": 20, "Attributed": 40, "Tail": 4,
-		"Unsure": 0, "bool": 0, "array<u32, O>": 0, "array<array<array<u32, 4000000000>, 4000000000>, 9>": 0,
+		"Unsure": 0, "bool": 4, "array<u32, O>": 8, "array<array<array<u32, 4000000000>, 4000000000>, 9>": 0,
 	} {
 		if got := mustParse(t, fmt.Sprintf(types, typ), "").Bindings[0].MinSize; got != want {
 			t.Errorf("%s: %d bytes, want %d", typ, got, want)

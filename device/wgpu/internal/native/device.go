@@ -45,6 +45,11 @@ func (d *Device) Limits() Limits {
 	return room[0]
 }
 
+// HasFeature says whether the device was opened with f.
+func (d *Device) HasFeature(f Feature) bool {
+	return uint32(d.call(d.fn.DeviceHasFeature, d.Handle, uintptr(f))) != 0
+}
+
 // Try starts catching errors. They may come from any thread that uses the device.
 func (d *Device) Try() {
 	d.call(d.fn.DevicePushErrorScope, d.Handle, filterOutOfMemory)

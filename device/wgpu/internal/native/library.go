@@ -43,6 +43,7 @@ type functions struct {
 	DeviceDestroy        uintptr
 	DeviceGetLimits      uintptr
 	DeviceGetQueue       uintptr
+	DeviceHasFeature     uintptr
 	DevicePopErrorScope  uintptr
 	DevicePushErrorScope uintptr
 	DeviceRelease        uintptr
