@@ -231,7 +231,7 @@ func (q *Queue) Drained() error {
 // Describe fills in the device's part of a report.
 func (q *Queue) Describe(r *core.Report) {
 	r.Budget, r.Usage.Reserved, r.Totals = q.budget, q.reserved, q.totals
-	r.Staging, r.Uniform = q.side.describe()
+	r.Staging, r.Uniform = q.describeSide()
 	r.Unfinished = len(q.open.entries)
 	for _, b := range q.inFlight {
 		r.Unfinished += len(b.entries)

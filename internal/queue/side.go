@@ -39,7 +39,7 @@ func newSide() side {
 	}
 }
 
-func (s *side) describe() (staging, uniform core.SideReport) {
+func (s *side) describeSide() (staging, uniform core.SideReport) {
 	staging.Reserved = s.inline.reserved + s.upload.reserved + s.download.reserved + s.scratch.size
 	staging.Limit = s.inline.limit + s.upload.limit + s.download.limit + core.MaxBounce
 	s.peakStaging, s.peakUniform = max(s.peakStaging, staging.Reserved), max(s.peakUniform, s.uniform.size)
@@ -101,7 +101,7 @@ func (q *Queue) take(p *stagingPool, size int64) (*slot, error) {
 	}
 	p.reserved += class
 	p.slots++
-	q.side.describe()
+	q.describeSide()
 	return &slot{shared: shared{buffer: buffer, size: class}}, nil
 }
 
@@ -157,7 +157,7 @@ func (q *Queue) ensure(s *shared, kind device.Kind, size int64) error {
 		return q.refused(fmt.Errorf("tarn: cannot create %s for a launch's arguments: %w", core.Bytes(size), err))
 	}
 	*s = shared{buffer: buffer, size: size}
-	q.side.describe()
+	q.describeSide()
 	return nil
 }
 

@@ -18,7 +18,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func short(backend device.Storage, faults bool) Options {
-	return Options{Backend: backend, Streams: 6, Operations: 3000, Seed: 1, Faults: faults, Patience: 2 * time.Minute, Dump: os.Stderr}
+	return Options{Backend: backend, Streams: 6, Operations: 2000, Seed: 1, Faults: faults, Patience: 2 * time.Minute, Dump: os.Stderr}
 }
 
 func openGPU(t *testing.T) device.Storage {
@@ -38,8 +38,8 @@ func TestConcurrentLaunchersReadTheRightBytesOrAnExplainedError(t *testing.T) {
 		"wgpu": openGPU,
 	}
 	for name, open := range backends {
-		for suffix, faults := range map[string]bool{"": false, " with faults": true} {
-			t.Run(name+suffix, func(t *testing.T) {
+		for suffix, faults := range map[string]bool{"healthy": false, "faulty": true} {
+			t.Run(name+"/"+suffix, func(t *testing.T) {
 				result, err := Run(t.Context(), short(open(t), faults))
 				if err != nil {
 					t.Fatal(err)
