@@ -43,12 +43,12 @@ func TestHistogramIsRightOnlyWithZeroing(t *testing.T) {
 
 func TestWorkgroupVariablesStartAtZero(t *testing.T) {
 	const index = "@builtin(local_invocation_index) i: u32"
-	// In each workgroup the last invocation runs visit for each n below count. That adds up what it finds in sum, and
+	// In each workgroup one invocation runs visit for each n below count. That adds up what it finds in sum, and
 	// leaves something else than zero for the next workgroup.
 	for _, c := range []struct {
-		name, declarations, size, parameters, last string
-		count                                      int
-		visit                                      string
+		name, declarations, size, parameters, chosen string
+		count                                        int
+		visit                                        string
 	}{
 		{"scalars, vectors and matrices", "var<workgroup> a: bool; var<workgroup> b: vec3<i32>; var<workgroup> c: mat2x3f;",
 			"8", index, "i == 7u", 1,
@@ -88,12 +88,26 @@ func TestWorkgroupVariablesStartAtZero(t *testing.T) {
 					for (var n = 0u; n < %du; n++) { %s }
 					atomicAdd(&out[0], i32(sum != 0u));
 					atomicAdd(&out[1], 1);
-				}} // no line break follows`, c.declarations, c.size, c.parameters, c.last, c.count, c.visit))
+				}} // no line break follows`, c.declarations, c.size, c.parameters, c.chosen, c.count, c.visit))
 			out := r.filled(device.Main, words(8))
 			r.do(launchMany(k, out))
 			r.expect(out, 0, groupsToReuseMemory)
 		})
 	}
+}
+
+func TestZeroingEndsBeforeAnyInvocationWrites(t *testing.T) {
+	r := newRig(t)
+	out := r.filled(device.Main, words(4))
+	r.do(launchMany(r.kernel(`
+		@group(0) @binding(0) var<storage, read_write> out: atomic<u32>;
+		var<workgroup> tile: array<u32, 128>;
+		@compute @workgroup_size(128) fn main(@builtin(local_invocation_index) i: u32) {
+			tile[127u - i] = 1u;
+			workgroupBarrier();
+			atomicAdd(&out, tile[i]);
+		}`), out))
+	r.expect(out, 128*groupsToReuseMemory)
 }
 
 // BenchmarkTile compiles and runs a kernel that writes a whole tile once and reads a word, the worst case for zeroing.
