@@ -24,9 +24,6 @@ func drop(held []*core.Allocation) {
 }
 
 func (s *stream) record(op *core.Op) error {
-	if op == nil {
-		return core.Errorf(core.ErrCapture, "a replay cannot be recorded")
-	}
 	if op.Kind == core.Write {
 		return s.immediate(op)
 	}

@@ -21,6 +21,13 @@ type ownedPage struct {
 	core.PageInfo
 	stream *stream
 	heap   *heap.Heap
+	placed int64 // the heap's count when the page was seen
+}
+
+// available reports whether a page may be taken from its stream, whose turn the caller has. A stream that has
+// allocated in the moment since the page was seen is running right now, and would at once need it back.
+func (p *ownedPage) available(how patience) bool {
+	return how == waitForTurn || p.heap.Placed() == p.placed
 }
 
 // add lists a stream's pages. The caller has its turn.
@@ -29,7 +36,7 @@ func (c *census) add(st *stream) {
 		first := len(c.pages)
 		c.pages = h.AppendPages(c.pages)
 		for _, info := range c.pages[first:] {
-			c.owners = append(c.owners, ownedPage{info, st, h})
+			c.owners = append(c.owners, ownedPage{info, st, h, h.Placed()})
 		}
 	}
 }
@@ -67,9 +74,10 @@ func (s *service) takeCensus(d *demand, how patience) (c census) {
 				low = min(live, st.lastLive.Swap(live))
 				rise = max(rise, peak-low)
 				c.add(st)
-				for _, h := range st.heaps() {
-					c.allocated += h.TakePlaced()
-				}
+				small, large := st.state.Dynamic().Heaps()
+				placed := small.Placed() + large.Placed()
+				c.allocated += max(placed-st.counted, 0)
+				st.counted = placed
 			})
 		}
 		if notable {

@@ -52,8 +52,8 @@ func (d *deviceActor) Receive(ctx actor.Context) {
 	default:
 		return
 	}
-	// Work that nobody flushes or waits for must still start, and be seen to finish.
-	if !d.armed && d.flushDelay > 0 && !d.queue.Idle() {
+	// Work that nobody flushes must still start, and a retired page must go though nobody waits for it.
+	if !d.armed && d.flushDelay > 0 && d.queue.Unattended() {
 		d.armed = true
 		d.timer.Reset(d.flushDelay)
 	}
@@ -158,9 +158,10 @@ func (d *deviceActor) wait(ctx context.Context, s step) error {
 
 const (
 	// A sleep takes about a millisecond however short it is asked to be, so short waits spin.
-	spinFor  = 2 * time.Millisecond
-	spinStep = 2 * time.Microsecond // leaves the turn to others between polls
-	maxSleep = 2 * time.Millisecond
+	spinFor    = 2 * time.Millisecond
+	yieldAfter = 100 * time.Microsecond
+	spinStep   = 500 * time.Nanosecond // leaves the turn to others between polls
+	maxSleep   = 2 * time.Millisecond
 )
 
 // pause lets time pass before the next poll.
@@ -168,8 +169,11 @@ func (d *deviceActor) pause(ctx context.Context, changed <-chan struct{}, waited
 	var alarm <-chan time.Time
 	if d.progress == nil {
 		if waited < spinFor {
-			for start := time.Now(); time.Since(start) < spinStep; {
+			// Yielding wakes an idle thread, which takes longer than a quick wait does.
+			if waited > yieldAfter {
 				runtime.Gosched()
+			}
+			for start := time.Now(); time.Since(start) < spinStep; { //nolint:revive // it only lets time pass
 			}
 			return
 		}

@@ -27,8 +27,11 @@ type standing struct {
 	// last one. Hundreds of nearly empty streams so cost a search next to nothing.
 	notable  atomic.Bool
 	lastLive atomic.Int64
+	// counted is the bytes that its heaps had placed at the last census. It is under the turn.
+	counted int64
 	// starving is set while the stream waits for other streams' requests to let go of memory.
 	starving atomic.Bool
+	ended    atomic.Bool
 }
 
 // note hears that the stream has gained a page. The caller has the turn.
@@ -69,6 +72,7 @@ func (s *stream) grow(r *core.Request) (b core.Buffer, err error) {
 	}
 	if s.dry(r.Scope) {
 		d.backing = core.Lazy
+		s.madeLazy.Store(true)
 	}
 	var page *core.Page
 	s.box.park(func() {
@@ -104,30 +108,28 @@ func (s *service) adopt(d *demand, how patience) *core.Page {
 	if d.want.Adopt == 0 {
 		return nil
 	}
-	var best *core.Page
-	var owner *stream
-	var from *heap.Heap
+	var best ownedPage
 	limit := d.want.Adopt
 	for _, st := range s.streams() {
-		if !st.notable.Load() {
-			continue
+		if !st.notable.Load() || st != d.stream && d.backing == core.Real && st.dry(core.AsStream) {
+			continue // a dry run's pages may be more than the device can hold
 		}
 		st.visit(d.patienceOf(st, how), func() {
 			for _, h := range st.heaps() {
 				if p := h.Spare(d.want.Min, limit); p != nil {
-					best, owner, from, limit = p, st, h, p.Size-1
+					best, limit = ownedPage{core.PageInfo{Page: p}, st, h, h.Placed()}, p.Size-1
 				}
 			}
 		})
 	}
 	var yielded bool
-	if best != nil {
-		owner.visit(d.patienceOf(owner, how), func() { yielded = from.Yield(best) })
+	if best.Page != nil {
+		best.stream.visit(d.patienceOf(best.stream, how), func() { yielded = best.available(how) && best.heap.Yield(best.Page) })
 	}
 	if !yielded {
 		return nil
 	}
-	return best
+	return best.Page
 }
 
 // obtain returns a page for a demand, or nil if it served the request itself. The caller has no turn.
@@ -218,6 +220,9 @@ func (s *service) clear(d *demand, p ownedPage, how patience) (page *core.Page, 
 	}
 	var cleared bool
 	p.stream.visit(d.patienceOf(p.stream, how), func() {
+		if !p.available(how) {
+			return
+		}
 		if cleared = p.heap.Yield(p.Page); cleared || p.Used == 0 {
 			return
 		}

@@ -2,6 +2,7 @@ package actors
 
 import (
 	"context"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -57,11 +58,21 @@ func (m *mailbox) spawn(system *actor.ActorSystem, name string, receiver actor.A
 	props := actor.PropsFromProducer(func() actor.Actor { return receiver },
 		actor.WithMailbox(func() actor.Mailbox { return m }))
 	pid := system.Root.SpawnPrefix(props, "tarn-"+name)
-	// Using a PID binds it to the mailbox, so that messages sent after the actor has stopped still get an answer.
+	// A PID keeps the process that it first reaches, unless that is one of Proto.Actor's own and has stopped. Binding
+	// it to one of ours means that messages sent after the actor has stopped still get an answer.
+	system.ProcessRegistry.Remove(pid)
+	system.ProcessRegistry.Add(process{m}, pid.Id)
 	system.Root.Send(pid, nil)
 	m.catchUp(nil)
 	return pid
 }
+
+// process is a mailbox as the target of a PID.
+type process struct{ box *mailbox }
+
+func (p process) SendUserMessage(_ *actor.PID, message any)   { p.box.PostUserMessage(message) }
+func (p process) SendSystemMessage(_ *actor.PID, message any) { p.box.PostSystemMessage(message) }
+func (p process) Stop(*actor.PID)                             { p.box.PostSystemMessage(&actor.Stop{}) }
 
 func (m *mailbox) RegisterHandlers(invoker actor.MessageInvoker, _ actor.Dispatcher) {
 	m.invoker = invoker
@@ -180,6 +191,23 @@ func (m *mailbox) takeInOrder(cancel <-chan struct{}) bool {
 		case <-cancel:
 			return false
 		}
+	}
+	return true
+}
+
+// slipIn gets the turn for a visitor. It tries for a gap first: a visitor asleep on the lock would have to be woken
+// by a busy launcher, at the cost of many allocations.
+func (m *mailbox) slipIn(how patience) bool {
+	const tries = 200
+	for try := 0; !m.turn.TryLock(); try++ {
+		if how == skipIfBusy {
+			return false
+		}
+		if try == tries {
+			m.turn.Lock()
+			break
+		}
+		runtime.Gosched()
 	}
 	return true
 }

@@ -4,8 +4,8 @@
 // They reach the same handlers as the stream's methods, whose documentation applies. Each request that has a sender
 // is answered with one [*Reply].
 //
-// A request holds its buffers from the moment when it is sent, so the sender may release them at once. Requests
-// from one sender to one stream take effect in order; across streams, order starts at the reply. Replies to [Read]
+// A request holds its buffers, kernel and graph from the moment when it is sent, so the sender may release them at
+// once. Requests from one sender to one stream take effect in order; across streams, order starts at the reply. Replies to [Read]
 // and [Sync] come when the device has finished, so later replies can overtake them.
 //
 // A stream takes [MaxRequests] unanswered requests. Past that it answers tarn.ErrBusy and does nothing. A request

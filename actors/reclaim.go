@@ -196,14 +196,13 @@ func (s *service) afterCleanup() {
 // prune takes closed, empty streams off the roster. The caller has s.mu.
 func (s *service) prune() {
 	kept := slices.DeleteFunc(slices.Clone(s.streams()), func(st *stream) (gone bool) {
-		st.visit(waitForTurn, func() {
-			usage := st.state.Report(core.Summary).Usage
-			st.notable.Store(max(usage.Reserved, usage.Live) > policy.Negligible)
-			st.lastLive.Store(usage.Live)
-			if gone = st.closed != nil && usage.Buffers == 0; gone {
-				st.state.Cleanup(core.Explicit)
-			}
-		})
+		if st.ended.Load() {
+			st.visit(waitForTurn, func() {
+				if gone = st.state.Report(core.Summary).Usage.Buffers == 0; gone {
+					st.state.Cleanup(core.Explicit)
+				}
+			})
+		}
 		return gone
 	})
 	s.roster.Store(&kept)
@@ -213,6 +212,7 @@ func (s *service) prune() {
 // others wait to be adopted, until the next cleanup.
 func (s *service) closing(st *stream) {
 	s.open.Add(-1)
+	st.ended.Store(true)
 	st.state.Collect()
 	if small, _ := st.state.Dynamic().Heaps(); small == nil || !st.notable.Load() {
 		st.state.Cleanup(core.Explicit)
@@ -233,7 +233,12 @@ func (s *service) cleanPeriodically(interval time.Duration) {
 			return // the service has failed
 		}
 		for _, st := range s.streams() {
-			st.visit(waitForTurn, func() { st.state.Cleanup(core.Periodic) })
+			st.visit(waitForTurn, func() {
+				st.state.Cleanup(core.Periodic)
+				usage := st.state.Report(core.Summary).Usage
+				st.notable.Store(max(usage.Reserved, usage.Live) > policy.Negligible)
+				st.lastLive.Store(usage.Live)
+			})
 		}
 		s.device.do(func(q *queue.Queue) { q.Poll(); q.Trim(core.Periodic) })
 		if after, _ := s.device.reserved(); after < before || int(s.open.Load()) < len(s.streams()) {

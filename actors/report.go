@@ -43,6 +43,9 @@ func (s *service) Report(detail core.Detail) (core.Report, error) {
 	}
 	s.graph.do(func(g *errorgraph.Graph) { report.Failures = g.Len() })
 	err := s.device.call(func(q *queue.Queue) error {
+		if s.device.flushDelay > 0 {
+			q.Poll() // work that nobody waits for is otherwise not seen to finish
+		}
 		if q.Describe(&report); detail == core.Full {
 			q.MarkLazy(report.Streams...)
 		}
@@ -109,9 +112,12 @@ func (t tally[K]) largest(name func(K) string) (holders []core.Holder) {
 }
 
 // holders says who keeps memory alive.
-func (s *service) holders() (all core.LeakError) {
+func (s *service) holders(counts func(*core.Allocation) bool) (all core.LeakError) {
 	byStream, byLabel, bySite := tally[string]{}, tally[string]{}, tally[*core.Site]{}
 	_ = s.Inspect(func(a *core.Allocation) { // it visits them all even if the service has failed
+		if !counts(a) {
+			return
+		}
 		all.Buffers++
 		all.Bytes += a.Size
 		byStream.add(a.Home.Name, a)
@@ -124,7 +130,14 @@ func (s *service) holders() (all core.LeakError) {
 }
 
 func (s *service) leaks() error {
-	if all := s.holders(); all.Buffers > 0 {
+	// A call that Close has just answered may not have dropped its hold yet, and that is no leak.
+	unreleased := func(a *core.Allocation) (kept bool) {
+		if kept = a.Owned(); !kept {
+			s.device.do(func(*queue.Queue) { kept = a.Pins > 0 })
+		}
+		return kept
+	}
+	if all := s.holders(unreleased); all.Buffers > 0 {
 		return &all
 	}
 	return nil
@@ -135,7 +148,7 @@ func (s *service) outOfMemory(d *demand, cause error) error {
 	if err != nil {
 		return err
 	}
-	all := s.holders()
+	all := s.holders(func(*core.Allocation) bool { return true })
 	return &core.OutOfMemoryError{
 		Requested: d.bytes, Stream: d.name, Budget: s.budget, Usage: report.Usage, Cause: cause,
 		Streams: all.Streams, Labels: all.Labels, CallSites: all.CallSites,

@@ -28,8 +28,8 @@ type job struct {
 	kind    jobKind
 	op      core.Op
 	request core.Request
-	data    []byte
-	graph   *core.Graph
+	work    work
+	program *core.Program // of which the job is a user
 	reply   *Reply
 }
 
@@ -52,11 +52,11 @@ func (m Alloc) admit(s *stream, j *job) {
 
 func (m Upload) admit(s *stream, j *job) {
 	Alloc{Size: int64(len(m.Data)), Label: m.Label, Mode: m.Mode}.admit(s, j)
-	j.kind, j.data = jobUpload, m.Data
+	j.kind, j.work.data = jobUpload, m.Data
 }
 
 func (m Write) admit(s *stream, j *job) {
-	j.kind, j.data = jobWork, m.Data
+	j.kind, j.work.data = jobWork, m.Data
 	j.op.SetPrefix(core.Write, s.home, m.Buffer, core.Writes, int64(len(m.Data)))
 }
 
@@ -77,9 +77,21 @@ func (m Launch) admit(s *stream, j *job) {
 	}
 	j.kind, j.op.Accesses = jobWork, make([]core.Access, 0, len(m.Args)+1)
 	j.op.SetLaunch(s.home, m.Kernel, m.Grid, indirect, m.Args)
+	if p := j.op.Program; j.op.Err == nil {
+		s.service.device.do(func(*queue.Queue) {
+			if p.Users > 0 {
+				p.Users, j.program = p.Users+1, p
+			}
+		})
+	}
 }
 
-func (m Replay) admit(_ *stream, j *job) { j.kind, j.graph = jobReplay, m.Graph }
+func (m Replay) admit(s *stream, j *job) {
+	j.work.replay = queue.Replay{Graph: m.Graph, Stream: s.home}
+	if j.reply.Err = s.service.device.call(func(q *queue.Queue) error { return q.Join(&j.work.replay) }); j.reply.Err == nil {
+		j.kind = jobReplay
+	}
+}
 
 func (m Read) admit(s *stream, j *job) {
 	j.kind = jobRead
@@ -186,7 +198,7 @@ func (s *stream) refuse(message any) {
 	err := cmp.Or(s.service.shared.Err(), s.closed)
 	for i := range p.jobs {
 		if j := &p.jobs[i]; j.kind != jobDone {
-			j.op.Done()
+			s.finish(j)
 			j.reply.Err = err
 		}
 	}
@@ -207,12 +219,24 @@ func (s *stream) serve(p *posted) {
 		} else if err := s.runJob(p, j); err != nil {
 			j.reply.Err = err
 		}
-		j.op.Done()
-		j.kind = jobDone
+		s.finish(j)
 	}
 	if p.answered = true; p.pending.Add(-1) == 0 {
 		s.answer(p)
 	}
+}
+
+// finish lets go of what a job holds.
+func (s *stream) finish(j *job) {
+	if j.program != nil || j.kind == jobReplay {
+		s.service.device.do(func(q *queue.Queue) {
+			if q.Quit(&j.work.replay); j.program != nil {
+				q.Unuse(j.program)
+			}
+		})
+	}
+	j.op.Done()
+	j.kind = jobDone
 }
 
 func (s *stream) runJob(p *posted, j *job) (err error) {
@@ -220,9 +244,10 @@ func (s *stream) runJob(p *posted, j *job) (err error) {
 	case jobAlloc, jobUpload:
 		return s.runAlloc(j)
 	case jobWork:
-		return s.perform(&work{op: &j.op, data: j.data})
+		j.work.op = &j.op
+		return s.perform(&j.work)
 	case jobReplay:
-		return s.perform(&work{replay: queue.Replay{Graph: j.graph, Stream: s.home}})
+		return s.perform(&j.work)
 	case jobFlush:
 		return s.flush()
 	}
@@ -249,8 +274,9 @@ func (s *stream) runJob(p *posted, j *job) (err error) {
 func (s *stream) runAlloc(j *job) error {
 	b, err := s.alloc(&j.request)
 	if err == nil && j.kind == jobUpload {
-		Write{Buffer: b, Data: j.data}.admit(s, j)
-		if err = s.perform(&work{op: &j.op, data: j.data}); err != nil {
+		Write{Buffer: b, Data: j.work.data}.admit(s, j)
+		j.work.op = &j.op
+		if err = s.perform(&j.work); err != nil {
 			_ = b.Release() // the error that matters is the one in hand
 			return err
 		}

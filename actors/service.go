@@ -141,8 +141,14 @@ func (s *service) wakeAll() {
 
 func (s *service) Shared() *core.Service      { return s.shared }
 func (s *service) System() *actor.ActorSystem { return s.system }
-func (s *service) DryRun(change int32)        { s.dryRuns.Add(change) }
 func (s *service) streams() []*stream         { return *s.roster.Load() }
+
+func (s *service) DryRun(change int32) {
+	s.dryRuns.Add(change)
+	for _, st := range s.streams() {
+		st.afterDryRun()
+	}
+}
 
 func (s *service) NewStream(name string) (engine.Stream, error) {
 	s.mu.Lock()

@@ -26,8 +26,11 @@ type stream struct {
 	zeroing    core.Op
 
 	dryRuns  atomic.Int32
+	madeLazy atomic.Bool
 	requests atomic.Int32 // posted and not yet answered
 	standing
+
+	_ core.Gap
 }
 
 // allocation is the message that asks for a buffer.
@@ -126,14 +129,23 @@ func (s *stream) dry(scope core.Scope) bool {
 	return scope != core.AlwaysReal && (s.dryRuns.Load() > 0 || s.service.dryRuns.Load() > 0)
 }
 
-func (s *stream) DryRun(change int32) { s.dryRuns.Add(change) }
+func (s *stream) DryRun(change int32) {
+	s.dryRuns.Add(change)
+	s.afterDryRun()
+}
+
+// afterDryRun gives up the empty pages of a dry run that has ended. They may be more than the device can hold, and
+// real work must not land in them.
+func (s *stream) afterDryRun() {
+	if !s.dry(core.AsStream) && s.madeLazy.Swap(false) {
+		s.visit(waitForTurn, func() { s.state.Cleanup(core.Explicit) })
+	}
+}
 
 // visit runs fn between the stream's messages, with what was released collected. Unless it is told to wait, it
 // gives up if the turn is taken. The caller has no stream's turn.
 func (s *stream) visit(how patience, fn func()) {
-	if how == waitForTurn {
-		s.box.turn.Lock()
-	} else if !s.box.turn.TryLock() {
+	if !s.box.slipIn(how) {
 		return
 	}
 	defer s.box.turn.Unlock()

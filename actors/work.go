@@ -56,20 +56,35 @@ func (s *stream) send() (err error) {
 }
 
 func (s *stream) perform(w *work) error {
-	op := w.op
-	switch {
+	switch op := w.op; {
+	case op == nil:
+		return s.replay(w)
 	case s.state.Recording():
 		return s.record(op)
-	case op != nil && op.Kind == core.Write:
+	case op.Kind == core.Write:
 		if op.Err == nil && len(w.data) > queue.SmallWrite {
 			return s.writeLarge(op, w.data)
 		}
-	case op == nil && s.dry(w.scope):
-		return s.service.shared.CheckGraph(w.replay.Graph)
 	case s.dry(w.scope):
 		return op.Err
 	}
 	return s.log(background, w)
+}
+
+func (s *stream) replay(w *work) (err error) {
+	d := s.service.device
+	switch {
+	case s.state.Recording():
+		err = core.Errorf(core.ErrCapture, "a replay cannot be recorded")
+	case s.dry(w.scope):
+		err = d.call(func(q *queue.Queue) error { return q.Join(&w.replay) })
+	default:
+		if err = s.log(background, w); err == nil {
+			return nil
+		}
+	}
+	d.do(func(q *queue.Queue) { q.Quit(&w.replay) })
+	return err
 }
 
 // log runs a step that takes its place in the device's log before the stream's next message does.

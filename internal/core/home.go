@@ -45,6 +45,9 @@ func (s *Service) Close() bool {
 	return !s.closed.Swap(true)
 }
 
+// Gap keeps what one stream writes off the cache lines of what lies next to it. Lines are fetched in pairs.
+type Gap [128]byte
+
 // Home is a stream's identity and its table of allocation records. It outlives the stream while they do.
 type Home struct {
 	Service *Service
@@ -58,7 +61,7 @@ type Home struct {
 	// inbox holds the allocations that ended since the stream last looked. Any goroutine may push.
 	inbox atomic.Pointer[Allocation]
 
-	_ [64]byte // keeps the device's writes off the stream's cache line
+	_ Gap // keeps the device's writes off the stream's cache line
 
 	// Cursor is the batch that holds the stream's latest command. It is under the device's turn.
 	Cursor device.Fence

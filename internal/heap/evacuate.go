@@ -31,7 +31,9 @@ func (h *Heap) Evacuate(p *core.Page, to *Heap, supply core.Supply, grow func(ne
 	for i, a := range residents {
 		standIns[i].Size = a.Size
 	}
+	before := to.placed
 	added, placed := to.placeAll(standIns, grow)
+	to.placed = before // a move is no new demand
 	if placed && len(residents) > 0 {
 		moves := make([]core.Move, len(residents))
 		for i, a := range residents {

@@ -34,7 +34,8 @@ type Heap struct {
 	nodes          []node
 	spare          uint32
 	pages          []page
-	placed         int64 // bytes, since TakePlaced
+	placed         int64
+	_              core.Gap
 }
 
 // New returns a heap for pages of up to maxPage bytes.

@@ -87,12 +87,12 @@ func (h *Heap) Spare(minSize, maxSize int64) (best *core.Page) {
 	return best
 }
 
-// TakePlaced returns the bytes placed since it was last called. A nil heap has none.
-func (h *Heap) TakePlaced() (bytes int64) {
-	if h != nil {
-		bytes, h.placed = h.placed, 0
+// Placed returns the bytes ever placed, which may wrap around. A nil heap has none.
+func (h *Heap) Placed() int64 {
+	if h == nil {
+		return 0
 	}
-	return bytes
+	return h.placed
 }
 
 // Info describes a page, or returns the zero PageInfo if it is not this heap's.

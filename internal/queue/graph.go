@@ -49,15 +49,24 @@ type Replay struct {
 	err    error
 }
 
+// Join makes a replay a user of its graph, if it is not one yet, until it has been logged or quits.
+func (q *Queue) Join(run *Replay) error {
+	if run.joined {
+		return nil
+	}
+	if err := q.service.CheckGraph(run.Graph); err != nil {
+		return err
+	}
+	run.joined = true
+	core.RecordingOf(run.Graph).Users++
+	return nil
+}
+
 // Replay logs a graph's operations, each as if it had just been issued, so taints are checked and passed on in the
 // same way. Replays of one graph do not interleave, since they share its buffers.
 func (q *Queue) Replay(run *Replay) error {
-	if !run.joined {
-		if err := q.service.CheckGraph(run.Graph); err != nil {
-			return err
-		}
-		run.joined = true
-		core.RecordingOf(run.Graph).Users++
+	if err := q.Join(run); err != nil {
+		return err
 	}
 	r := core.RecordingOf(run.Graph)
 	if r.Replaying != nil && r.Replaying != run.Stream {
@@ -83,7 +92,7 @@ func (q *Queue) Replay(run *Replay) error {
 	return run.err
 }
 
-// Quit lets go of a replay's graph, if it still has it. It is for a replay that the service's failure cut short.
+// Quit lets go of a replay's graph, if it still has it. It is for a replay that will not be logged to its end.
 func (q *Queue) Quit(run *Replay) {
 	if run.joined {
 		run.joined = false

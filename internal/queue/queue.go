@@ -198,6 +198,11 @@ func (q *Queue) Wake() {
 // Idle reports whether there is nothing to submit and nothing to wait for.
 func (q *Queue) Idle() bool { return q.lost || len(q.inFlight) == 0 && q.open.empty() }
 
+// Unattended reports whether anything depends on a flush or a poll that no caller is bound to make.
+func (q *Queue) Unattended() bool {
+	return !q.lost && (!q.open.empty() || len(q.retired)+len(q.unused) > 0)
+}
+
 // Finished reports whether a fence has passed.
 func (q *Queue) Finished(f device.Fence) bool { return f <= q.done }
 
