@@ -1,8 +1,10 @@
 package sim
 
 import (
+	"cmp"
 	"flag"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"testing"
 )
@@ -26,10 +28,13 @@ var required = []string{
 }
 
 func TestTheServiceAgreesWithTheModel(t *testing.T) {
-	target := *operationsFlag
-	if target == 0 {
-		target = 50_000
+	const quickShare = 50_000
+	target := int64(quickShare)
+	// The race detector makes a run ten times as slow, and has little to find in one goroutine.
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		target /= 20
 	}
+	target = cmp.Or(*operationsFlag, target)
 	counts := Counts{}
 	for seed := *seedFlag; counts["operations"] < target; seed++ {
 		script := Generate(seed)
@@ -43,7 +48,7 @@ func TestTheServiceAgreesWithTheModel(t *testing.T) {
 		t.Logf("%9d %s", counts[name], name)
 	}
 	for _, name := range required {
-		if counts[name] == 0 && target >= 50_000 {
+		if counts[name] == 0 && target >= quickShare {
 			t.Errorf("the simulation had no %s", name)
 		}
 	}
