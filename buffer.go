@@ -29,24 +29,23 @@ func Zeroed() AllocOption { return AllocOption{zeroed: true} }
 // Alloc returns a buffer of size bytes, which may be 0. Its contents are unspecified unless it is [Zeroed]. Alloc
 // waits only if the device has to make room. It fails with [ErrTooBig] or an [OutOfMemoryError].
 func (s *Stream) Alloc(size int64, options ...AllocOption) (Buffer, error) {
-	r := core.Request{Size: size, Site: s.sites.Here(), Mode: s.mode, Scope: s.scope}
-	apply(&r, options)
-	return s.actor.Alloc(r)
+	label, zeroed := merge(options)
+	return s.actor.Alloc(size, label, s.sites.Here(), core.Manner{Mode: s.mode, Scope: s.scope, Zeroed: zeroed})
 }
 
 // TryAlloc is Alloc from the room that the stream already has. It never creates a page and never waits for the
 // device: it fails with [ErrNoRoom] or [ErrBusy] instead.
 func (s *Stream) TryAlloc(size int64, options ...AllocOption) (Buffer, error) {
-	r := core.Request{Size: size, Site: s.sites.Here(), Mode: s.mode, Scope: s.scope, Try: true}
-	apply(&r, options)
-	return s.actor.Alloc(r)
+	label, zeroed := merge(options)
+	return s.actor.Alloc(size, label, s.sites.Here(), core.Manner{Mode: s.mode, Scope: s.scope, Zeroed: zeroed, Try: true})
 }
 
-func apply(r *core.Request, options []AllocOption) {
+func merge(options []AllocOption) (label string, zeroed bool) {
 	for _, option := range options {
 		if option.label != "" {
-			r.Label = option.label
+			label = option.label
 		}
-		r.Zeroed = r.Zeroed || option.zeroed
+		zeroed = zeroed || option.zeroed
 	}
+	return label, zeroed
 }

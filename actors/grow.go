@@ -82,7 +82,7 @@ func (s *stream) grow(r *core.Request) (b core.Buffer, err error) {
 		}
 	})
 	if page != nil {
-		b = s.state.Grow(r, want, page)
+		b, _ = s.state.Alloc(r, nil, &core.Grant{Pool: want.Pool, Page: page})
 		s.note(page)
 	}
 	return b, err

@@ -173,8 +173,11 @@ func (m *mailbox) yield() <-chan struct{} {
 // take gets the turn for a caller, after the messages that were posted before it. It gives up if cancel is closed.
 func (m *mailbox) take(cancel <-chan struct{}) bool {
 	m.turn.Lock()
-	return !m.parked && m.queued.Load() == 0 || m.takeInOrder(cancel)
+	return !m.behind() || m.takeInOrder(cancel)
 }
+
+// behind reports whether something must go before a caller that has just got the turn.
+func (m *mailbox) behind() bool { return m.parked || m.queued.Load() != 0 }
 
 func (m *mailbox) takeInOrder(cancel <-chan struct{}) bool {
 	if m.queued.Load() > 0 {

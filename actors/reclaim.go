@@ -66,7 +66,7 @@ func (s *service) lastResort(d *demand) (page *core.Page, err error) {
 // retry looks for room in the demand's own stream again.
 func (d *demand) retry() (served bool) {
 	if d.stream != nil {
-		d.stream.visit(waitForTurn, func() { d.buffer, served = d.stream.state.Alloc(d.request, nil) })
+		d.stream.visit(waitForTurn, func() { d.buffer, served = d.stream.state.Alloc(d.request, nil, nil) })
 	}
 	return served
 }
@@ -82,7 +82,7 @@ func (s *service) borrow(d *demand) (served bool) {
 		st.visit(waitForTurn, func() {
 			for _, h := range st.heaps() {
 				if !served && h.Fits(d.want.Min) && (st == d.stream || !st.state.Recording()) {
-					d.buffer, served = st.state.Grow(d.request, core.Want{Pool: holes{h}}, nil), true
+					d.buffer, served = st.state.Alloc(d.request, nil, &core.Grant{Pool: holes{h}})
 				}
 			}
 		})

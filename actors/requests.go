@@ -47,7 +47,8 @@ const (
 
 func (m Alloc) admit(s *stream, j *job) {
 	j.kind = jobAlloc
-	j.request = core.Request{Size: m.Size, Label: m.Label, Zeroed: m.Zeroed, Mode: m.Mode, Site: s.service.sites.Here()}
+	j.request = core.Request{Size: m.Size, Label: m.Label, Site: s.service.sites.Here()}
+	j.request.Mode, j.request.Zeroed = m.Mode, m.Zeroed
 }
 
 func (m Upload) admit(s *stream, j *job) {

@@ -21,9 +21,9 @@ type stream struct {
 	state  *streams.State
 	closed error // what every later message is answered with
 	// A caller's message is kept here, so that a warm call allocates nothing.
-	allocation allocation
-	work       work
-	zeroing    core.Op
+	request core.Request
+	work    work
+	zeroing core.Op
 
 	dryRuns  atomic.Int32
 	madeLazy atomic.Bool
@@ -31,13 +31,6 @@ type stream struct {
 	standing
 
 	_ core.Gap
-}
-
-// allocation is the message that asks for a buffer.
-type allocation struct {
-	request core.Request
-	buffer  core.Buffer
-	err     error
 }
 
 // task is the message for everything that is neither frequent nor part of the public protocol.
@@ -48,8 +41,6 @@ type task struct {
 
 func (s *stream) Receive(ctx actor.Context) {
 	switch message := ctx.Message().(type) {
-	case *allocation:
-		message.buffer, message.err = s.alloc(&message.request)
 	case *work:
 		message.err = s.perform(message)
 	case *task:
@@ -84,45 +75,6 @@ func (s *stream) call(ctx context.Context, fn func() error) error {
 
 func (s *stream) PID() *actor.PID  { return s.pid }
 func (s *stream) Home() *core.Home { return s.home }
-
-func (s *stream) Alloc(request core.Request) (b core.Buffer, err error) {
-	if !request.Try {
-		s.box.take(nil)
-	} else if s.box.turn.Lock(); s.box.parked {
-		s.box.turn.Unlock()
-		return b, core.Errorf(core.ErrBusy, "stream %q is waiting for the device", s.home.Name)
-	}
-	message := &s.allocation
-	message.request = request
-	if s.refusal() != nil || !s.box.invoke(message) {
-		err = s.refusal()
-	} else {
-		b, err = message.buffer, message.err
-	}
-	s.box.turn.Unlock()
-	return b, err
-}
-
-func (s *stream) alloc(r *core.Request) (core.Buffer, error) {
-	if err := r.Check(s.service.env.MaxPage); err != nil {
-		return core.Buffer{}, err
-	}
-	b, ok := s.state.Alloc(r, s.service.plan.Load())
-	if ok && !r.Zeroed {
-		return b, nil
-	}
-	var err error
-	if !ok {
-		b, err = s.grow(r)
-	}
-	if err == nil && r.Zeroed {
-		if err = s.zero(b, r); err != nil {
-			_ = b.Release() // the error that matters is the one in hand
-			return core.Buffer{}, err
-		}
-	}
-	return b, err
-}
 
 // dry reports whether a call is part of a dry run.
 func (s *stream) dry(scope core.Scope) bool {

@@ -75,6 +75,10 @@ func (m *Memory) Reserve(a *core.Allocation) bool {
 	if m.small != nil {
 		return m.heapFor(a.Size).Place(a)
 	}
+	return m.route(a)
+}
+
+func (m *Memory) route(a *core.Allocation) bool {
 	m.reservations++
 	for _, e := range m.exclusive {
 		e.age(m.reservations)

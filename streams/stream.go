@@ -20,6 +20,7 @@ type State struct {
 
 	buffers, live, padded int64
 	peak                  int64 // of live, since the last Demand
+	_                     core.Gap
 }
 
 // New returns the state of a new stream.
@@ -50,38 +51,54 @@ func (s *State) Collect() {
 	}
 }
 
-func (s *State) next(r *core.Request) *core.Allocation {
-	a := s.home.Next()
-	a.Size, a.Label, a.Site, a.Mode = r.Size, r.Label, r.Site, r.Mode
-	return a
-}
-
-// Alloc serves a checked request from a plan, if run is not nil, or from existing room. It sets the request's mode
-// to the one that serves it.
-func (s *State) Alloc(r *core.Request, run *plan.Run) (core.Buffer, bool) {
-	s.Collect()
-	if s.env.Persistence != core.PersistenceEnabled {
+// Alloc serves a request from the page granted for it, if there is one, and otherwise from the plan's run or from
+// existing room. It sets the request's mode to the one that serves it. An invalid request is never served.
+func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.Buffer, bool) {
+	env, home := s.env, s.home
+	if !r.Valid(env.MaxPage) {
+		return core.Buffer{}, false
+	}
+	if home.HasEnded() {
+		s.Collect()
+	}
+	if env.Persistence != core.PersistenceEnabled && grant == nil {
 		r.Mode = s.persistent.Serves(r.Mode, r.Size)
 	}
-	if s.capture != nil {
-		if b, ok := s.capture.reuse(r, s.env.Supply); ok {
+	if s.capture != nil && grant == nil {
+		if b, ok := s.capture.reuse(r, env.Supply); ok {
 			return b, true
 		}
 	}
-	a := s.next(r)
-	var placed bool
+	a := home.Next()
+	a.Size, a.Mode = r.Size, r.Mode
+	a.Label, a.Site = r.Label, r.Site
 	switch {
+	case grant != nil:
+		grant.Pool.Grow(grant.Page, a)
 	case r.Size == 0:
-		placed = true
 	case r.Mode == core.Auto:
-		placed = run != nil && run.Place(a) || s.dynamic.Reserve(a)
-	case r.Mode == core.Persistent:
-		placed = s.persistent.Reserve(a)
-	}
-	if !placed {
+		if (run == nil || !run.Place(a)) && !s.dynamic.Reserve(a) {
+			return core.Buffer{}, false
+		}
+	case r.Mode != core.Persistent || !s.persistent.Reserve(a):
 		return core.Buffer{}, false
 	}
-	return s.issue(a), true
+	home.Issue()
+	s.buffers++
+	s.live += a.Size
+	s.padded += core.AlignUp(a.Size, env.Align)
+	s.peak = max(s.peak, s.live)
+	if s.capture != nil || home.Service.Watched() {
+		s.announce(a)
+	}
+	return a.FirstOwner(), true
+}
+
+func (s *State) announce(a *core.Allocation) {
+	if s.capture != nil {
+		s.capture.adopt(a)
+	}
+	s.home.Service.Emit(a.Allocated())
 }
 
 // Want returns the page that would serve a request for which Alloc found no room.
@@ -94,28 +111,6 @@ func (s *State) Want(r *core.Request) (core.Want, error) {
 		return s.dynamic.Want(r.Size)
 	}
 	return s.persistent.Want(r.Mode, r.Size), nil
-}
-
-// Grow serves a request from the page that it wanted.
-func (s *State) Grow(r *core.Request, want core.Want, page *core.Page) core.Buffer {
-	a := s.next(r)
-	want.Pool.Grow(page, a)
-	return s.issue(a)
-}
-
-func (s *State) issue(a *core.Allocation) core.Buffer {
-	b := s.home.Issue()
-	s.buffers++
-	s.live += a.Size
-	s.padded += core.AlignUp(a.Size, s.env.Align)
-	s.peak = max(s.peak, s.live)
-	if s.capture != nil {
-		s.capture.adopt(a)
-	}
-	if service := s.home.Service; service.Watched() {
-		service.Emit(a.Allocated())
-	}
-	return b
 }
 
 // Demand returns the live bytes, and the most that there have been since it was last called.

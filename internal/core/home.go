@@ -92,8 +92,8 @@ func (h *Home) grow() {
 	}
 }
 
-// Issue makes the record from [Home.Next] live, and returns its first owner's handle.
-func (h *Home) Issue() Buffer {
+// Issue makes the record from [Home.Next] live.
+func (h *Home) Issue() {
 	a := h.spare
 	h.spare = a.next
 	if h.nextID == h.lastID {
@@ -102,12 +102,17 @@ func (h *Home) Issue() Buffer {
 	}
 	h.nextID++
 	a.ID, a.Gen = h.nextID, a.state.Load()
-	return Buffer{ticket: &a.ticket, gen: a.Gen, size: a.Size}
 }
+
+// FirstOwner returns the handle of an allocation that has just been issued.
+func (a *Allocation) FirstOwner() Buffer { return Buffer{ticket: &a.ticket, gen: a.Gen, size: a.Size} }
+
+// HasEnded reports whether any allocation waits to be recycled.
+func (h *Home) HasEnded() bool { return h.inbox.Load() != nil }
 
 // Ended takes the allocations that ended since the last call. Pass each in turn to [Home.Recycle].
 func (h *Home) Ended() *Allocation {
-	if h.inbox.Load() == nil {
+	if !h.HasEnded() {
 		return nil
 	}
 	return h.inbox.Swap(nil)

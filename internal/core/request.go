@@ -26,6 +26,11 @@ type Request struct {
 	Size  int64
 	Label string
 	Site  *Site
+	Manner
+}
+
+// Manner is how a request wants to be served.
+type Manner struct {
 	Mode  Mode
 	Scope Scope
 	// Try is set if only existing room may be used.
@@ -47,15 +52,13 @@ var ErrNoRoomNow = Errorf(ErrNoRoom, "the request needs a new page")
 // MaxName bounds labels and streams' names, and so what errors, traces and profiles carry for each buffer.
 const MaxName = 1024
 
-// Check refuses a request that no pool could ever serve.
-func (r *Request) Check(maxSize int64) error {
-	if uint64(r.Size) <= uint64(maxSize) && len(r.Label) <= MaxName && r.Mode <= Dedicated {
-		return nil
-	}
-	return r.problem(maxSize)
+// Valid reports whether some pool could serve the request.
+func (r *Request) Valid(maxSize int64) bool {
+	return uint64(r.Size) <= uint64(maxSize) && len(r.Label) <= MaxName && r.Mode <= Dedicated
 }
 
-func (r *Request) problem(maxSize int64) error {
+// Problem says why a request is not valid.
+func (r *Request) Problem(maxSize int64) error {
 	switch {
 	case r.Size < 0:
 		return Errorf(ErrInvalid, "cannot allocate %d bytes", r.Size)
@@ -76,6 +79,12 @@ type Want struct {
 	Adopt int64
 	// Pool takes the page.
 	Pool Grower
+}
+
+// Grant is the page that a pool wanted.
+type Grant struct {
+	Pool Grower
+	Page *Page
 }
 
 // Grower is a pool that is waiting for a page.

@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/tarn/tarn"
@@ -24,25 +23,25 @@ type Player struct {
 	Verify bool
 	// Progress, if not nil, is told now and then how many events of the pass are done.
 	Progress func(events int)
-	// Current is the allocation being made, for an observer of the service.
-	Current *trace.Alloc
 
 	service *tarn.Service
 	trace   *trace.Trace
 	streams []*tarn.Stream
 	// ops is the trace compiled so that the player's own work is small beside tarn's. A slot holds a buffer, and is
 	// reused, as a program's variables are.
-	ops   []op
-	slots []slot
-	pass  uint64
+	ops     []op
+	slots   []*slot
+	current int32
+	pass    uint64
 }
 
 type op struct {
-	bytes       int64
-	alloc, slot int32
-	stream      uint16
-	kind        trace.Kind
-	labelled    bool
+	bytes    int64
+	stream   *tarn.Stream
+	slot     *slot
+	alloc    int32
+	kind     trace.Kind
+	labelled bool
 }
 
 type slot struct {
@@ -70,17 +69,18 @@ func New(service *tarn.Service, t *trace.Trace) (*Player, error) {
 		}
 		p.streams = append(p.streams, s)
 	}
-	slotOf := make([]int32, len(t.Allocs))
-	var vacant []int32
+	slotOf := make([]*slot, len(t.Allocs))
+	var vacant []*slot
 	for i, e := range t.Events {
 		o := op{kind: e.Kind, alloc: e.Index}
 		switch e.Kind {
 		case trace.KindAlloc:
 			if len(vacant) == 0 {
-				vacant, p.slots = append(vacant, int32(len(p.slots))), append(p.slots, slot{alloc: -1})
+				added := &slot{alloc: -1}
+				vacant, p.slots = append(vacant, added), append(p.slots, added)
 			}
 			a := &t.Allocs[e.Index]
-			o.bytes, o.stream, o.labelled = a.Bytes, uint16(a.Stream), a.Label != ""
+			o.bytes, o.stream, o.labelled = a.Bytes, p.streams[a.Stream], a.Label != ""
 			o.slot, vacant = vacant[len(vacant)-1], vacant[:len(vacant)-1]
 			slotOf[e.Index] = o.slot
 		case trace.KindFree:
@@ -96,24 +96,13 @@ const stride = 1024 // events between looks at the context
 // Play replays the trace, and leaves live what the trace does.
 func (p *Player) Play(ctx context.Context) error {
 	p.pass++
-	done := 0
-	for ops := range slices.Chunk(p.ops, stride) {
+	for done := 0; done < len(p.ops); {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		for i := range ops {
-			var err error
-			switch o := &ops[i]; o.kind {
-			case trace.KindAlloc:
-				err = p.alloc(o)
-			case trace.KindFree:
-				err = p.free(ctx, &p.slots[o.slot])
-			case trace.KindStep:
-				p.service.Step()
-			}
-			if err != nil {
-				return fmt.Errorf("event %d, id %s: %w", done+i+1, table.Excerpt(p.trace.Allocs[ops[i].alloc].ID), err)
-			}
+		ops := p.ops[done:min(done+stride, len(p.ops))]
+		if i, err := p.run(ctx, ops); err != nil {
+			return fmt.Errorf("event %d, id %s: %w", done+i+1, table.Excerpt(p.trace.Allocs[ops[i].alloc].ID), err)
 		}
 		if done += len(ops); p.Progress != nil {
 			p.Progress(done)
@@ -122,19 +111,42 @@ func (p *Player) Play(ctx context.Context) error {
 	return nil
 }
 
-func (p *Player) alloc(o *op) (err error) {
-	s, slot := p.streams[o.stream], &p.slots[o.slot]
-	p.Current = &p.trace.Allocs[o.alloc]
-	if o.labelled {
-		slot.buffer, err = s.Alloc(o.bytes, tarn.Label(clip(p.Current.Label)))
-	} else {
-		slot.buffer, err = s.Alloc(o.bytes)
+// run is the loop that gets timed. With an error it returns the index of the event.
+func (p *Player) run(ctx context.Context, ops []op) (_ int, err error) {
+	for i := range ops {
+		switch o := &ops[i]; {
+		case o.kind == trace.KindStep:
+			p.service.Step()
+		case o.kind == trace.KindFree && !p.Verify:
+			o.slot.alloc = -1
+			err = o.slot.buffer.Release()
+		case o.kind == trace.KindFree:
+			err = p.free(ctx, o.slot)
+		case o.labelled || p.Verify:
+			err = p.alloc(o)
+		default:
+			p.current = o.alloc
+			if o.slot.buffer, err = o.stream.Alloc(o.bytes); err == nil {
+				o.slot.alloc = o.alloc
+			}
+		}
+		if err != nil {
+			return i, err
+		}
 	}
-	if err != nil {
+	return 0, nil
+}
+
+// Current returns the allocation being made, for an observer of the service.
+func (p *Player) Current() *trace.Alloc { return &p.trace.Allocs[p.current] }
+
+func (p *Player) alloc(o *op) (err error) {
+	p.current = o.alloc
+	if o.slot.buffer, err = o.stream.Alloc(o.bytes, tarn.Label(clip(p.Current().Label))); err != nil {
 		return err
 	}
-	if slot.alloc = o.alloc; p.Verify {
-		return p.eachEnd(slot, s.Write)
+	if o.slot.alloc = o.alloc; p.Verify {
+		return p.eachEnd(o.slot, o.stream.Write)
 	}
 	return nil
 }
@@ -151,8 +163,8 @@ func (p *Player) free(ctx context.Context, slot *slot) error {
 
 // Finish releases what is live, checking it first if the player verifies.
 func (p *Player) Finish(ctx context.Context) error {
-	for i := range p.slots {
-		if slot := &p.slots[i]; slot.alloc >= 0 {
+	for _, slot := range p.slots {
+		if slot.alloc >= 0 {
 			id := p.trace.Allocs[slot.alloc].ID
 			if err := p.free(ctx, slot); err != nil {
 				return fmt.Errorf("at the end, id %s: %w", table.Excerpt(id), err)

@@ -117,7 +117,7 @@ func (p *Player) measure(ctx context.Context, plan *tarn.Plan, options Options) 
 	stop, err := p.service.Observe(func(e tarn.Event) {
 		id := ""
 		if e.Kind == tarn.BufferAllocated {
-			id = p.Current.ID
+			id = p.Current().ID
 		}
 		m.follow(e, id)
 	})

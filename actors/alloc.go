@@ -1,0 +1,56 @@
+package actors
+
+import "github.com/tarn/tarn/internal/core"
+
+// Alloc takes the turn and calls the handler that an Alloc message reaches. It alone does not go through
+// Proto.Actor's dispatch, which would add a fifth to its time.
+func (s *stream) Alloc(size int64, label string, site *core.Site, manner core.Manner) (b core.Buffer, err error) {
+	if s.box.turn.Lock(); s.box.behind() {
+		if !manner.Try {
+			s.box.takeInOrder(nil)
+		} else if s.box.parked {
+			s.box.turn.Unlock()
+			return b, core.Errorf(core.ErrBusy, "stream %q is waiting for the device", s.home.Name)
+		}
+	}
+	handled := false
+	defer func() {
+		if !handled {
+			s.box.crash(recover())
+			err = s.refusal()
+		}
+		s.box.turn.Unlock()
+	}()
+	if err = s.refusal(); err == nil {
+		r := &s.request
+		r.Size, r.Label, r.Site, r.Manner = size, label, site, manner
+		b, err = s.alloc(r)
+	}
+	handled = true
+	return b, err
+}
+
+func (s *stream) alloc(r *core.Request) (core.Buffer, error) {
+	b, served := s.state.Alloc(r, s.service.plan.Load(), nil)
+	if served && !r.Zeroed {
+		return b, nil
+	}
+	return s.complete(r, b)
+}
+
+// complete does what is left to do when a request found no room, or wants zeros.
+func (s *stream) complete(r *core.Request, b core.Buffer) (_ core.Buffer, err error) {
+	if !r.Valid(s.service.env.MaxPage) {
+		return b, r.Problem(s.service.env.MaxPage)
+	}
+	if core.IsZero(b) {
+		b, err = s.grow(r)
+	}
+	if err == nil && r.Zeroed {
+		if err = s.zero(b, r); err != nil {
+			_ = b.Release() // the error that matters is the one in hand
+			return core.Buffer{}, err
+		}
+	}
+	return b, err
+}
