@@ -27,7 +27,11 @@ type ownedPage struct {
 // available reports whether a page may be taken from its stream, whose turn the caller has. A stream that has
 // allocated in the moment since the page was seen is running right now, and would at once need it back.
 func (p *ownedPage) available(how patience) bool {
-	return how == waitForTurn || p.heap.Placed() == p.placed
+	if how == waitForTurn || p.heap.Placed() == p.placed {
+		return true
+	}
+	p.stream.seenRunning()
+	return false
 }
 
 // add lists a stream's pages. The caller has its turn.

@@ -3,7 +3,6 @@ package actors
 import (
 	"errors"
 	"sync"
-	"sync/atomic"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
@@ -19,26 +18,6 @@ type broker struct {
 
 	allowanceMu sync.Mutex // a leaf
 	allowance   policy.Allowance
-}
-
-// standing is what others may know of a stream without its turn.
-type standing struct {
-	// notable is set while the stream has enough memory to be worth a visit, and lastLive is its live bytes at the
-	// last one. Hundreds of nearly empty streams so cost a search next to nothing.
-	notable  atomic.Bool
-	lastLive atomic.Int64
-	// counted is the bytes that its heaps had placed at the last census. It is under the turn.
-	counted int64
-	// starving is set while the stream waits for other streams' requests to let go of memory.
-	starving atomic.Bool
-	ended    atomic.Bool
-}
-
-// note hears that the stream has gained a page. The caller has the turn.
-func (s *stream) note(page *core.Page) {
-	if !s.notable.Load() && (page.Size > policy.Negligible || s.state.Report(core.Summary).Usage.Reserved > policy.Negligible) {
-		s.notable.Store(true)
-	}
 }
 
 // demand is a search for a page.

@@ -15,7 +15,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/tarn/tarn/device"
-	"github.com/tarn/tarn/dynamic"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine"
 	"github.com/tarn/tarn/internal/plan"
@@ -52,7 +51,7 @@ type service struct {
 	done             chan struct{}
 
 	mu       sync.Mutex // is taken before any turn
-	layout   dynamic.Layout
+	layout   engine.Layout
 	created  int
 	lastPlan atomic.Pointer[plan.Run]
 }
@@ -75,7 +74,7 @@ func Start(config engine.Config) (engine.Service, error) {
 		Supply: s.device, Align: info.Limits.Alignment, MaxPage: s.shared.MaxPage(),
 		Relocate: config.Relocate, Persistence: config.Persistence, Tight: s.tight,
 	}
-	if _, err := dynamic.New(config.Layout, s.env); err != nil {
+	if err := s.checkLayout(config.Layout); err != nil {
 		return nil, err
 	}
 	if s.owned = s.system == nil; s.owned {
@@ -117,7 +116,12 @@ func checkLimits(l device.Limits, compute bool) error {
 	return nil
 }
 
-func cloneLayout(l dynamic.Layout) dynamic.Layout {
+func (s *service) checkLayout(layout engine.Layout) error {
+	_, err := streams.New(nil, s.env, layout)
+	return err
+}
+
+func cloneLayout(l engine.Layout) engine.Layout {
 	l.Pools = slices.Clone(l.Pools)
 	return l
 }
@@ -189,11 +193,11 @@ func (s *service) Compile(source device.Source) (*core.Kernel, error) {
 	return k, p.Err
 }
 
-func (s *service) SetLayout(layout dynamic.Layout) error {
+func (s *service) SetLayout(layout engine.Layout) error {
 	if err := s.shared.Err(); err != nil {
 		return err
 	}
-	if _, err := dynamic.New(layout, s.env); err != nil {
+	if err := s.checkLayout(layout); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -208,7 +212,7 @@ func (s *service) SetLayout(layout dynamic.Layout) error {
 	return errors.Join(refusals...)
 }
 
-func (s *stream) SetLayout(layout dynamic.Layout) error {
+func (s *stream) SetLayout(layout engine.Layout) error {
 	return s.call(background, func() error {
 		if s.state.Recording() {
 			return core.Errorf(core.ErrCapture, "a layout cannot be installed while recording")

@@ -95,9 +95,13 @@ func (s *stream) afterDryRun() {
 }
 
 // visit runs fn between the stream's messages, with what was released collected. Unless it is told to wait, it
-// gives up if the turn is taken. The caller has no stream's turn.
+// gives up on a stream that is running. The caller has no stream's turn.
 func (s *stream) visit(how patience, fn func()) {
+	if how == skipIfBusy && s.running() {
+		return
+	}
 	if !s.box.slipIn(how) {
+		s.seenRunning()
 		return
 	}
 	defer s.box.turn.Unlock()

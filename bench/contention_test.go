@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/actors"
 	"github.com/tarn/tarn/device/host"
+	"github.com/tarn/tarn/dynamic"
 )
 
 // BenchmarkContended times a pair when 64 goroutines share one stream.
@@ -101,25 +103,33 @@ func BenchmarkMessages(b *testing.B) {
 	}
 }
 
-// BenchmarkTail gives the 99.9th percentile of a warm allocation, alone and while other streams read back, relocate
-// and fail. It includes the time to read the clock.
+// BenchmarkTail gives the 99.9th percentile of a warm allocation: alone; while other streams read back, relocate and
+// fail without pause; and while, besides, the whole service is cleaned up or the garbage collector runs without pause.
+// It includes reading the clock.
 func BenchmarkTail(b *testing.B) {
-	for _, others := range []string{"idle", "busy"} {
-		b.Run("others="+others, func(b *testing.B) {
+	type disturbance func(context.Context, *tarn.Service, *tarn.Stream) error
+	for _, others := range []struct {
+		name string
+		do   []disturbance
+	}{
+		{"idle", nil},
+		{"busy", []disturbance{readBack, relocate, fail}},
+		{"cleanup", []disturbance{readBack, relocate, fail, cleanUp}},
+		{"collector", []disturbance{readBack, relocate, fail, collect}},
+	} {
+		b.Run("others="+others.name, func(b *testing.B) {
 			service := open(b, tarn.Config{Backend: host.New(host.Options{})})
 			s := newStream(b, service)
 			ctx, cancel := context.WithCancel(b.Context())
 			var wg sync.WaitGroup
-			var errs [3]error
-			if others == "busy" {
-				for i, disturb := range []func(context.Context, *tarn.Service, *tarn.Stream) error{readBack, relocate, fail} {
-					other := newStream(b, service)
-					wg.Go(func() {
-						for errs[i] == nil {
-							errs[i] = disturb(ctx, service, other)
-						}
-					})
-				}
+			errs := make([]error, len(others.do))
+			for i, disturb := range others.do {
+				other := newStream(b, service)
+				wg.Go(func() {
+					for errs[i] == nil {
+						errs[i] = disturb(ctx, service, other)
+					}
+				})
 			}
 			var ring [64]tarn.Buffer
 			size := func(i int) int64 { return 256 << (i % 13) }
@@ -137,8 +147,9 @@ func BenchmarkTail(b *testing.B) {
 			}
 			cancel()
 			wg.Wait()
-			if done := totals(b, service); others == "busy" && (done.Moves == 0 || done.Failed == 0) {
-				b.Fatalf("the other streams did not disturb: %+v, %v", done, errs)
+			early := slices.ContainsFunc(errs, func(err error) bool { return !errors.Is(err, context.Canceled) })
+			if done := totals(b, service); others.do != nil && (early || done.Moves == 0 || done.Failed == 0) {
+				b.Fatalf("the other streams did not disturb throughout: %+v, %v", done, errs)
 			}
 			slices.Sort(times)
 			b.ReportMetric(float64(times[samples-samples/1000]), "ns/op")
@@ -146,22 +157,32 @@ func BenchmarkTail(b *testing.B) {
 	}
 }
 
+var readInto = make([]byte, 1<<20)
+
 func readBack(ctx context.Context, _ *tarn.Service, s *tarn.Stream) error {
-	buffer, err := s.Alloc(1<<20, tarn.Zeroed())
+	buffer, err := s.Alloc(int64(len(readInto)), tarn.Zeroed())
 	if err == nil {
-		_, err = s.Read(ctx, buffer)
+		err = s.ReadInto(ctx, readInto, buffer)
 	}
 	return errors.Join(err, buffer.Release())
 }
 
-// relocate leaves a sparse page, and has it compacted.
-func relocate(ctx context.Context, service *tarn.Service, s *tarn.Stream) error {
-	large, err := s.Alloc(16 << 20)
-	if err = errors.Join(err, large.Release()); err != nil {
-		return err
-	}
-	small, err := s.Alloc(1<<20, tarn.Zeroed())
-	return errors.Join(err, service.Cleanup(ctx), small.Release())
+// relocate creates two pages, moves a buffer and destroys them. The default pools soon stop moving anything, so it
+// uses the Largest preset, which empties its outdated pages whenever a capture is prepared.
+func relocate(ctx context.Context, _ *tarn.Service, s *tarn.Stream) error {
+	err := s.SetLayout(tarn.Layout{Preset: dynamic.Largest})
+	small, errSmall := s.Alloc(1<<20, tarn.Zeroed())
+	large, errLarge := s.Alloc(4 << 20)
+	return errors.Join(err, errSmall, errLarge, s.PrepareCapture(), s.AbandonCapture(), small.Release(), large.Release(), s.Sync(ctx))
+}
+
+func cleanUp(ctx context.Context, service *tarn.Service, _ *tarn.Stream) error {
+	return service.Cleanup(ctx)
+}
+
+func collect(ctx context.Context, _ *tarn.Service, _ *tarn.Stream) error {
+	runtime.GC()
+	return ctx.Err()
 }
 
 func fail(ctx context.Context, _ *tarn.Service, s *tarn.Stream) error {

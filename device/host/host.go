@@ -8,8 +8,8 @@ import (
 	"runtime"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/internal/cpuexec"
 	"github.com/tarn/tarn/device/internal/wgsl"
-	"github.com/tarn/tarn/internal/cpuexec"
 )
 
 const defaultMaxBuffer = 2047 << 20

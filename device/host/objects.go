@@ -32,8 +32,7 @@ func (o *objects) buffer(id device.Buffer) buffer {
 	return o.buffers[id]
 }
 
-func (o *objects) Bytes(id device.Buffer) []byte     { return o.buffer(id).bytes }
-func (o *objects) Kind(id device.Buffer) device.Kind { return o.buffer(id).kind }
+func (o *objects) Bytes(id device.Buffer) []byte { return o.buffer(id).bytes }
 
 func (o *objects) Func(id device.Kernel) device.HostFunc {
 	o.mu.RLock()

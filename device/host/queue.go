@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/tarn/tarn/device"
-	"github.com/tarn/tarn/internal/cpuexec"
+	"github.com/tarn/tarn/device/internal/cpuexec"
 )
 
 var errGoexit = errors.New("kernel called runtime.Goexit")

@@ -195,22 +195,34 @@ func TestNativeHandlesCanBeAskedForFromAnyGoroutine(t *testing.T) {
 	}
 }
 
-func TestMemoryPercentRunsOutOfMemoryAndRecovers(t *testing.T) { testMemoryPercent(t) }
+func TestMemoryPercentRunsOutOfMemoryOrIsOff(t *testing.T) { testMemoryPercent(t) }
+
+// leastPercent finds a share at which the device opens. It applies to each heap, and some GPUs have a tiny one.
+func leastPercent() int {
+	for _, percent := range []int{1, 2, 4, 8, 16, 32} {
+		if b, err := Open(Options{MemoryPercent: percent}); err == nil && b.Close() == nil {
+			return percent
+		}
+	}
+	return 64
+}
 
 // Small buffers come out of larger blocks, which could carry the device past the budget and lose it.
-func testMemoryPercent(t *testing.T) {
-	r := newRigWith(t, Options{MemoryPercent: 1})
+func testMemoryPercent(t *testing.T) (refused bool) {
+	percent := leastPercent()
+	r := newRigWith(t, Options{MemoryPercent: percent})
 	for _, size := range []int64{64 << 20, 17 << 20, 17 << 20} {
 		var made []device.Buffer
 		var err error
-		for err == nil && int64(len(made))*size < 4<<30 {
+		for err == nil && int64(len(made))*size < int64(percent)*4<<30 {
 			var id device.Buffer
 			if id, err = r.Create(device.Main, size); err == nil {
 				made = append(made, id)
 			}
 		}
 		if err == nil {
-			t.Skipf("%s does not report its memory budget", r.Info().Name)
+			t.Logf("%s does not report its memory budget, so the option refuses nothing", r.Info().Name)
+			return false
 		}
 		if !errors.Is(err, device.ErrOutOfMemory) || len(made) == 0 {
 			t.Fatalf("after %d buffers: %v", len(made), err)
@@ -227,6 +239,7 @@ func testMemoryPercent(t *testing.T) {
 		}
 		r.create(device.Main, 32<<20) // so that the budget falls elsewhere in the last block
 	}
+	return true
 }
 
 func TestOutOfMemoryIsRecognisedByItsCauseAlone(t *testing.T) {

@@ -114,7 +114,11 @@ func TestMappedBytesSurviveTheLossOfTheDevice(t *testing.T) {
 }
 
 func TestMemoryPercentWorksOnADriverWithABudget(t *testing.T) {
-	onFaultyDriver(t, func(*rig) { testMemoryPercent(t) })
+	onFaultyDriver(t, func(*rig) {
+		if !testMemoryPercent(t) {
+			t.Error("nothing was refused")
+		}
+	})
 }
 
 func TestFullDriverGivesOutOfMemoryAndTheDeviceGoesOn(t *testing.T) {

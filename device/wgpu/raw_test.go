@@ -101,11 +101,15 @@ func BenchmarkRawLaunch(b *testing.B) {
 		name           string
 		perSubmit      int
 		pooled, cached bool
+		// oneBuffer puts all outputs in one buffer, as any allocator that cuts pages into slices does. wgpu tracks
+		// whole buffers, so it then puts a barrier between the launches.
+		oneBuffer bool
 	}{
-		{"fresh-each-submit", 1, false, false},
-		{"fresh-batched", perSubmit, false, false},
-		{"pooled-new-group", perSubmit, true, false},
-		{"pooled-cached", perSubmit, true, true},
+		{"fresh-each-submit", 1, false, false, false},
+		{"fresh-batched", perSubmit, false, false, false},
+		{"pooled-new-group", perSubmit, true, false, false},
+		{"pooled-cached", perSubmit, true, true, false},
+		{"pooled-cached-one-buffer", perSubmit, true, true, true},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			r := newRaw(b)
@@ -120,7 +124,14 @@ func BenchmarkRawLaunch(b *testing.B) {
 			var outs [perSubmit]native.Buffer
 			var groups [perSubmit]native.Group
 			for i := range outs {
-				outs[i] = r.buffer(device.Main, smallSize)
+				switch {
+				case !c.oneBuffer:
+					outs[i] = r.buffer(device.Main, smallSize)
+				case i == 0:
+					outs[i] = r.buffer(device.Main, perSubmit*smallSize)
+				default:
+					outs[i], entries[1].Offset = outs[0], int64(i)*smallSize
+				}
 				groups[i] = newGroup(outs[i])
 				defer r.ReleaseGroup(groups[i])
 			}

@@ -15,6 +15,9 @@ import (
 	"github.com/tarn/tarn/internal/plan"
 )
 
+// Layout lets the actors pass a layout on without knowing the pools.
+type Layout = dynamic.Layout
+
 // Config is tarn.Config with every default filled in. A period of 0 means never.
 type Config struct {
 	Backend                     device.Storage

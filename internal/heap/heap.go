@@ -1,5 +1,5 @@
 // Package heap cuts pages into slices. Placing and releasing never scan: the smallest hole that fits comes from an
-// index, oldest page and lowest offset first, and a released slice merges with its free neighbours at once.
+// index, and a released slice merges with its free neighbours at once.
 package heap
 
 import (
@@ -14,7 +14,7 @@ type node struct {
 	age          uint64           // the page's id
 	owner        *core.Allocation // nil for a hole
 	prev, next   uint32           // neighbours in the page; next also links spare nodes
-	left, right  uint32           // children in the index
+	left, right  uint32           // in the index: children in a treap, or neighbours in a list
 	page, bin    uint32
 	_            uint64 // a node fills one cache line, and is found with a shift
 }

@@ -2,13 +2,18 @@ package heap
 
 import "math/bits"
 
-// The holes are sorted into bins by size, 32 bins to each power of two, with a bitmap of the bins that have any.
-// A bin is a treap ordered by size, then page, then offset, so the search is for the exact best fit. Most bins hold
-// one hole or none, and the methods for that case are small enough to inline. A crowded bin costs a logarithm.
+// The holes are sorted into bins by size, with a bitmap of the bins that have any.
+//
+// Each small size has a bin of its own, which is a list, newest first: such holes can be very many, and which one is
+// taken matters little. Larger sizes have 32 bins to each power of two. Each of those is a treap ordered by size, then
+// page, then offset, so that the search is for the exact best fit.
+//
+// Most bins hold one hole or none, and the methods for that case are small enough to inline.
 
 const (
-	subBits = 5
-	none    = 0 // node 0 is never used
+	subBits   = 5
+	exactBins = 8 << subBits // sizes below this many units of alignment are small
+	none      = 0            // node 0 is never used
 	// maxWords covers pages of 2^40 bytes in units of 4.
 	maxWords = 32
 )
@@ -23,8 +28,11 @@ func (x *index) init(maxSize int64) { x.roots = make([]uint32, x.bin(maxSize)+1)
 
 func (x *index) bin(size int64) uint32 {
 	units := uint64(size) >> (x.shift & 63)
-	e := uint32(bits.Len64(units|1<<subBits)) - (subBits + 1)
-	return e<<subBits + uint32(units>>(e&63))
+	if units < exactBins {
+		return uint32(units)
+	}
+	e := uint32(bits.Len64(units)) - (subBits + 1)
+	return e<<subBits + uint32(units>>(e&63)) + exactBins - 4<<subBits
 }
 
 // from returns the first bin from bin on that has holes, or 0.
@@ -44,6 +52,9 @@ func (x *index) best(nodes []node, size int64) (best uint32) {
 	for bin := x.bin(size); best == none; bin++ {
 		if bin = x.from(bin); bin == 0 {
 			return none
+		}
+		if bin < exactBins {
+			return x.roots[bin]
 		}
 		for i := x.roots[bin]; i != none; {
 			if n := &nodes[i]; n.size >= size {
@@ -118,6 +129,10 @@ func toward(from, n *node) *uint32 {
 func (x *index) insertAmong(nodes []node, i uint32) {
 	n := &nodes[i]
 	link := &x.roots[n.bin]
+	if n.bin < exactBins {
+		n.right, nodes[*link].left, *link = *link, i, i
+		return
+	}
 	for p := priority(i); *link != none && priority(*link) > p; {
 		link = toward(&nodes[*link], n)
 	}
@@ -136,6 +151,13 @@ func (x *index) insertAmong(nodes []node, i uint32) {
 func (x *index) removeAmong(nodes []node, i uint32) {
 	n := &nodes[i]
 	link := &x.roots[n.bin]
+	if n.bin < exactBins {
+		if n.left != none {
+			link = &nodes[n.left].right
+		}
+		*link, nodes[n.right].left = n.right, n.left
+		return
+	}
 	for *link != i {
 		link = toward(&nodes[*link], n)
 	}

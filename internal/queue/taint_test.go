@@ -26,7 +26,8 @@ func TestASuccessfulLaunchSendsNothingToTheErrorGraph(t *testing.T) {
 	buffer := func(offset int64) core.Buffer {
 		a := home.Next()
 		a.Page, a.Offset, a.Size = page, offset, 256
-		return home.Issue()
+		home.Issue()
+		return a.FirstOwner()
 	}
 	x, y, spoiled := buffer(0), buffer(256), buffer(512)
 	k := new(core.Kernel)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/null"
-	"github.com/tarn/tarn/internal/cpuexec"
 )
 
 // Poison is every byte of a destroyed buffer.
@@ -35,7 +34,6 @@ type Backend struct {
 	ledger        *null.Backend
 	garbage, pace *rand.Rand
 	objects       objects
-	runner        cpuexec.Runner
 
 	queue []queued
 	// steps counts what is left in queue: each command, and the end of each batch.
@@ -61,10 +59,6 @@ type objects struct {
 	kernels map[device.Kernel]device.HostFunc
 }
 
-func (o objects) Bytes(id device.Buffer) []byte         { return o.buffers[id].bytes }
-func (o objects) Kind(id device.Buffer) device.Kind     { return o.buffers[id].kind }
-func (o objects) Func(id device.Kernel) device.HostFunc { return o.kernels[id] }
-
 // New returns an empty backend.
 func New(options Options) *Backend {
 	l := options.Limits
@@ -83,7 +77,6 @@ func New(options Options) *Backend {
 		garbage: rand.New(rand.NewPCG(options.Seed, 1)),
 		pace:    rand.New(rand.NewPCG(options.Seed, 2)),
 		objects: objects,
-		runner:  cpuexec.Runner{Objects: objects, Limits: l},
 	}
 }
 
@@ -117,7 +110,7 @@ func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
 // Destroy poisons the buffer. Commands already queued still run on it.
 func (b *Backend) Destroy(id device.Buffer) {
 	b.ledger.Destroy(id)
-	cpuexec.Fill(b.objects.Bytes(id), Poison*0x01010101)
+	fill(b.Bytes(id), Poison*0x01010101)
 	if n := len(b.queue); n > 0 {
 		b.queue[n-1].destroyed = append(b.queue[n-1].destroyed, id)
 	} else {
@@ -129,7 +122,7 @@ func (b *Backend) Destroy(id device.Buffer) {
 func (b *Backend) Map(id device.Buffer) ([]byte, error) { return b.ledger.Map(id) }
 
 // Bytes returns any buffer's memory as it is now, or nil if there is no such buffer.
-func (b *Backend) Bytes(id device.Buffer) []byte { return b.objects.Bytes(id) }
+func (b *Backend) Bytes(id device.Buffer) []byte { return b.objects.buffers[id].bytes }
 
 // Submit only queues the batch.
 func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
@@ -159,7 +152,7 @@ func (b *Backend) run(steps int) (failures []device.Failure) {
 		head := &b.queue[0]
 		if i := head.next; i < len(head.Commands) {
 			head.next++
-			if err := b.runner.Run(&head.Commands[i]); err != nil {
+			if err := b.execute(&head.Commands[i]); err != nil {
 				failures = append(failures, device.Failure{Fence: head.Fence, Index: i, Err: err})
 			}
 			continue

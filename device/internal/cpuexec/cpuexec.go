@@ -13,7 +13,6 @@ import (
 // Objects resolves the names in a command. Its methods return zero values for a name that they do not know.
 type Objects interface {
 	Bytes(device.Buffer) []byte
-	Kind(device.Buffer) device.Kind
 	Func(device.Kernel) device.HostFunc
 }
 
@@ -95,9 +94,6 @@ func (r *Runner) launch(c *device.Command) error {
 	}
 	r.args = r.args[:0]
 	for i, arg := range c.Args {
-		if granule := r.Limits.BindGranule; granule > 1 && r.Objects.Kind(arg.Buffer) == device.Main {
-			arg.Size = (arg.Size + granule - 1) &^ (granule - 1)
-		}
 		bytes, err := r.resolve(arg)
 		if err != nil {
 			return fmt.Errorf("argument %d: %w", i, err)
