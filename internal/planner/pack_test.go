@@ -127,6 +127,21 @@ func TestSearchMendsTheCrowdedPartOfALongTrace(t *testing.T) {
 	}
 }
 
+func TestCachesThatGrowByCopyingPackCloseToTheirPeak(t *testing.T) {
+	for _, c := range []struct{ caches, prompt, steps, maxBuffer int64 }{
+		{48, 0, 200, 1 << 31}, {12, 100, 300, 1 << 31}, {64, 500, 50, 1 << 31}, {24, 0, 200, 32 << 20},
+	} {
+		var items []Item
+		for i := range c.caches * c.steps {
+			items = append(items, Item{i, i + c.caches + 1, (c.prompt + 1 + i/c.caches) << 14})
+		}
+		got := mustPack(afterWork(100_000_000), t, items, Options{Alignment: 256, MaxBuffer: c.maxBuffer})
+		if ratio := float64(got.Total) / float64(peakLive(items)); ratio > 1.01 {
+			t.Errorf("%+v: total / peak live = %.4f", c, ratio)
+		}
+	}
+}
+
 func TestCrowdsAndNestsWasteNothing(t *testing.T) {
 	for name, items := range map[string][]Item{"crowd": crowd(100_000), "nest": nest(100_000), "nests": repeated(nest(1000), 100)} {
 		if got := mustPack(t.Context(), t, items, Options{Alignment: 1, MaxBuffer: 1 << 30}); got.Total != peakLive(items) {

@@ -81,6 +81,9 @@ func (s *solver) improve(goal, budget int64) {
 		s.attempt(height)
 	}
 	allowance := max(firstAllowance, 2*s.meter.work)
+	if !done() {
+		s.backwards()
+	}
 	for round := 0; !done(); round++ {
 		missed := max(goal, s.bound)
 		try(missed, 2*allowance)
@@ -99,6 +102,21 @@ func (s *solver) improve(goal, budget int64) {
 			}
 		}
 		allowance = min(allowance+allowance/2, math.MaxInt64/4)
+	}
+}
+
+// backwards tries first fit with the latest of equal blocks first. Caches that
+// grow by being copied, as a decoder's do at every token, are then placed in
+// reverse order of time, and each fits the gap that its successor leaves. With
+// the earliest first they need up to twice the room.
+func (s *solver) backwards() {
+	last := len(s.blocks) - 1
+	order := orderBy(len(s.blocks), func(i int) uint64 { return descending(s.blocks[last-i].size) })
+	for k, i := range order {
+		order[k] = int32(last) - i
+	}
+	if p, ok := s.firstFit(order, nil, s.overBudget); ok {
+		s.offer(p)
 	}
 }
 
