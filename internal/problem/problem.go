@@ -13,7 +13,7 @@ import (
 )
 
 // MaxTotal bounds the sum of a problem's sizes, so that no offset in any plan can overflow.
-const MaxTotal = 1 << 62
+const MaxTotal = 1 << 61
 
 // Buffer needs Size bytes during [Lower, Upper). After Read, 0 <= Lower <= Upper and 0 <= Size.
 type Buffer struct {
@@ -70,7 +70,7 @@ func Read(r io.Reader) ([]Buffer, error) {
 				"%s looks like a row of totals; remove it, or rename it if it is a buffer", table.Excerpt(buffer.ID))
 		}
 		if buffer.Size > MaxTotal-total {
-			return nil, rows.Errorf(table.ErrLimit, "the sizes add up to more than 2^62")
+			return nil, rows.Errorf(table.ErrLimit, "the sizes add up to more than 2^61")
 		}
 		total += buffer.Size
 		lines[buffer.ID] = rows.Line()

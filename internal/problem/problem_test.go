@@ -39,7 +39,7 @@ func TestWrongProblemsAreRefusedWithLineAndCause(t *testing.T) {
 		{"b,5,2,3,,,", table.ErrMalformed, "upper 2"},
 		{"b,-1,2,3,,,", table.ErrNegative, "lower"},
 		{"b,1,2,1.2E+09,,,", table.ErrRounded, "size"},
-		{"b,1,2,4611686018427387904,,,", table.ErrLimit, "add up"},
+		{"b,1,2,2305843009213693952,,,", table.ErrLimit, "add up"},
 		{"Total,0,1,8,,,", table.ErrMalformed, "totals"},
 		{"b,1,2,3,64,,", table.ErrUnsupported, "alignment"},
 		{"b,1,9,3,,2-4,", table.ErrUnsupported, "gaps"},

@@ -81,11 +81,13 @@ func declaredSeparator(line []byte) (byte, bool) {
 func headings(cells [][]byte) []string {
 	names := make([]string, len(cells))
 	for i, cell := range cells {
-		// numpy.savetxt, among others, writes the header as a comment.
-		names[i] = strings.ToLower(string(trim(bytes.TrimPrefix(cell, []byte("#")))))
+		names[i] = strings.ToLower(string(heading(cell)))
 	}
 	return names
 }
+
+// heading drops a leading #, since numpy.savetxt, among others, writes the header as a comment.
+func heading(cell []byte) []byte { return trim(bytes.TrimPrefix(cell, []byte("#"))) }
 
 func (c Column) position(names []string) int {
 	for _, name := range c.Names {
@@ -113,6 +115,9 @@ func (r *Reader) locate(columns []Column) error {
 			return r.Errorf(ErrDuplicateColumn, "the header names %q twice", r.header[at])
 		}
 		r.positions = append(r.positions, at)
+		if !column.Optional {
+			r.leastWidth = max(r.leastWidth, at+1)
+		}
 	}
 	return nil
 }

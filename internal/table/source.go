@@ -24,7 +24,7 @@ type Source struct {
 func Open(r io.Reader, limit int64) (Source, error) {
 	for layer := 0; ; layer++ {
 		content := bufio.NewReaderSize(&guard{r: r, limit: limit}, 32<<10)
-		head, _ := content.Peek(4) // guard repeats any error at the next read
+		head, _ := content.Peek(tarMarkAt + len(tarMark)) // guard repeats any error at the next read
 		if !bytes.HasPrefix(head, []byte("\x1f\x8b")) {
 			return Source{content}, refuseArchive(head)
 		}
@@ -39,13 +39,22 @@ func Open(r io.Reader, limit int64) (Source, error) {
 	}
 }
 
+// A tar archive's mark, which would otherwise pass for a title row.
+const (
+	tarMark   = "\x00ustar"
+	tarMarkAt = 256
+)
+
 func refuseArchive(head []byte) error {
-	switch string(head) {
+	if len(head) > tarMarkAt && string(head[tarMarkAt:]) == tarMark {
+		return Errorf(0, ErrUnsupported, "a tar archive: unpack it")
+	}
+	switch string(head[:min(len(head), 4)]) {
 	case "PK\x03\x04":
 		return Errorf(0, ErrUnsupported, "a zip archive, workbook or torch.save file: unpack it, or save it as CSV")
 	case "\xd0\xcf\x11\xe0":
 		return Errorf(0, ErrUnsupported, "an Excel workbook: save it as CSV")
-	case "\x28\xb5\x2f\xfd", "\xfd7zX", "BZh9":
+	case "\x28\xb5\x2f\xfd", "\xfd7zX", "BZh1", "BZh2", "BZh3", "BZh4", "BZh5", "BZh6", "BZh7", "BZh8", "BZh9":
 		return Errorf(0, ErrUnsupported, "compressed with zstd, xz or bzip2: unpack it, or use gzip")
 	}
 	return nil

@@ -32,13 +32,14 @@ type Column struct {
 // Reader yields the data rows of a table. Its methods name a column by its index among those given
 // to NewReader.
 type Reader struct {
-	scan      scanner
-	separator byte
-	header    []string
-	positions []int // for each Column, its place in a row, or -1
-	line      int
-	rows      int
-	maxRows   int
+	scan       scanner
+	separator  byte
+	header     []string
+	positions  []int // for each Column, its place in a row, or -1
+	leastWidth int   // the cells that a row needs to reach every required column
+	line       int
+	rows       int
+	maxRows    int
 	// firstWidth is the number of cells in the first data row, and ragged tells whether a row has
 	// left out trailing cells. They show what is normal for this file.
 	firstWidth int
@@ -59,11 +60,12 @@ func NewReader(source Source, columns []Column) (*Reader, error) {
 func (r *Reader) Next() bool {
 	for skipped := 0; r.err == nil; skipped++ {
 		r.line = r.scan.line
-		if r.err = r.scan.peek(r.separator); r.err != nil {
+		var comment bool
+		if comment, r.err = r.peekRow(); r.err != nil {
 			break
 		}
 		r.scan.consume()
-		if !r.skippable() {
+		if !comment && !r.skippable() {
 			r.err = r.checkRow()
 			return r.err == nil
 		}
@@ -82,19 +84,41 @@ func (r *Reader) Err() error {
 	return r.err
 }
 
-// skippable reports whether the row is blank, a comment, a Markdown fence or the header again.
+// peekRow finds the next row, and reports whether it is a comment. A comment is one line, whatever quotes it holds.
+func (r *Reader) peekRow() (comment bool, err error) {
+	err = r.scan.peek(r.separator)
+	// A row that begins with # and has the shape of data is data, since an id may begin so too.
+	if !bytes.HasPrefix(bytes.TrimLeft(r.scan.rest, " "), []byte("#")) || err == nil && r.hasDataShape() {
+		return false, err
+	}
+	return true, r.scan.peek(wholeLine)
+}
+
+func (r *Reader) hasDataShape() bool {
+	cells := r.scan.cells
+	return len(cells) >= r.leastWidth && !blank(cells[1:]) && blank(cells[min(len(r.header), len(cells)):])
+}
+
+// skippable reports whether the row is blank, a quoted comment, Markdown's fence or rule, or the header again.
 func (r *Reader) skippable() bool {
 	cells := r.scan.cells
-	// A full row that begins with # may be data whose id does.
-	if blank(cells) || len(cells) < len(r.header) && bytes.HasPrefix(cells[0], []byte("#")) {
+	if blank(cells) || bytes.HasPrefix(cells[0], []byte("#")) && blank(cells[1:]) {
 		return true
 	}
-	if len(cells) == 1 && string(cells[0]) == "```" {
-		return true
+	return len(cells) == 1 && string(cells[0]) == "```" || r.separator == '|' && isRule(cells) || r.repeatsHeader()
+}
+
+func isRule(cells [][]byte) bool {
+	return !slices.ContainsFunc(cells, func(cell []byte) bool { return len(bytes.Trim(cell, ":-")) > 0 })
+}
+
+func (r *Reader) repeatsHeader() bool {
+	for i, name := range r.header {
+		if cell := heading(r.cell(i)); len(cell) != len(name) || !strings.EqualFold(string(cell), name) {
+			return false
+		}
 	}
-	return slices.EqualFunc(cells, r.header, func(cell []byte, name string) bool {
-		return len(cell) == len(name) && strings.EqualFold(string(cell), name)
-	})
+	return true
 }
 
 func blank(cells [][]byte) bool {

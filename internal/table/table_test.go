@@ -73,33 +73,36 @@ func TestOrdinaryVariantsGiveTheCleanResult(t *testing.T) {
 		return text
 	}
 	for name, text := range map[string]string{
-		"clean":              clean,
-		"gzip":               gzipped(clean),
-		"gzip twice":         gzipped(gzipped(clean)),
-		"gzip in two parts":  gzipped(clean[:13]) + gzipped(clean[13:]),
-		"CRLF":               strings.ReplaceAll(clean, "\n", "\r\n"),
-		"CR":                 strings.ReplaceAll(clean, "\n", "\r"),
-		"CRCRLF":             strings.ReplaceAll(clean, "\n", "\r\r\n"),
-		"no last line end":   strings.TrimSuffix(clean, "\n"),
-		"BOM and quote":      "\ufeff\"name\"" + clean[4:],
-		"UTF-16LE":           encoded(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
-		"UTF-16BE":           encoded(unicode.UTF16(unicode.BigEndian, unicode.UseBOM)),
-		"UTF-16LE, no BOM":   encoded(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)),
-		"UTF-16BE, no BOM":   encoded(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)),
-		"UTF-32":             encoded(utf32.UTF32(utf32.BigEndian, utf32.UseBOM)),
-		"Windows-1252":       encoded(charmap.Windows1252),
-		"semicolons":         strings.ReplaceAll(clean, ",", ";"),
-		"tabs":               "x\tname\tsize\n\té\t4096\n\tb c\t7\n",
-		"sep line":           "sep=:\n" + strings.ReplaceAll(clean, ",", ":"),
-		"quotes and spaces":  " \"name\" , \"size\"\n \"é\" ,\" 4096 \"\n b c\u00a0, 7 \n",
-		"case, order, extra": "x,SIZE,x,Name\n\"1\n2\",4096,,é\n,7,,b c\n",
-		"alias":              "name,bytes\né,4096\nb c,7\n",
-		"blank rows":         "\n,\nname,size\n\né,4096\n  \n,,,\nb c,7\n\n\x1a",
-		"titles":             "\"Sizes; by name, 5\" disks\n\nsize,1\n" + clean,
-		"comments and fence": "```csv\n# name,size\né,4096\n# next\nb c,7\n```\n",
-		"header again":       "name,size\né,4096\n\ufeffname,size\nb c,7\n",
-		"trailing commas":    "name,size\né,4096,\nb c,7,\n",
-		"short rows":         "name,size,note\né,4096\nb c,7",
+		"clean":                  clean,
+		"gzip":                   gzipped(clean),
+		"gzip twice":             gzipped(gzipped(clean)),
+		"gzip in two parts":      gzipped(clean[:13]) + gzipped(clean[13:]),
+		"CRLF":                   strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":                     strings.ReplaceAll(clean, "\n", "\r"),
+		"CRCRLF":                 strings.ReplaceAll(clean, "\n", "\r\r\n"),
+		"no last line end":       strings.TrimSuffix(clean, "\n"),
+		"BOM and quote":          "\ufeff\"name\"" + clean[4:],
+		"UTF-16LE":               encoded(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
+		"UTF-16BE":               encoded(unicode.UTF16(unicode.BigEndian, unicode.UseBOM)),
+		"UTF-16LE, no BOM":       encoded(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)),
+		"UTF-16BE, no BOM":       encoded(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)),
+		"UTF-32":                 encoded(utf32.UTF32(utf32.BigEndian, utf32.UseBOM)),
+		"Windows-1252":           encoded(charmap.Windows1252),
+		"semicolons":             strings.ReplaceAll(clean, ",", ";"),
+		"tabs":                   "x\tname\tsize\n\té\t4096\n\tb c\t7\n",
+		"sep line":               "sep=:\n" + strings.ReplaceAll(clean, ",", ":"),
+		"quotes and spaces":      " \"name\" , \"size\"\n \"é\" ,\" 4096 \"\n b c\u00a0, 7 \n",
+		"case, order, extra":     "x,SIZE,x,Name\n\"1\n2\",4096,,é\n,7,,b c\n",
+		"alias":                  "name,bytes\né,4096\nb c,7\n",
+		"blank rows":             "\n,\nname,size\n\né,4096\n  \n,,,\nb c,7\n\n\x1a",
+		"titles":                 "\"Sizes; by name, 5\" disks\n\nsize,1\n" + clean,
+		"comments and fence":     "```csv\n# name,size\né,4096\n# next\nb c,7\n```\n",
+		"comments with marks":    "name,size\n# a, b, c\né,4096\n # see, \"a\" and b\n# padded,\n# 5, \"open\nb c,7\n",
+		"Markdown table":         "| name | size |\n|:---|---:|\n| é | 4096 |\n| b c | 7 |\n",
+		"commented header again": "# name,size,\né,4096\n# name,size\nname,size,,\nb c,7\n",
+		"header again":           "name,size\né,4096\n\ufeffname,size\nb c,7\n",
+		"trailing commas":        "name,size\né,4096,\nb c,7,\n",
+		"short rows":             "name,size,note\né,4096\nb c,7",
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, in := range []io.Reader{strings.NewReader(text), iotest.OneByteReader(strings.NewReader(text))} {
@@ -109,6 +112,13 @@ func TestOrdinaryVariantsGiveTheCleanResult(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestARowWhoseNameBeginsWithAHashIsData(t *testing.T) {
+	got, err := read("name,size,note\n#1,1,x\n#2,2\n#3,3,,\n#4,4,\"x\ny\"\n")
+	if diff := cmp.Diff([]row{{"#1", 1}, {"#2", 2}, {"#3", 3}, {"#4", 4}}, got); err != nil || diff != "" {
+		t.Errorf("error %v, rows:\n%s", err, diff)
 	}
 }
 
@@ -135,6 +145,9 @@ func TestFaultsCarryTheirLineAndCause(t *testing.T) {
 		"long line":            {"name,size\n" + strings.Repeat("a", MaxLine) + ",1\n", ErrLimit, 2},
 		"long line, no header": {strings.Repeat("a", 2*MaxLine), ErrLimit, 1},
 		"gzip thrice":          {gzipped(gzipped(zipped)), ErrLimit, 0},
+		"bzip2, fast":          {"BZh1...", ErrUnsupported, 0},
+		"tar":                  {gzipped(strings.Repeat("\x00", 257) + "ustar\x00"), ErrUnsupported, 0},
+		"after a comment":      {"name,size\n# a, \"b\nc,x\n\"d\",1\n", ErrNotNumber, 3},
 		"workbook":             {"PK\x03\x04...", ErrUnsupported, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
