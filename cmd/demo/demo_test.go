@@ -213,6 +213,7 @@ func TestExitStatusAndMessage(t *testing.T) {
 		{[]string{"--colour"}, 2, "colour"},
 		{[]string{"extra"}, 2, `"extra"`},
 		{[]string{"--view", filepath.Join(t.TempDir(), "no", "page.html")}, 2, "page.html"},
+		{[]string{"--view", "-"}, 2, "needs a file"},
 		{[]string{"--device", "wgpu"}, 1, "doctor"},
 	} {
 		var stdout, stderr bytes.Buffer

@@ -80,6 +80,8 @@ func parse(args []string, help io.Writer) (o options, err error) {
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	case !slices.Contains([]string{"auto", "wgpu", "host"}, o.device):
 		err = fmt.Errorf("--device is %q, and must be auto, wgpu or host", o.device)
+	case o.view == "-":
+		err = errors.New("--view needs a file, since the figures go to standard output")
 	case o.streams < 1 || o.streams > maxStreams:
 		err = fmt.Errorf("--streams is %d, and must be from 1 to %d", o.streams, maxStreams)
 	case o.requests < 1 || o.requests > maxRequests:

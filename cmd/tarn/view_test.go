@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -48,6 +49,19 @@ func TestPageAgreesWithReplayWhereverOneLooks(t *testing.T) {
 	}
 	if n := viewtest.Eval[int](page, `document.querySelectorAll("table b").length`); n != 0 {
 		t.Errorf("a label became %d elements", n)
+	}
+}
+
+func TestPageOfAFailedReplayKeepsTheErrorsLines(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "page.html")
+	trace := strings.NewReader("op,id,bytes\nalloc,a,1000\nalloc,b,5000\n")
+	if status := execute(t.Context(), []string{"view", "-", "-o", path, "--budget", "4KiB"}, trace, io.Discard, io.Discard); status != exitFailed {
+		t.Fatalf("status %d", status)
+	}
+	// The page's own events include creations and moves, so the note says which kind it counts.
+	notes := viewtest.Open(t, path).Text("#notes")
+	if !strings.Contains(notes, `trace event 2, id "b"`) || !strings.Contains(notes, "\n  largest streams") {
+		t.Errorf("the page notes %q", notes)
 	}
 }
 

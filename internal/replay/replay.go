@@ -102,7 +102,7 @@ func (p *Player) Play(ctx context.Context) error {
 		}
 		ops := p.ops[done:min(done+stride, len(p.ops))]
 		if i, err := p.run(ctx, ops); err != nil {
-			return fmt.Errorf("event %d, id %s: %w", done+i+1, table.Excerpt(p.trace.Allocs[ops[i].alloc].ID), err)
+			return fmt.Errorf("trace event %d, id %s: %w", done+i+1, table.Excerpt(p.trace.Allocs[ops[i].alloc].ID), err)
 		}
 		if done += len(ops); p.Progress != nil {
 			p.Progress(done)
