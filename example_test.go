@@ -16,6 +16,8 @@ import (
 )
 
 // The README's program. It runs on a GPU if there is one, and otherwise on the host.
+//
+//nolint:errcheck // it defers Close and Release as programs do
 func Example() {
 	svc, err := tarn.Open(tarn.Config{Budget: 2 << 30})
 	check(err)
