@@ -2,7 +2,7 @@ package actors
 
 import "github.com/tarn/tarn/internal/core"
 
-// Alloc takes the turn and calls the handler that an Alloc message reaches. It alone does not go through
+// Alloc takes the turn and does what an Alloc message does. It alone does not go through
 // Proto.Actor's dispatch, which would add a fifth to its time.
 func (s *stream) Alloc(size int64, label string, site *core.Site, manner core.Manner) (b core.Buffer, err error) {
 	if s.box.turn.Lock(); s.box.behind() {
@@ -24,21 +24,16 @@ func (s *stream) Alloc(size int64, label string, site *core.Site, manner core.Ma
 	if err = s.refusal(); err == nil {
 		r := &s.request
 		r.Size, r.Label, r.Site, r.Manner = size, label, site, manner
-		b, err = s.alloc(r)
+		var served bool
+		if b, served = s.state.Alloc(r, s.service.plan.Load(), nil); !served || manner.Zeroed {
+			b, err = s.complete(r, b)
+		}
 	}
 	handled = true
 	return b, err
 }
 
-func (s *stream) alloc(r *core.Request) (core.Buffer, error) {
-	b, served := s.state.Alloc(r, s.service.plan.Load(), nil)
-	if served && !r.Zeroed {
-		return b, nil
-	}
-	return s.complete(r, b)
-}
-
-// complete does what is left to do when a request found no room, or wants zeros.
+// complete does what is left to do if a request found no room, and so b is the zero Buffer, or wants zeros.
 func (s *stream) complete(r *core.Request, b core.Buffer) (_ core.Buffer, err error) {
 	if !r.Valid(s.service.env.MaxPage) {
 		return b, r.Problem(s.service.env.MaxPage)

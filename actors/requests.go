@@ -273,7 +273,8 @@ func (s *stream) runJob(p *posted, j *job) (err error) {
 }
 
 func (s *stream) runAlloc(j *job) error {
-	b, err := s.alloc(&j.request)
+	b, _ := s.state.Alloc(&j.request, s.service.plan.Load(), nil)
+	b, err := s.complete(&j.request, b)
 	if err == nil && j.kind == jobUpload {
 		Write{Buffer: b, Data: j.work.data}.admit(s, j)
 		j.work.op = &j.op

@@ -101,29 +101,32 @@ func BenchmarkStreams(b *testing.B) {
 	}
 }
 
-// BenchmarkLive times a pair while n buffers are live, with holes all over. Each step replaces a random buffer.
+// BenchmarkLive times a pair while n buffers of random sizes are live, with holes all over. Each step replaces one of
+// 256 of them, or any. Replacing any touches memory that no cache holds once n is large.
 func BenchmarkLive(b *testing.B) {
 	for _, n := range []int{10_000, 100_000} {
-		b.Run(fmt.Sprint("n=", n), func(b *testing.B) {
-			s, random := newStream(b, open(b, tarn.Config{})), rand.New(rand.NewPCG(1, 2))
-			size := func() int64 { return 1 + random.Int64N(256<<random.IntN(10)) }
-			live := make([]tarn.Buffer, n)
-			for i := range live {
-				live[i] = alloc(b, s, size())
-			}
-			replace := func() {
-				i := random.IntN(n)
-				check(b, live[i].Release())
-				live[i] = alloc(b, s, size())
-			}
-			for range 5 * n {
-				replace()
-			}
-			b.ReportAllocs()
-			for b.Loop() {
-				replace()
-			}
-		})
+		s, random := newStream(b, open(b, tarn.Config{})), rand.New(rand.NewPCG(1, 2))
+		size := func() int64 { return 1 + random.Int64N(256<<random.IntN(10)) }
+		live := make([]tarn.Buffer, n)
+		for i := range live {
+			live[i] = alloc(b, s, size())
+		}
+		replace := func(b *testing.B, among int) {
+			i := random.IntN(among)
+			check(b, live[i].Release())
+			live[i] = alloc(b, s, size())
+		}
+		for range 5 * n {
+			replace(b, n)
+		}
+		for _, among := range []int{256, n} {
+			b.Run(fmt.Sprint("n=", n, "/among=", among), func(b *testing.B) {
+				b.ReportAllocs()
+				for b.Loop() {
+					replace(b, among)
+				}
+			})
+		}
 	}
 }
 
