@@ -81,7 +81,9 @@ func describeObject(name string, object types.Object) (lines []string) {
 		return []string{name + " = " + typeText(t)}
 	}
 	if s, ok := t.Underlying().(*types.Struct); ok {
-		lines = append(lines, fmt.Sprintf("%s struct, comparable: %t", name, types.Comparable(t)))
+		if lines = append(lines, name+" struct"); types.Comparable(t) {
+			lines = append(lines, name+" is comparable")
+		}
 		for i := range s.NumFields() {
 			if f := s.Field(i); f.Exported() {
 				lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s.%s %s %s", name, f.Name(), typeText(f.Type()), s.Tag(i))))

@@ -35,16 +35,19 @@ func Out(b Buffer) Arg { return core.BufferArg(b, core.Writes) }
 func InOut(b Buffer) Arg { return core.BufferArg(b, core.Reads|core.Writes) }
 
 // Uniform passes a copy of value, as it lies in memory, to a uniform binding. Its type must be made of sized numbers,
-// arrays and structs, and be laid out as the shader's is. Any other type fails the launch with [ErrInvalid].
+// arrays and structs, and be laid out as the shader's is. Any other type, or a size that cannot be the binding's,
+// fails the launch.
 func Uniform[T any](value T) Arg {
-	if err := checkPlain(reflect.TypeFor[T]()); err != nil {
+	t := reflect.TypeFor[T]()
+	if err := checkPlain(t); err != nil {
 		return core.BadArg(err)
 	}
-	return core.UniformArg(unsafe.Slice((*byte)(unsafe.Pointer(&value)), unsafe.Sizeof(value)))
+	scalar := t.Kind() != reflect.Struct && t.Kind() != reflect.Array
+	return core.UniformArg(unsafe.Slice((*byte)(unsafe.Pointer(&value)), unsafe.Sizeof(value)), scalar)
 }
 
 // UniformBytes passes a copy of data to a uniform binding.
-func UniformBytes(data []byte) Arg { return core.UniformArg(data) }
+func UniformBytes(data []byte) Arg { return core.UniformArg(data, false) }
 
 var plainTypes sync.Map // has each reflect.Type that passed
 
@@ -53,7 +56,7 @@ func checkPlain(t reflect.Type) error {
 		return nil
 	}
 	if part := unsized(t); part != nil {
-		return core.Errorf(ErrInvalid, "a uniform of type %v holds a %v, which a shader cannot read: "+
+		return core.Errorf(ErrInvalid, "a uniform of type %v has a part of type %v, which a shader cannot read: "+
 			"use sized numbers such as uint32 and float32", t, part)
 	}
 	plainTypes.Store(t, struct{}{})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine"
 )
 
 // Pin is a buffer's address, for a framework that records its own commands. The backend turns Range.Buffer into a
@@ -12,22 +13,23 @@ import (
 type Pin struct {
 	// Range is the zero Range for an allocation of 0 bytes.
 	Range    device.Range
-	unpin    func(after <-chan struct{}) error
+	pin      engine.Pin
 	unpinned atomic.Bool
 }
 
 // Pin keeps the buffer of an [In], [Out] or [InOut] argument alive and in place, and submits all work so far, so that
 // what the framework then submits to the device's queue runs after it. In and InOut fail with a [TaintError] if the
-// buffer is known to be tainted; Out clears its taints. Code that does not use that queue should [Stream.Sync] first.
+// buffer is known to be tainted; Out clears its taints. Code that does not use that queue, such as Go code on the
+// host backend, must call [Stream.Sync] on the buffer first.
 func (s *Stream) Pin(arg Arg) (*Pin, error) {
 	op := s.newOp()
 	defer recycle(op)
 	op.SetPin(s.home, arg)
-	where, unpin, err := s.actor.Pin(op)
+	where, pin, err := s.actor.Pin(op)
 	if err != nil {
 		return nil, err
 	}
-	return &Pin{Range: where, unpin: unpin}, nil
+	return &Pin{Range: where, pin: pin}, nil
 }
 
 // Unpin ends the pin, once the framework's work has finished or has been submitted to the device's queue. tarn puts
@@ -37,8 +39,26 @@ func (p *Pin) Unpin() error { return p.UnpinAfter(nil) }
 // UnpinAfter ends the pin when fence is closed, for work that runs elsewhere than on the device's queue. It does not
 // wait. A nil fence has already passed.
 func (p *Pin) UnpinAfter(fence <-chan struct{}) error {
-	if p.unpin == nil || p.unpinned.Swap(true) {
+	if err := p.end(); err != nil {
+		return err
+	}
+	return p.pin.Unpin(fence)
+}
+
+// Fail is Unpin for work that failed. If the argument was Out or InOut, it taints the buffer with cause.
+func (p *Pin) Fail(cause error) error {
+	if cause == nil {
+		return core.Errorf(ErrInvalid, "Fail needs a cause")
+	}
+	if err := p.end(); err != nil {
+		return err
+	}
+	return p.pin.Fail(cause)
+}
+
+func (p *Pin) end() error {
+	if p.pin == nil || p.unpinned.Swap(true) {
 		return core.Errorf(ErrReleased, "the pin has ended")
 	}
-	return p.unpin(fence)
+	return nil
 }

@@ -37,6 +37,9 @@ func (s *Service) Usage() (Usage, error) {
 // Report describes the service down to each slice.
 func (s *Service) Report() (Report, error) { return s.engine.Report(core.Full) }
 
+// ResetPeak starts Totals.PeakReserved again from what is reserved now.
+func (s *Service) ResetPeak() { s.engine.ResetPeak() }
+
 // Usage counts the buffers that the stream allocated, and its pages.
 func (s *Stream) Usage() (Usage, error) {
 	report, err := s.actor.Report(core.Summary)

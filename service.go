@@ -3,6 +3,7 @@ package tarn
 import (
 	"context"
 	"errors"
+	"reflect"
 	"sync"
 	"time"
 
@@ -35,6 +36,8 @@ func Open(config Config) (*Service, error) {
 	s := &Service{backend: config.Backend}
 	if s.backend == nil {
 		s.backend = defaultBackend(log)
+	} else if v := reflect.ValueOf(s.backend); v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil, core.Errorf(ErrInvalid, "the backend is a nil %T: check the error from opening it", s.backend)
 	}
 	if config.CallSites {
 		s.sites = new(core.Sites)

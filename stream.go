@@ -18,11 +18,12 @@ import (
 // cannot pass off their old bytes as results. An operation that reads tainted bytes returns nil, is skipped, and
 // taints its outputs in turn. Writing bytes anew clears their taint.
 type Stream struct {
-	actor engine.Stream
-	home  *core.Home
-	sites *core.Sites
-	mode  Mode
-	scope core.Scope
+	actor   engine.Stream
+	home    *core.Home
+	sites   *core.Sites
+	mode    Mode
+	scope   core.Scope
+	derived bool // by Window or Real
 }
 
 // ops recycles operations, so that a warm launch allocates nothing.
@@ -51,20 +52,21 @@ func (s *Stream) Name() string { return s.home.Name }
 // PID returns the stream actor's address, for the messages of package actors.
 func (s *Stream) PID() *actor.PID { return s.actor.PID() }
 
-// Window returns a view of the stream whose allocations use the given mode. The stream itself and its other views
-// are unaffected, so one launcher's window never catches another's allocations. Windows nest, and the innermost
-// decides; to leave one, go back to the view that it came from.
+// Window returns a window on the stream: the same stream, but allocating in the given mode. The stream itself and
+// its other windows are unaffected, so one launcher's window never catches another's allocations. Windows nest, and
+// the innermost decides. They are not closed: to leave one, go back to the value that it came from.
 func (s *Stream) Window(mode Mode) *Stream {
-	view := *s
-	view.mode = mode
-	return &view
+	window := *s
+	window.mode, window.derived = mode, true
+	return &window
 }
 
 // Flush submits queued work to the device now, without waiting for it.
 func (s *Stream) Flush() error { return s.actor.Flush() }
 
 // Sync waits until the stream's work so far has finished. Given buffers, it also waits for other streams' work on
-// them, and returns a [TaintError] if a read of them would.
+// them, and returns a [TaintError] if a read of them would. Failures follow the data, so
+// without buffers it reports none.
 func (s *Stream) Sync(ctx context.Context, buffers ...Buffer) error {
 	op := s.newOp()
 	defer recycle(op)
@@ -83,13 +85,19 @@ func (s *Stream) SetLayout(layout Layout) error { return s.actor.SetLayout(layou
 // reads are real.
 func (s *Stream) BeginDryRun() (end func()) { return dryRun(s.actor.DryRun) }
 
-// Real returns a view of the stream to which dry runs do not apply, for code such as a tuner that must really run.
+// Real returns a window on the stream to which dry runs do not apply, for code such as a tuner that must really run.
+// During a dry run its allocations are [Dedicated].
 func (s *Stream) Real() *Stream {
-	view := *s
-	view.scope = core.AlwaysReal
-	return &view
+	window := *s
+	window.scope, window.derived = core.AlwaysReal, true
+	return &window
 }
 
 // Close ends the stream after the messages already sent to it, and abandons any capture. Its queued work still
 // runs, and its buffers live until they are released.
-func (s *Stream) Close() error { return s.actor.Close() }
+func (s *Stream) Close() error {
+	if s.derived {
+		return core.Errorf(ErrInvalid, "a window is not closed: close the stream that it came from")
+	}
+	return s.actor.Close()
+}

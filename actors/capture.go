@@ -13,11 +13,14 @@ func (s *stream) AbandonCapture() error {
 }
 
 func (s *stream) abandon() {
-	_, held, _ := s.state.EndCapture() // whatever was wrong with it no longer matters
-	drop(held)
+	ops, held, _ := s.state.EndCapture() // whatever was wrong with it no longer matters
+	s.discard(ops, held)
 }
 
-func drop(held []*core.Allocation) {
+func (s *stream) discard(ops []core.Op, held []*core.Allocation) {
+	if len(ops) > 0 {
+		s.service.device.do(func(q *queue.Queue) { q.Discard(ops) })
+	}
 	for _, a := range held {
 		a.Drop()
 	}
@@ -27,16 +30,24 @@ func (s *stream) record(op *core.Op) error {
 	if op.Kind == core.Write {
 		return s.immediate(op)
 	}
-	return s.state.Record(op, func(inputs *core.Op) error {
-		return s.service.device.call(func(q *queue.Queue) error { return q.Tainted(inputs) })
+	d := s.service.device
+	if op.Program != nil && op.Err == nil {
+		op.Err = d.call(func(q *queue.Queue) error { return q.Use(op.Program) })
+	}
+	err := s.state.Record(op, func(inputs *core.Op) error {
+		return d.call(func(q *queue.Queue) error { return q.Tainted(inputs) })
 	})
+	if err != nil && op.Err == nil { // the recording is full
+		s.discard([]core.Op{*op}, nil)
+	}
+	return err
 }
 
 func (s *stream) EndCapture() (g *core.Graph, err error) {
 	err = s.call(background, func() error {
 		ops, held, err := s.state.EndCapture()
 		if err != nil {
-			defer drop(held)
+			defer s.discard(ops, held)
 			return s.doom(ops, err)
 		}
 		d, graph := s.service.device, new(core.Graph)

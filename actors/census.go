@@ -1,8 +1,11 @@
 package actors
 
 import (
+	"slices"
+
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/heap"
+	"github.com/tarn/tarn/internal/policy"
 )
 
 // census is the shared pages of the streams that could be visited, and the demand of all.
@@ -72,12 +75,14 @@ func (s *service) takeCensus(d *demand, how patience) (c census) {
 	for _, st := range s.streams() {
 		notable := st.notable.Load()
 		low := st.lastLive.Load()
-		if notable || how == waitForTurn || st == d.stream {
+		if st.worthVisiting() || how == waitForTurn || st == d.stream {
 			st.visit(d.patienceOf(st, how), func() {
 				live, peak := st.state.Demand()
 				low = min(live, st.lastLive.Swap(live))
 				rise = max(rise, peak-low)
+				first := len(c.pages)
 				c.add(st)
+				st.home.Packed.Store(!slices.ContainsFunc(c.pages[first:], policy.Offers))
 				small, large := st.state.Dynamic().Heaps()
 				placed := small.Placed() + large.Placed()
 				c.allocated += max(placed-st.counted, 0)

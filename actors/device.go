@@ -8,6 +8,7 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/errorgraph"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/queue"
@@ -19,6 +20,8 @@ type deviceActor struct {
 	box     mailbox
 	service *core.Service
 	graph   *graphActor
+	// reclaim returns what memory it can to a device that is full. It needs no turn to be held.
+	reclaim func(context.Context)
 	// progress is the backend's signal, or nil. poller has room for the one waiter that polls for all.
 	progress <-chan struct{}
 	poller   chan struct{}
@@ -111,13 +114,16 @@ func (d *deviceActor) await(ctx context.Context, s step) error {
 
 func (d *deviceActor) wait(ctx context.Context, s step) error {
 	var changed <-chan struct{}
-	var busy, polling bool
+	var busy, polling, reclaimed bool
 	attempt := stepFunc(func(q *queue.Queue) error {
+		q.Insist(reclaimed)
+		defer q.Insist(false)
 		err := s.run(q)
-		if blocked(err) {
+		if blocked(err) && !errors.Is(err, queue.ErrCrowded) {
 			q.Flush()
 			q.Poll()
 			if err = s.run(q); blocked(err) {
+				q.Flush() // the step may have got further, and now wait for what it has logged
 				changed, busy = q.Changed(), !q.Idle()
 			}
 		}
@@ -129,13 +135,21 @@ func (d *deviceActor) wait(ctx context.Context, s step) error {
 		}
 	}()
 	for start := time.Now(); ; {
-		if err := d.try(attempt); !blocked(err) {
+		err := d.try(attempt)
+		if !blocked(err) {
 			return err
 		}
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		switch {
+		case errors.Is(err, queue.ErrCrowded):
+			if polling {
+				polling = false
+				<-d.poller
+			}
+			d.reclaim(ctx)
+			reclaimed = true
 		case polling && !busy:
 			polling = false
 			<-d.poller
@@ -189,10 +203,15 @@ func (d *deviceActor) pause(ctx context.Context, changed <-chan struct{}, waited
 
 // settle waits until the pages retired so far are destroyed.
 func (d *deviceActor) settle(ctx context.Context) error {
+	return d.reach(ctx, (*queue.Queue).Retiring)
+}
+
+// reach waits for the fence that the queue names when it is first asked.
+func (d *deviceActor) reach(ctx context.Context, fence func(*queue.Queue) device.Fence) error {
 	last, asked := queue.NoFence, false
 	return d.await(ctx, stepFunc(func(q *queue.Queue) error {
 		if !asked {
-			asked, last = true, q.Retiring()
+			asked, last = true, fence(q)
 		}
 		return q.Reached(last)
 	}))

@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"context"
 	"errors"
 	"sync"
 
@@ -22,6 +23,7 @@ type broker struct {
 
 // demand is a search for a page.
 type demand struct {
+	ctx     context.Context
 	want    core.Want
 	backing core.Backing
 	// stream and request are nil if the page is for no stream. If the request is served on the way, without a new
@@ -45,7 +47,7 @@ func (s *stream) grow(r *core.Request) (b core.Buffer, err error) {
 	if err != nil {
 		return b, err
 	}
-	d := demand{want: want, stream: s, request: r, bytes: r.Size, name: s.home.Name}
+	d := demand{ctx: background, want: want, stream: s, request: r, bytes: r.Size, name: s.home.Name}
 	if want.Adopt == policy.AnySize {
 		d.pooled = s.heaps()[1].Reserved
 	}
@@ -81,6 +83,9 @@ func (d *demand) patienceOf(st *stream, how patience) patience {
 	return how
 }
 
+// trusts reports whether a stream's pages may serve the demand. A dry run's may be more than the device can hold.
+func (d *demand) trusts(st *stream) bool { return d.backing == core.Lazy || !st.dry(core.AsStream) }
+
 // adopt takes the smallest empty page that suits, from any stream. The earlier owner's work on it is already in
 // the log, so it runs before any of the new owner's.
 func (s *service) adopt(d *demand, how patience) *core.Page {
@@ -90,8 +95,8 @@ func (s *service) adopt(d *demand, how patience) *core.Page {
 	var best ownedPage
 	limit := d.want.Adopt
 	for _, st := range s.streams() {
-		if !st.notable.Load() || st != d.stream && d.backing == core.Real && st.dry(core.AsStream) {
-			continue // a dry run's pages may be more than the device can hold
+		if !st.worthVisiting() || !d.trusts(st) {
+			continue
 		}
 		st.visit(d.patienceOf(st, how), func() {
 			for _, h := range st.heaps() {
@@ -141,9 +146,6 @@ func (s *service) withinAllowance(d *demand) (*core.Page, error) {
 	c := s.takeCensus(d, skipIfBusy)
 	now := policy.Situation{Want: d.want}
 	now.Reserved, _ = s.device.reserved()
-	if d.want.Adopt == policy.AnySize {
-		now.Want.Size = s.pageSize(policy.SharedPage(d.want.Min, d.pooled, now.Reserved))
-	}
 	s.adjust(func(a *policy.Allowance) {
 		now.Limit = a.Limit(policy.Miss{
 			LivePeak: max(c.live+d.bytes, c.peak), Allocated: c.allocated, Reserved: now.Reserved,
@@ -153,14 +155,21 @@ func (s *service) withinAllowance(d *demand) (*core.Page, error) {
 			now.Credit = a.Credit()
 		}
 	})
+	if d.want.Adopt == policy.AnySize {
+		now.Want.Size = s.pageSize(policy.SharedPage(d.want.Min, d.pooled, now.Reserved))
+	}
 	for {
 		var retiring int64
 		now.Reserved, retiring = s.device.reserved()
 		choice := policy.Choose(now, c.pages)
 		if choice.Clear == policy.Create {
-			size := max(choice.Size&^(s.env.Align-1), d.want.Min)
+			size := choice.Size
+			if s.budget > 0 {
+				size = min(size, (s.budget-now.Reserved)/2) // compacting needs room too
+			}
+			size = max(size&^(s.env.Align-1), d.want.Min)
 			if retiring > 0 && now.Reserved+retiring+size > now.Limit {
-				if err := s.device.settle(background); err != nil {
+				if err := s.device.settle(d.ctx); err != nil {
 					return nil, err
 				}
 			}
@@ -193,7 +202,7 @@ func (b *broker) adjust(fn func(*policy.Allowance)) {
 func (s *service) clear(d *demand, p ownedPage, how patience) (page *core.Page, moved int64, err error) {
 	if p.Used > 0 {
 		// Moving may need a page, and should not add it to pages that are only waiting to go.
-		if err := s.device.settle(background); err != nil {
+		if err := s.device.settle(d.ctx); err != nil {
 			return nil, 0, err
 		}
 	}
@@ -213,7 +222,7 @@ func (s *service) clear(d *demand, p ownedPage, how patience) (page *core.Page, 
 	if !cleared {
 		return nil, 0, nil
 	}
-	if p.Page.Size >= d.want.Min && p.Page.Size <= d.want.Adopt {
+	if p.Page.Size >= d.want.Min && p.Page.Size <= d.want.Adopt && d.trusts(p.stream) {
 		return p.Page, moved, nil
 	}
 	s.device.Retire(p.Page)

@@ -215,6 +215,13 @@ func (m *mailbox) slipIn(how patience) bool {
 	return true
 }
 
+// drain lets the messages posted so far go first, for a caller that changes how they would be handled.
+func (m *mailbox) drain() {
+	if m.queued.Load() > 0 {
+		m.catchUp(nil)
+	}
+}
+
 // catchUp waits, without the turn, until the messages posted so far have been handled.
 func (m *mailbox) catchUp(cancel <-chan struct{}) bool {
 	passed := make(chan struct{})

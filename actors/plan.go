@@ -13,8 +13,8 @@ func (s *service) UsePlan(p *plan.Plan) error {
 		return core.Errorf(core.ErrPlan, "it was made for an alignment of %d and buffers of up to %d bytes, "+
 			"and this device has %d and %d", p.Align, p.MaxPage, s.env.Align, s.env.MaxPage)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.planMu.Lock()
+	defer s.planMu.Unlock()
 	if old := s.plan.Swap(nil); old != nil {
 		old.Stop()
 	}
@@ -31,7 +31,7 @@ func (s *service) UsePlan(p *plan.Plan) error {
 	}
 	var pages []*core.Page
 	for _, size := range p.Buffers {
-		page, err := s.obtain(&demand{want: core.Want{Min: size, Size: size}, backing: backing, bytes: size, name: "the plan"})
+		page, err := s.obtain(&demand{ctx: background, want: core.Want{Min: size, Size: size}, backing: backing, bytes: size, name: "the plan"})
 		if err != nil {
 			for _, page := range pages {
 				s.device.Retire(page)

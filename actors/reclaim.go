@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
@@ -22,7 +21,7 @@ func (s *service) lastResort(d *demand) (page *core.Page, err error) {
 	attempt := func() (done bool) {
 		if d.retry() {
 			page, err = nil, nil
-		} else if err = s.device.settle(background); err == nil {
+		} else if err = s.device.settle(d.ctx); err == nil {
 			page, err = s.device.NewPage(d.want.Min, d.backing)
 		}
 		return !errors.Is(err, device.ErrOutOfMemory)
@@ -30,8 +29,7 @@ func (s *service) lastResort(d *demand) (page *core.Page, err error) {
 	if page = s.adopt(d, waitForTurn); page != nil || attempt() {
 		return page, err
 	}
-	s.sweep(core.MemoryPressure)
-	s.device.do(func(q *queue.Queue) { q.Trim(core.Explicit) })
+	s.giveBack(d.ctx)
 	if attempt() || !s.env.Relocate {
 		return page, err
 	}
@@ -81,8 +79,8 @@ func (s *service) borrow(d *demand) (served bool) {
 	for _, st := range append([]*stream{d.stream}, s.streams()...) {
 		st.visit(waitForTurn, func() {
 			for _, h := range st.heaps() {
-				if !served && h.Fits(d.want.Min) && (st == d.stream || !st.state.Recording()) {
-					d.buffer, served = st.state.Alloc(d.request, nil, &core.Grant{Pool: holes{h}})
+				if !served && h.Fits(d.want.Min) && d.trusts(st) {
+					d.buffer, served = st.state.Alloc(d.request, nil, &core.Grant{Pool: holes{h}, Loan: st != d.stream})
 				}
 			}
 		})
@@ -97,6 +95,14 @@ func (s *service) borrow(d *demand) (served bool) {
 type holes struct{ *heap.Heap }
 
 func (h holes) Grow(_ *core.Page, a *core.Allocation) { h.Place(a) }
+
+// giveBack destroys every empty page, and the staging memory that nothing uses.
+func (s *service) giveBack(ctx context.Context) {
+	s.sweep(core.MemoryPressure)
+	if s.device.settle(ctx) == nil { // otherwise the caller's next step meets the same error
+		s.device.do(func(q *queue.Queue) { q.Trim(core.Explicit) })
+	}
+}
 
 // sweep retires every empty page of every stream.
 func (s *service) sweep(reason core.Reason) {
@@ -131,118 +137,4 @@ func (s *service) awaitReleases(self *stream) error {
 		}
 		return nil
 	}))
-}
-
-func (s *service) Cleanup(ctx context.Context) error {
-	if err := cmp.Or(s.shared.Err(), ctx.Err()); err != nil {
-		return err
-	}
-	s.sweep(core.ExplicitCleanup)
-	if err := s.compact(ctx, core.Explicit); err != nil {
-		return err
-	}
-	s.afterCleanup()
-	last, asked := queue.NoFence, false
-	return s.device.await(ctx, stepFunc(func(q *queue.Queue) error {
-		if !asked {
-			asked, last = true, q.Latest()
-		}
-		err := q.Reached(last)
-		if err == nil {
-			q.Trim(core.Explicit)
-		}
-		return err
-	}))
-}
-
-// compact empties the sparse pages of every stream, one at a time.
-func (s *service) compact(ctx context.Context, kind core.Cleanup) error {
-	if !s.env.Relocate {
-		return nil
-	}
-	none := &demand{}
-	var c census
-	for _, st := range s.streams() {
-		st.visit(waitForTurn, func() { c.add(st) })
-	}
-	slices.SortStableFunc(c.owners, func(a, b ownedPage) int { return cmp.Compare(a.Used, b.Used) })
-	for _, p := range c.owners {
-		if !policy.Sparse(p.PageInfo, kind) {
-			continue
-		}
-		if err := s.device.settle(ctx); err != nil {
-			return err
-		}
-		// An earlier move may have filled the page since the census.
-		p.stream.visit(waitForTurn, func() { p.PageInfo = p.heap.Info(p.Page) })
-		if p.Page != nil && policy.Sparse(p.PageInfo, kind) {
-			if _, _, err := s.clear(none, p, waitForTurn); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// afterCleanup forgets a spike that is over, and the closed streams that have nothing left.
-func (s *service) afterCleanup() {
-	owned, _ := s.device.reserved()
-	s.adjust(func(a *policy.Allowance) { a.Shrunk(owned) })
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.prune()
-}
-
-// prune takes closed, empty streams off the roster. The caller has s.mu.
-func (s *service) prune() {
-	kept := slices.DeleteFunc(slices.Clone(s.streams()), func(st *stream) (gone bool) {
-		if st.ended.Load() {
-			st.visit(waitForTurn, func() {
-				if gone = st.state.Report(core.Summary).Usage.Buffers == 0; gone {
-					st.state.Cleanup(core.Explicit)
-				}
-			})
-		}
-		return gone
-	})
-	s.roster.Store(&kept)
-}
-
-// closing hears that a stream has closed, with its turn. Pages that no other stream would come for go at once; the
-// others wait to be adopted, until the next cleanup.
-func (s *service) closing(st *stream) {
-	s.open.Add(-1)
-	st.ended.Store(true)
-	st.state.Collect()
-	if small, _ := st.state.Dynamic().Heaps(); small == nil || !st.notable.Load() {
-		st.state.Cleanup(core.Explicit)
-	}
-}
-
-func (s *service) cleanPeriodically(interval time.Duration) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-s.done:
-			return
-		case <-ticker.C:
-		}
-		before, _ := s.device.reserved()
-		if s.compact(background, core.Periodic) != nil {
-			return // the service has failed
-		}
-		for _, st := range s.streams() {
-			st.visit(waitForTurn, func() {
-				st.state.Cleanup(core.Periodic)
-				usage := st.state.Report(core.Summary).Usage
-				st.notable.Store(max(usage.Reserved, usage.Live) > policy.Negligible)
-				st.lastLive.Store(usage.Live)
-			})
-		}
-		s.device.do(func(q *queue.Queue) { q.Poll(); q.Trim(core.Periodic) })
-		if after, _ := s.device.reserved(); after < before || int(s.open.Load()) < len(s.streams()) {
-			s.afterCleanup()
-		}
-	}
 }

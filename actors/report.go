@@ -57,6 +57,8 @@ func (s *service) Report(detail core.Detail) (core.Report, error) {
 	return report, nil
 }
 
+func (s *service) ResetPeak() { s.device.do((*queue.Queue).ResetPeak) }
+
 func (s *service) Inspect(visit func(*core.Allocation)) error {
 	for _, st := range s.streams() {
 		st.visit(waitForTurn, func() {

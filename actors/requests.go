@@ -79,11 +79,9 @@ func (m Launch) admit(s *stream, j *job) {
 	j.kind, j.op.Accesses = jobWork, make([]core.Access, 0, len(m.Args)+1)
 	j.op.SetLaunch(s.home, m.Kernel, m.Grid, indirect, m.Args)
 	if p := j.op.Program; j.op.Err == nil {
-		s.service.device.do(func(*queue.Queue) {
-			if p.Users > 0 {
-				p.Users, j.program = p.Users+1, p
-			}
-		})
+		if j.op.Err = s.service.device.call(func(q *queue.Queue) error { return q.Use(p) }); j.op.Err == nil {
+			j.program = p
+		}
 	}
 }
 

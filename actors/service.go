@@ -50,9 +50,12 @@ type service struct {
 	readers, janitor sync.WaitGroup
 	done             chan struct{}
 
-	mu       sync.Mutex // is taken before any turn
-	layout   engine.Layout
-	created  int
+	mu      sync.Mutex // is taken before any turn
+	layout  engine.Layout
+	created int
+	pruned  int // the roster's length after the last prune
+
+	planMu   sync.Mutex // is taken before any turn, and held while the device makes room for a plan
 	lastPlan atomic.Pointer[plan.Run]
 }
 
@@ -93,7 +96,8 @@ func Start(config engine.Config) (engine.Service, error) {
 	s.device.queue = queue.New(s.shared, config.Backend, s.graph.do, config.Budget, s.log)
 	s.device.timer = time.AfterFunc(time.Hour, s.device.tick)
 	s.device.timer.Stop()
-	s.graph.box.crashed, s.device.box.crashed = s.crash, s.crash
+	s.graph.box.crashed, s.device.box.crashed, s.shared.Crashed = s.crash, s.crash, s.crash
+	s.device.reclaim = s.giveBack
 	s.graph.box.spawn(s.system, "errors", s.graph)
 	s.device.box.spawn(s.system, "device", s.device)
 	if config.CleanupInterval > 0 {
@@ -148,6 +152,9 @@ func (s *service) System() *actor.ActorSystem { return s.system }
 func (s *service) streams() []*stream         { return *s.roster.Load() }
 
 func (s *service) DryRun(change int32) {
+	for _, st := range s.streams() {
+		st.box.drain()
+	}
 	s.dryRuns.Add(change)
 	for _, st := range s.streams() {
 		st.afterDryRun()
@@ -165,7 +172,7 @@ func (s *service) NewStream(name string) (engine.Stream, error) {
 	case s.open.Load() >= maxStreams:
 		return nil, core.Errorf(core.ErrLimit, "a service can have %d streams open", maxStreams)
 	}
-	if len(s.streams()) > 2*int(s.open.Load())+16 {
+	if len(s.streams()) > 2*s.pruned+16 {
 		s.prune()
 	}
 	s.created++

@@ -82,6 +82,7 @@ func (s *stream) dry(scope core.Scope) bool {
 }
 
 func (s *stream) DryRun(change int32) {
+	s.box.drain()
 	s.dryRuns.Add(change)
 	s.afterDryRun()
 }

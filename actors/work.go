@@ -3,7 +3,6 @@ package actors
 import (
 	"context"
 
-	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/queue"
 )
@@ -208,38 +207,4 @@ func (s *stream) flush() error {
 		q.Flush()
 		return s.service.shared.Err()
 	})
-}
-
-func (s *stream) Pin(op *core.Op) (where device.Range, unpin func(<-chan struct{}) error, err error) {
-	err = s.call(background, func() error {
-		if err := s.immediate(op); err != nil {
-			return err
-		}
-		return s.log(background, stepFunc(func(q *queue.Queue) (err error) {
-			where, err = q.Export(op)
-			return err
-		}))
-	})
-	if err != nil {
-		return where, nil, err
-	}
-	a, service := op.Accesses[0].Allocation, s.service
-	a.Hold(a.Gen)
-	now := func() error {
-		defer a.Drop()
-		return service.device.call(func(q *queue.Queue) error { q.Import(a); return nil })
-	}
-	return where, func(after <-chan struct{}) error {
-		if after == nil {
-			return now()
-		}
-		go func() {
-			select {
-			case <-after:
-				_ = now() // it fails only if the service has, and then nothing is pinned
-			case <-service.done:
-			}
-		}()
-		return service.shared.Err()
-	}, nil
 }

@@ -112,3 +112,24 @@ func TestManySmallOrIdleStreamsAddLittle(t *testing.T) {
 		t.Errorf("reserved %.3f times the live peak", ratio)
 	}
 }
+
+// A cache that grows by copying outgrows each page that is made for it, and leaves a trail of small empty ones.
+func TestCachesThatGrowByCopyingStayTight(t *testing.T) {
+	service := open(t, repeatable)
+	s := newStream(t, service)
+	const weights, layers, steps, token = 960 << 20, 48, 600, 16 << 10
+	for range 30 {
+		alloc(t, s, weights/30)
+	}
+	var caches [layers]tarn.Buffer
+	for step := int64(1); step <= steps; step++ {
+		for i, old := range caches {
+			if caches[i] = alloc(t, s, step*token); step > 1 {
+				check(t, old.Release())
+			}
+		}
+	}
+	if ratio := float64(totals(t, service).PeakReserved) / (weights + layers*steps*token); ratio > 1.12 {
+		t.Errorf("reserved %.3f times the live peak", ratio)
+	}
+}

@@ -26,10 +26,11 @@ type Storage interface {
 	// Info describes the device. It never changes.
 	Info() Info
 
-	// Create makes a buffer with unspecified contents. Size is a positive multiple of 4.
+	// Create makes a buffer with unspecified contents. Size is a positive multiple of 4. A Main buffer above
+	// Limits.MaxBuffer is refused with [ErrUnsupported].
 	Create(kind Kind, size int64) (Buffer, error)
 
-	// Destroy frees a buffer that no unfinished batch names.
+	// Destroy frees a buffer that no unfinished batch names. Once the device is lost, no batch counts as unfinished.
 	Destroy(Buffer)
 
 	// Map returns the bytes of an Upload or Download buffer that no unfinished batch names. Any goroutine may use

@@ -91,6 +91,9 @@ func (d *direct) full() bool              { return false }
 
 func (d *direct) place(a *core.Allocation) bool {
 	size := core.AlignUp(a.Size, d.env.Align)
+	if !d.HasFree(size) {
+		return false
+	}
 	for _, p := range d.Free {
 		if p.Size == size {
 			d.Occupy(p, a)

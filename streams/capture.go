@@ -18,7 +18,7 @@ type capture struct {
 	recording bool
 	held      map[*core.Allocation]*use
 	order     []*core.Allocation // of held
-	reusable  map[shape][]*core.Allocation
+	reusable  map[shape][]*use
 	ops       []core.Op
 	doom      error
 }
@@ -31,6 +31,7 @@ type shape struct {
 
 // use is what the recording has done with an allocation.
 type use struct {
+	*core.Allocation
 	named   bool // by some operation
 	written bool // since it was last handed out
 	shared  bool // with an earlier temporary, which each replay writes first
@@ -42,21 +43,22 @@ type use struct {
 func (c *capture) hold(a *core.Allocation) *use {
 	if c.held[a] == nil {
 		a.Hold(a.Gen)
-		c.held[a], c.order = &use{}, append(c.order, a)
+		c.held[a], c.order = &use{Allocation: a}, append(c.order, a)
 	}
 	return c.held[a]
 }
 
 func (c *capture) adopt(a *core.Allocation) {
 	if key := (shape{a.Size, a.Mode}); a.Size > 0 {
-		c.hold(a).temporary = c.recording
-		c.reusable[key] = append(c.reusable[key], a)
+		u := c.hold(a)
+		u.temporary, c.reusable[key] = c.recording, append(c.reusable[key], u)
 	}
 }
 
 func (c *capture) reuse(r *core.Request, supply core.Supply) (core.Buffer, bool) {
-	for _, a := range c.reusable[shape{r.Size, r.Mode}] {
-		if u := c.held[a]; (u.temporary || !u.named) && a.Abandoned() {
+	// The newest are the likeliest to have been released.
+	for _, u := range slices.Backward(c.reusable[shape{r.Size, r.Mode}]) {
+		if a := u.Allocation; (u.temporary || !u.named) && a.Abandoned() {
 			supply.Renew(a)
 			u.temporary, u.written, u.shared = c.recording, false, u.named
 			a.Label, a.Site = r.Label, r.Site
@@ -77,7 +79,7 @@ func (s *State) PrepareCapture() error {
 	if s.capture == nil {
 		s.Collect()
 		s.dynamic.Relocate(core.CapturePrepared)
-		s.capture = &capture{held: map[*core.Allocation]*use{}, reusable: map[shape][]*core.Allocation{}}
+		s.capture = &capture{held: map[*core.Allocation]*use{}, reusable: map[shape][]*use{}}
 	}
 	return nil
 }

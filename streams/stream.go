@@ -1,4 +1,4 @@
-// Package streams is one stream's state: its handles, its memories, its dry runs and its capture.
+// Package streams is one stream's state: its handles, its memories and its capture.
 //
 // [State] is a plain state machine for tarn's stream actors, and cannot be built from outside tarn.
 package streams
@@ -89,13 +89,13 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 	s.padded += core.AlignUp(a.Size, env.Align)
 	s.peak = max(s.peak, s.live)
 	if s.capture != nil || home.Service.Watched() {
-		s.announce(a)
+		s.announce(a, grant)
 	}
 	return a.FirstOwner(), true
 }
 
-func (s *State) announce(a *core.Allocation) {
-	if s.capture != nil {
+func (s *State) announce(a *core.Allocation, grant *core.Grant) {
+	if s.capture != nil && (grant == nil || !grant.Loan) {
 		s.capture.adopt(a)
 	}
 	s.home.Service.Emit(a.Allocated())

@@ -22,6 +22,7 @@ type Arg struct {
 	direction Direction
 	// A small uniform lies in the Arg itself, so that passing one allocates nothing.
 	length uint8
+	scalar bool
 	small  [64]byte
 	large  *[]byte
 	err    error
@@ -30,9 +31,9 @@ type Arg struct {
 // BufferArg returns an argument that binds b.
 func BufferArg(b Buffer, dir Direction) Arg { return Arg{buffer: b, direction: dir} }
 
-// UniformArg returns an argument that carries a copy of data.
-func UniformArg(data []byte) Arg {
-	arg := Arg{direction: Inline}
+// UniformArg returns an argument that carries a copy of data, which is one number if scalar is set.
+func UniformArg(data []byte, scalar bool) Arg {
+	arg := Arg{direction: Inline, scalar: scalar}
 	if len(data) > len(arg.small) {
 		arg.large = new(append([]byte(nil), data...))
 		return arg
@@ -63,7 +64,7 @@ type Program struct {
 
 	// Under the device's turn.
 	ID      device.Kernel
-	Users   int // the caller, and each graph
+	Users   int // the caller, and each launch that is posted or recorded
 	LastUse device.Fence
 }
 

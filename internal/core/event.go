@@ -1,6 +1,7 @@
 package core
 
 import (
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -70,6 +71,9 @@ func (w *Watcher) tell(e Event) {
 
 // watchers serializes events. Its lock is a leaf: any turn may be held while taking it.
 type watchers struct {
+	// Crashed stops the service. It is set before any watcher.
+	Crashed func(error)
+
 	watched atomic.Bool
 	mu      sync.Mutex
 	list    []*Watcher
@@ -85,6 +89,12 @@ func (s *watchers) Emit(e Event) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// Events come from any goroutine, in the middle of anything, so a watcher's panic must go no further.
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.Crashed(Errorf(ErrInternal, "the service has stopped after a panic in an observer: %v\n%s", cause, debug.Stack()))
+		}
+	}()
 	for _, w := range s.list {
 		w.tell(e)
 	}

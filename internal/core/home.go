@@ -58,6 +58,8 @@ type Home struct {
 	chunks         [][]Allocation
 	nextID, lastID uint64
 
+	// Packed is set, with the stream's turn, when its pages have no room to spare. Recycling anything clears it.
+	Packed atomic.Bool
 	// inbox holds the allocations that ended since the stream last looked. Any goroutine may push.
 	inbox atomic.Pointer[Allocation]
 
@@ -114,6 +116,9 @@ func (h *Home) HasEnded() bool { return h.inbox.Load() != nil }
 func (h *Home) Ended() *Allocation {
 	if !h.HasEnded() {
 		return nil
+	}
+	if h.Packed.Load() {
+		h.Packed.Store(false)
 	}
 	return h.inbox.Swap(nil)
 }

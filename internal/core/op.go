@@ -13,6 +13,7 @@ type Access struct {
 	Offset, Size int64
 	Direction    Direction
 	Route        Route // of a launch's argument
+	scalar       bool  // Inline data is one number
 }
 
 // OpKind says what an operation does.
@@ -197,7 +198,7 @@ func (op *Op) addArg(arg *Arg) error {
 	if limit := op.Stream.Service.Limits.MaxUniform; int64(len(data)) > limit {
 		return Errorf(ErrLimit, "a uniform of %d bytes is above the device's %d", len(data), limit)
 	}
-	op.Accesses = append(op.Accesses, Access{Offset: int64(len(op.Data)), Size: int64(len(data)), Direction: Inline})
+	op.Accesses = append(op.Accesses, Access{Offset: int64(len(op.Data)), Size: int64(len(data)), Direction: Inline, scalar: arg.scalar})
 	op.Data = append(op.Data, data...)
 	return arg.err
 }

@@ -85,6 +85,8 @@ type Want struct {
 type Grant struct {
 	Pool Grower
 	Page *Page
+	// Loan is set if the request is another stream's.
+	Loan bool
 }
 
 // Grower is a pool that is waiting for a page.

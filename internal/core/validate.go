@@ -125,6 +125,10 @@ func (op *Op) checkArg(i int, limits *device.Limits) error {
 		return Errorf(ErrInvalid, "a uniform is empty")
 	case arg.Size < param.MinSize:
 		return Errorf(ErrRange, "%d bytes were given for a type of %d", arg.Size, param.MinSize)
+	case arg.Direction == Inline && param.MinSize > 0 &&
+		(arg.Size > AlignUp(param.MinSize, UniformUnit) || arg.scalar && arg.Size > param.MinSize):
+		return Errorf(ErrInvalid, "a uniform of %d bytes was given for a type of %d: is a float64 meant to be a float32?",
+			arg.Size, param.MinSize)
 	case uniform && arg.Size > limits.MaxUniform:
 		return Errorf(ErrLimit, "a uniform of %d bytes is above the device's %d", arg.Size, limits.MaxUniform)
 	case arg.Size > limits.MaxBinding:

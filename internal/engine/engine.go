@@ -40,6 +40,7 @@ type Service interface {
 	NewStream(name string) (Stream, error)
 	Compile(device.Source) (*core.Kernel, error)
 	Report(core.Detail) (core.Report, error)
+	ResetPeak()
 	// Inspect calls visit for each live allocation, with its stream's turn.
 	Inspect(visit func(*core.Allocation)) error
 	// Observe tells of the pages and buffers that exist, and then of each change.
@@ -54,6 +55,12 @@ type Service interface {
 	Close() error
 }
 
+// Pin has a hold of its own, which one call of either method drops.
+type Pin interface {
+	Unpin(after <-chan struct{}) error
+	Fail(cause error) error
+}
+
 // Stream is a stream actor, for callers that take its turn themselves. Operations come checked and holding their
 // buffers, and the caller drops those holds afterwards.
 type Stream interface {
@@ -66,8 +73,7 @@ type Stream interface {
 	// Read fills data or, for a Check, only waits. If done is not nil, Read returns once the operation has its place
 	// in the order, and calls done exactly once unless it returns an error.
 	Read(ctx context.Context, op *core.Op, data []byte, done func(error)) error
-	// Pin takes its own hold, which unpin drops.
-	Pin(op *core.Op) (where device.Range, unpin func(after <-chan struct{}) error, err error)
+	Pin(op *core.Op) (device.Range, Pin, error)
 	Flush() error
 	PrepareCapture() error
 	BeginCapture() error

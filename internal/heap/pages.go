@@ -17,9 +17,11 @@ func (h *Heap) Add(p *core.Page) {
 		h.nodes = append(make([]node, 0, 4), node{owner: &pageEnd})
 		h.index.init(h.maxPage)
 	}
-	at := h.find(nil)
-	if at < 0 {
-		at, h.pages = len(h.pages), append(h.pages, page{})
+	at := len(h.pages)
+	if h.Pages < at {
+		at = h.find(nil)
+	} else {
+		h.pages = append(h.pages, page{})
 	}
 	if h.spare == none {
 		h.addSpare()

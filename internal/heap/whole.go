@@ -12,8 +12,9 @@ type Whole struct {
 	core.Meter
 	Align int64
 	// Free lists the pages without an allocation, in no order.
-	Free []*Single
-	all  map[*Single]struct{}
+	Free  []*Single
+	all   map[*Single]struct{}
+	sizes map[int64]int // how many free pages have each
 }
 
 // Single is a page of a [Whole].
@@ -31,8 +32,9 @@ type Single struct {
 func (w *Whole) Add(page *core.Page, a *core.Allocation) *Single {
 	p := &Single{Page: page, pool: w, at: len(w.Free)}
 	if w.all == nil {
-		w.all = map[*Single]struct{}{}
+		w.all, w.sizes = map[*Single]struct{}{}, map[int64]int{}
 	}
+	w.count(p, +1)
 	w.all[p], w.Free, page.Pool = struct{}{}, append(w.Free, p), p
 	w.AddPage(page)
 	w.Occupy(p, a)
@@ -42,8 +44,18 @@ func (w *Whole) Add(page *core.Page, a *core.Allocation) *Single {
 // Grow implements [core.Grower].
 func (w *Whole) Grow(page *core.Page, a *core.Allocation) { w.Add(page, a) }
 
+func (w *Whole) count(p *Single, change int) {
+	if w.sizes[p.Size] += change; w.sizes[p.Size] == 0 {
+		delete(w.sizes, p.Size)
+	}
+}
+
+// HasFree reports whether some free page has exactly this size.
+func (w *Whole) HasFree(size int64) bool { return w.sizes[size] > 0 }
+
 // Occupy places a in a free page.
 func (w *Whole) Occupy(p *Single, a *core.Allocation) {
+	w.count(p, -1)
 	last := w.Free[len(w.Free)-1]
 	last.at, w.Free[p.at] = p.at, last
 	w.Free = w.Free[:len(w.Free)-1]
@@ -56,6 +68,7 @@ func (w *Whole) Occupy(p *Single, a *core.Allocation) {
 func (p *Single) Release(a *core.Allocation) {
 	w := p.pool
 	w.Vacate(a.Size, p.used)
+	w.count(p, +1)
 	p.used, p.at, w.Free = 0, len(w.Free), append(w.Free, p)
 }
 
@@ -66,6 +79,7 @@ func (w *Whole) Retire(supply core.Supply, unwanted func(*Single) bool) {
 			return false
 		}
 		delete(w.all, p)
+		w.count(p, -1)
 		w.RemovePage(p.Page)
 		supply.Retire(p.Page)
 		return true

@@ -1,8 +1,6 @@
 package plan
 
 import (
-	"slices"
-	"sort"
 	"sync"
 
 	"github.com/tarn/tarn/internal/core"
@@ -28,15 +26,7 @@ type page struct {
 	*core.Page
 	run  *Run
 	live int
-	// tenants are the latest allocations at each address, in order. One that has ended stays until it is replaced,
-	// so that releasing need not touch the list, and a slot is vacant as soon as Release has been called.
-	tenants []tenant
-}
-
-type tenant struct {
-	start, end int64
-	allocation *core.Allocation
-	gen        uint64
+	tenants
 }
 
 // NewRun starts a plan on the pages that it calls for.
@@ -84,18 +74,6 @@ func (r *Run) match(size int64) int {
 		}
 	}
 	return -1
-}
-
-func (p *page) let(t tenant) bool {
-	lo := sort.Search(len(p.tenants), func(i int) bool { return p.tenants[i].end > t.start })
-	hi := lo
-	for ; hi < len(p.tenants) && p.tenants[hi].start < t.end; hi++ {
-		if old := p.tenants[hi]; old.allocation.Alive(old.gen) {
-			return false
-		}
-	}
-	p.tenants = slices.Replace(p.tenants, lo, hi, t)
-	return true
 }
 
 func (p *page) Release(*core.Allocation) {

@@ -4,7 +4,8 @@ import "github.com/tarn/tarn/internal/core"
 
 // These shares of the limit are too little to pay a creation for.
 const (
-	keepEmpty = 0.004 // an empty page this small is kept, since it would soon be made again
+	keepEmpty = 0.004 // an empty page this small is kept, since it would soon be made again,
+	keepTotal = 0.015 // as long as all such add up to no more than this
 	tolerated = 0.005 // nothing moves to avoid passing the limit by this much
 	minGain   = 0.001 // a page with this little free is not compacted
 )
@@ -40,7 +41,16 @@ func Choose(s Situation, pages []core.PageInfo) Choice {
 	if s.Want.Size <= room {
 		return Choice{Create, s.Want.Size}
 	}
-	if i := bestEmpty(pages, s.Want.Size-room, int64(keepEmpty*limit)); i != Create {
+	keep, kept := int64(keepEmpty*limit), int64(0)
+	for _, p := range pages {
+		if p.Used == 0 && p.Page.Size < keep {
+			kept += p.Page.Size
+		}
+	}
+	if float64(kept) > keepTotal*limit {
+		keep = 0
+	}
+	if i := bestEmpty(pages, s.Want.Size-room, keep); i != Create {
 		return Choice{Clear: i}
 	}
 	least := max(s.Want.Min, s.Want.Size/2)
@@ -75,6 +85,9 @@ func bestVictim(pages []core.PageInfo, credit, gain int64) int {
 	}
 	return best
 }
+
+// Offers reports whether a page could be adopted, or chosen.
+func Offers(p core.PageInfo) bool { return p.Used == 0 || p.Free() > minFree }
 
 // Sparse reports whether a cleanup should compact a page. A periodic one leaves alone what is in use.
 func Sparse(p core.PageInfo, kind core.Cleanup) bool {

@@ -1,7 +1,7 @@
 package policy_test
 
 import (
-	"math/bits"
+	"slices"
 	"testing"
 
 	"github.com/tarn/tarn/internal/core"
@@ -10,14 +10,14 @@ import (
 
 const mib = 1 << 20
 
-func TestAPageHoldsItsRequestInASizeThatTheDriverDoesNotRoundUp(t *testing.T) {
+func TestAPageHoldsAWholeNumberOfRequestsWithLittleLeftOver(t *testing.T) {
 	for size := int64(256); size < 4<<30; size = core.AlignUp(size*9/8+1, 256) {
 		for reserved := int64(0); reserved < 1<<40; reserved = reserved*3 + 4096 {
 			want := policy.Page(size, reserved)
 			if want.Min != size || want.Size < size || want.Adopt < want.Size {
 				t.Fatalf("%d bytes with %d reserved: %+v", size, reserved, want)
 			}
-			if want.Size < 32*mib && bits.OnesCount64(uint64(want.Size)) != 1 {
+			if size > policy.SmallAlloc && want.Size%size > want.Size/16 {
 				t.Fatalf("%d bytes with %d reserved get a page of %d", size, reserved, want.Size)
 			}
 		}
@@ -25,7 +25,7 @@ func TestAPageHoldsItsRequestInASizeThatTheDriverDoesNotRoundUp(t *testing.T) {
 }
 
 func TestASmallStreamGetsSmallPagesOnALargeDevice(t *testing.T) {
-	if size := policy.Page(256, 0).Size; size != 32<<10 {
+	if size := policy.Page(256, 0).Size; size != 8<<10 {
 		t.Errorf("the first small page has %d bytes", size)
 	}
 	if size := policy.SharedPage(mib, mib, 64<<30); size > 2*mib {
@@ -72,6 +72,7 @@ func TestRoomIsMadeInTheCheapestWay(t *testing.T) {
 		{"the smallest empty page that is enough", 50, 99, []core.PageInfo{page(0, 8), page(0, 25), page(0, 16), page(1, 90)}, 2, 0},
 		{"else the largest empty page", 0, 99, []core.PageInfo{page(0, 8), page(0, 16), page(0, 12)}, 1, 0},
 		{"a tiny empty page is kept, and the new one shrinks", 40, 99, []core.PageInfo{page(0, 2), page(1, 90)}, policy.Create, 40},
+		{"but not when tiny ones add up", 40, 99, slices.Repeat([]core.PageInfo{page(0, 2)}, 8), 0, 0},
 		{"the most gained for the least moved", 0, 999, []core.PageInfo{page(100, 160), page(2, 50), pinned}, 1, 0},
 		{"no move beyond the credit", 0, 10, []core.PageInfo{page(20, 100)}, policy.Create, 32},
 		{"no move out of a nearly full page", 0, 999, []core.PageInfo{page(90, 100)}, policy.Create, 32},

@@ -17,7 +17,7 @@ const (
 	// AnySize is the Adopt of a pool that takes any empty page that fits.
 	AnySize = math.MaxInt64
 
-	firstPage = 32 << 10
+	firstPage = 8 << 10
 	granule   = 2 << 20
 	// Drivers cut buffers below ownBlock from larger blocks, and wgpu rounds them up to a power of two to do so.
 	ownBlock = 32 << 20
@@ -33,25 +33,32 @@ const (
 // Page returns the page for a padded request, in a pool that has reserved so many bytes.
 func Page(size, reserved int64) core.Want {
 	if size > SmallAlloc {
-		return core.Want{Min: size, Size: largePage(size, reserved), Adopt: AnySize}
+		return core.Want{Min: size, Size: fit(size, usualPage(reserved)), Adopt: AnySize}
 	}
-	// A stream with a few bytes gets a tiny page, and a busy one reaches the granule in three more.
-	page := min(max(4*reserved, firstPage), max(granule, reserved/2))
-	page = max(int64(1)<<(bits.Len64(uint64(page))-1), core.AlignUp(size, firstPage))
+	// A stream with a few bytes gets a tiny page, and a busy one reaches the granule in four more.
+	page := min(max(4*reserved, firstPage), max(granule, reserved/16))
+	page = max(int64(1)<<(bits.Len64(uint64(page))-1), int64(1)<<bits.Len64(uint64(size-1)))
 	return core.Want{Min: size, Size: page, Adopt: 2 * page}
 }
 
 // SharedPage is the size of Page for a large request, when the whole device has reserved total bytes.
 func SharedPage(size, reserved, total int64) int64 {
-	return largePage(size, max(reserved, min(total, maxLeverage*reserved)))
+	return fit(size, usualPage(max(reserved, min(total, maxLeverage*reserved))))
 }
 
-// largePage holds a whole number of requests, since sizes repeat.
-func largePage(size, reserved int64) int64 {
-	target := max(reserved/pageFraction, min(reserved/earlyFraction, ownBlock), min(4*reserved, granule))
+func usualPage(reserved int64) int64 {
+	return max(reserved/pageFraction, min(reserved/earlyFraction, ownBlock), min(4*reserved, granule))
+}
+
+// fit returns a page near the target that holds a whole number of requests, since sizes repeat.
+func fit(size, target int64) int64 {
 	page := max(target/size, 1) * size
-	if page < ownBlock {
-		return 1 << bits.Len64(uint64(page-1))
+	if page >= ownBlock {
+		return core.AlignUp(page, granule)
 	}
-	return core.AlignUp(page, granule)
+	// What the driver would add is worth having only if requests can use it.
+	if rounded := int64(1) << bits.Len64(uint64(page-1)); rounded%size <= rounded/16 {
+		return rounded
+	}
+	return page
 }

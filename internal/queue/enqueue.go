@@ -67,6 +67,15 @@ func (q *Queue) flushIfFull() {
 	}
 }
 
+// Reject logs an operation that failed outside the queue, and taints its outputs with op.Err.
+func (q *Queue) Reject(op *core.Op) error {
+	if err := q.admit(op); err != nil {
+		return err
+	}
+	_ = q.reject(op, op.Err) // it returns the cause
+	return nil
+}
+
 // reject taints what op should have written, unless it merely has to wait.
 func (q *Queue) reject(op *core.Op, err error) error {
 	if errors.Is(err, ErrBlocked) || q.service.Err() != nil {

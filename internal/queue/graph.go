@@ -12,15 +12,6 @@ func (q *Queue) Keep(r *core.Recording) {
 	for _, a := range r.Held {
 		q.Pin(a)
 	}
-	for i := range r.Ops {
-		p := r.Ops[i].Program
-		if p != nil && p.Users == 0 {
-			// The kernel was released while it was being recorded, and is gone. Its launch will say so.
-			r.Ops[i].Err = p.Released()
-		} else if p != nil {
-			p.Users++
-		}
-	}
 }
 
 // Leave takes a user from a recording. With none left, it lets go of all that it keeps.
@@ -32,12 +23,17 @@ func (q *Queue) Leave(r *core.Recording) {
 		q.Unpin(a)
 		a.Drop()
 	}
-	for i := range r.Ops {
-		if op := &r.Ops[i]; op.Program != nil && op.Err == nil {
+	q.Discard(r.Ops)
+	r.Ops, r.Held = nil, nil
+}
+
+// Discard lets go of the kernels of recorded operations.
+func (q *Queue) Discard(ops []core.Op) {
+	for i := range ops {
+		if op := &ops[i]; op.Program != nil && op.Err == nil {
 			q.Unuse(op.Program)
 		}
 	}
-	r.Ops, r.Held = nil, nil
 }
 
 // Replay is one run of a graph, which may be logged in several steps.

@@ -26,6 +26,9 @@ type ledger struct {
 // Reserved returns the bytes of the pages that pools have, and of those that wait to be destroyed.
 func (q *Queue) Reserved() (owned, retiring int64) { return q.reserved - q.retiring, q.retiring }
 
+// ResetPeak forgets the peak of reserved bytes.
+func (q *Queue) ResetPeak() { q.totals.PeakReserved = q.reserved }
+
 // Pages lists every page in order of creation.
 func (q *Queue) Pages() []*core.Page {
 	return slices.SortedFunc(maps.Keys(q.pages), func(a, b *core.Page) int { return cmp.Compare(a.ID, b.ID) })
@@ -100,7 +103,7 @@ func (q *Queue) materialize(p *core.Page) error {
 		return nil
 	}
 	if err := q.create(p); err != nil {
-		return fmt.Errorf("tarn: cannot materialize a lazy page of %s: %w", core.Bytes(p.Size), err)
+		return q.cannotCreate("device memory to materialize a lazy page", p.Size, err)
 	}
 	if p.Zeroed {
 		// Whichever of the page's buffers this fill was for, none can be trusted if it fails.

@@ -24,6 +24,15 @@ func (q *Queue) Compile(p *core.Program, source device.Source) {
 	q.programs[p] = struct{}{}
 }
 
+// Use adds a user to a program, unless it has none left.
+func (q *Queue) Use(p *core.Program) error {
+	if p.Users == 0 {
+		return p.Released()
+	}
+	p.Users++
+	return nil
+}
+
 // Unuse takes a user from a program. With none left it is destroyed after its last launch.
 func (q *Queue) Unuse(p *core.Program) {
 	if p.Users--; p.Users == 0 && q.service.Err() == nil {

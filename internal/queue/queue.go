@@ -1,12 +1,13 @@
 // Package queue is the device actor's state: the one ordered log of commands, the pages and their budget, and
 // staging and uniform memory. It makes every call into the backend.
 //
-// A Queue is a plain state machine that never waits. A step that cannot go on yet changes nothing and returns
-// [ErrBlocked]; the caller tries again after [Queue.Changed] or some polling.
+// A Queue is a plain state machine that never waits. A step that cannot go on yet returns [ErrBlocked], and keeps
+// its progress; the caller tries again after [Queue.Changed] or some polling.
 package queue
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/rs/zerolog"
@@ -17,6 +18,9 @@ import (
 
 // ErrBlocked means that a step has to wait for the device, or for a transfer.
 var ErrBlocked = errors.New("queue: blocked")
+
+// ErrCrowded means that the device refused memory that a step needs. The caller reclaims what it can, and insists.
+var ErrCrowded = fmt.Errorf("%w by a full device", ErrBlocked)
 
 const (
 	batchCommands = 64 // a batch is submitted once it has this many
@@ -31,11 +35,12 @@ type Queue struct {
 	graph   Graph
 	log     zerolog.Logger
 
-	open     *batch   // collects commands
-	inFlight []*batch // submitted and not finished, oldest first
-	spare    []*batch
-	done     device.Fence
-	changed  chan struct{} // nil unless someone waits
+	open      *batch   // collects commands
+	inFlight  []*batch // submitted and not finished, oldest first
+	spare     []*batch
+	done      device.Fence
+	insisting bool
+	changed   chan struct{} // nil unless someone waits
 
 	ledger
 	side
@@ -177,6 +182,17 @@ func (q *Queue) refused(err error) error {
 		return q.service.Err()
 	}
 	return err
+}
+
+// Insist says whether a refusal by the device fails a step, rather than giving [ErrCrowded].
+func (q *Queue) Insist(on bool) { q.insisting = on }
+
+// cannotCreate is the error of a step for which the backend would not create a buffer.
+func (q *Queue) cannotCreate(what string, size int64, err error) error {
+	if errors.Is(err, device.ErrOutOfMemory) && !q.insisting {
+		return ErrCrowded
+	}
+	return q.refused(fmt.Errorf("tarn: cannot create %s of %s: %w", core.Bytes(size), what, err))
 }
 
 // Changed returns a channel that is closed at the next change that could unblock a step.

@@ -49,10 +49,10 @@ func (s *side) describeSide() (staging, uniform core.SideReport) {
 
 // shared is a buffer that any batch may name.
 type shared struct {
-	buffer  device.Buffer
-	size    int64
-	lastUse device.Fence
-	idle    bool // unused since the last periodic cleanup
+	buffer       device.Buffer
+	size, wanted int64
+	lastUse      device.Fence
+	idle         bool // unused since the last periodic cleanup
 }
 
 // slot is a staging buffer.
@@ -97,7 +97,7 @@ func (q *Queue) take(p *stagingPool, size int64) (*slot, error) {
 		buffer, err = q.backend.Create(p.kind, class)
 	}
 	if err != nil {
-		return nil, q.refused(fmt.Errorf("tarn: cannot create %s of staging memory: %w", core.Bytes(class), err))
+		return nil, q.cannotCreate("staging memory", class, err)
 	}
 	p.reserved += class
 	p.slots++
@@ -144,8 +144,9 @@ func (q *Queue) trimPool(p *stagingPool, unwanted func(*slot) bool) {
 
 // ensure makes a shared buffer at least size bytes.
 func (q *Queue) ensure(s *shared, kind device.Kind, size int64) error {
-	s.idle = false
-	if s.size >= size {
+	// While one launch waits for the buffer to grow all do, or the others would keep it busy for ever.
+	size = max(size, s.wanted)
+	if s.idle, s.wanted = false, size; s.size >= size {
 		return nil
 	}
 	if !q.Finished(s.lastUse) {
@@ -154,7 +155,7 @@ func (q *Queue) ensure(s *shared, kind device.Kind, size int64) error {
 	q.destroyShared(s)
 	buffer, err := q.backend.Create(kind, size)
 	if err != nil {
-		return q.refused(fmt.Errorf("tarn: cannot create %s for a launch's arguments: %w", core.Bytes(size), err))
+		return q.cannotCreate("memory for a launch's arguments", size, err)
 	}
 	*s = shared{buffer: buffer, size: size}
 	q.describeSide()

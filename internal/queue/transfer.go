@@ -53,7 +53,7 @@ func (t *Transfer) next() (skew, size int64) {
 	return skew, min(t.access.Size, ChunkSize-skew)
 }
 
-// Begin gives a transfer its place in the order of operations. After a nil result, End must follow.
+// Begin gives a transfer its place in the order of operations. After a nil result, run it to its end or call End.
 func (q *Queue) Begin(op *core.Op, t *Transfer) error {
 	if err := q.admit(op); err != nil {
 		return err

@@ -52,8 +52,6 @@ func (c *capture) record(command *command, err error) {
 type graph struct {
 	*tarn.Graph
 	*capture
-	// orphans are the commands whose kernel was gone when the recording ended.
-	orphans []*command
 }
 
 func (w *world) endCapture(s *stream) {
@@ -130,13 +128,6 @@ func (w *world) keep(g *graph) {
 		a.holds++
 		a.pins++
 	}
-	for _, c := range g.commands {
-		if c.kernel != nil && c.kernel.users == 0 {
-			g.orphans = append(g.orphans, c)
-		} else if c.kernel != nil {
-			c.kernel.users++
-		}
-	}
 	if w.graphs = append(w.graphs, g); len(w.graphs) > 2 {
 		w.releaseGraph(0)
 	}
@@ -150,11 +141,6 @@ func (w *world) releaseGraph(at int) {
 	for _, a := range g.named {
 		a.holds--
 		a.pins--
-	}
-	for _, c := range g.commands {
-		if c.kernel != nil && !slices.Contains(g.orphans, c) {
-			c.kernel.users--
-		}
 	}
 	w.graphs = slices.Delete(w.graphs, at, at+1)
 	w.bury()
@@ -179,17 +165,11 @@ func (w *world) graphStep() {
 	case w.dry(s):
 		w.must(err)
 		return
-	case len(g.orphans) > 0:
-		w.expect(err, tarn.ErrReleased)
 	default:
 		w.must(err)
 	}
 	for _, c := range g.commands {
 		w.counts["replayed commands"]++
-		if slices.Contains(g.orphans, c) {
-			c.taint(w.rejected(&root{op: c.name, stream: s.Name(), cause: tarn.ErrReleased}))
-		} else {
-			c.apply(s.Name(), nil)
-		}
+		c.apply(s.Name(), nil)
 	}
 }

@@ -111,8 +111,6 @@ func sourceOf(name string) tarn.Source {
 type kernel struct {
 	*tarn.Kernel
 	name string
-	// users counts the owner and the operations of graphs.
-	users int
 }
 
 func (w *world) compile(name string) {
@@ -120,7 +118,7 @@ func (w *world) compile(name string) {
 	if (name == brokenKernel) != errors.Is(err, tarn.ErrUnsupported) {
 		w.failf("compiling %q: %v", name, err)
 	}
-	w.kernels[name] = &kernel{Kernel: k, name: name, users: 1}
+	w.kernels[name] = &kernel{Kernel: k, name: name}
 }
 
 // spy is the simulated device. It learns the kernels' numbers and counts polls.

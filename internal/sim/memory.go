@@ -173,6 +173,9 @@ func (w *world) alloc(s stream, size int64, mode tarn.Mode, try, zeroed bool) *o
 	}
 	id := core.NumberOf(b)
 	a, served := w.allocation(id), w.places[id]
+	if s.real && len(s.endDryRuns)+len(w.endDryRuns) > 0 {
+		mode = tarn.Dedicated
+	}
 	switch {
 	case served == nil || served.size != size || b.Size() != size || !w.mayServe(mode, served.mode):
 		w.failf("%d bytes in mode %d were served as %+v", size, mode, served)

@@ -258,7 +258,6 @@ func (w *world) kernelStep() {
 	w.tell("recompile %q", k.name)
 	w.must(k.Release())
 	w.expect(k.Release(), tarn.ErrReleased)
-	k.users--
 	w.compile(k.name)
 }
 
