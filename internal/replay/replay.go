@@ -29,19 +29,19 @@ type Player struct {
 	streams []*tarn.Stream
 	// ops is the trace compiled so that the player's own work is small beside tarn's. A slot holds a buffer, and is
 	// reused, as a program's variables are.
-	ops     []op
-	slots   []*slot
-	current int32
-	pass    uint64
+	ops      []op
+	slots    []*slot
+	current  int32
+	labelled bool // some allocation has a label
+	pass     uint64
 }
 
 type op struct {
-	bytes    int64
-	stream   *tarn.Stream
-	slot     *slot
-	alloc    int32
-	kind     trace.Kind
-	labelled bool
+	bytes  int64
+	stream *tarn.Stream
+	slot   *slot
+	alloc  int32
+	kind   trace.Kind
 }
 
 type slot struct {
@@ -80,7 +80,7 @@ func New(service *tarn.Service, t *trace.Trace) (*Player, error) {
 				vacant, p.slots = append(vacant, added), append(p.slots, added)
 			}
 			a := &t.Allocs[e.Index]
-			o.bytes, o.stream, o.labelled = a.Bytes, p.streams[a.Stream], a.Label != ""
+			o.bytes, o.stream, p.labelled = a.Bytes, p.streams[a.Stream], p.labelled || a.Label != ""
 			o.slot, vacant = vacant[len(vacant)-1], vacant[:len(vacant)-1]
 			slotOf[e.Index] = o.slot
 		case trace.KindFree:
@@ -111,30 +111,40 @@ func (p *Player) Play(ctx context.Context) error {
 	return nil
 }
 
-// run is the loop that gets timed. With an error it returns the index of the event.
-func (p *Player) run(ctx context.Context, ops []op) (_ int, err error) {
+// run plays some events. With an error it returns the index of the event. It is what gets timed, so the plain
+// allocation and release come first and call tarn directly.
+func (p *Player) run(ctx context.Context, ops []op) (int, error) {
+	plain := !p.Verify && !p.labelled
 	for i := range ops {
-		switch o := &ops[i]; {
-		case o.kind == trace.KindStep:
-			p.service.Step()
-		case o.kind == trace.KindFree && !p.Verify:
-			o.slot.alloc = -1
-			err = o.slot.buffer.Release()
-		case o.kind == trace.KindFree:
-			err = p.free(ctx, o.slot)
-		case o.labelled || p.Verify:
-			err = p.alloc(o)
-		default:
-			p.current = o.alloc
-			if o.slot.buffer, err = o.stream.Alloc(o.bytes); err == nil {
-				o.slot.alloc = o.alloc
+		o := &ops[i]
+		if slot := o.slot; plain && o.kind == trace.KindFree {
+			slot.alloc = -1
+			if err := slot.buffer.Release(); err != nil {
+				return i, err
 			}
-		}
-		if err != nil {
+		} else if plain && o.kind == trace.KindAlloc {
+			var err error
+			p.current, slot.alloc = o.alloc, o.alloc
+			if slot.buffer, err = o.stream.Alloc(o.bytes); err != nil {
+				slot.alloc = -1
+				return i, err
+			}
+		} else if err := p.play(ctx, o); err != nil {
 			return i, err
 		}
 	}
 	return 0, nil
+}
+
+func (p *Player) play(ctx context.Context, o *op) error {
+	switch o.kind {
+	case trace.KindAlloc:
+		return p.alloc(o)
+	case trace.KindFree:
+		return p.free(ctx, o.slot)
+	}
+	p.service.Step()
+	return nil
 }
 
 // Current returns the allocation being made, for an observer of the service.
