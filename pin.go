@@ -46,6 +46,7 @@ func (p *Pin) UnpinAfter(fence <-chan struct{}) error {
 }
 
 // Fail is Unpin for work that failed. If the argument was Out or InOut, it taints the buffer with cause.
+// Operations queued before that have read the old bytes, so end a pin before queuing any that depend on its work.
 func (p *Pin) Fail(cause error) error {
 	if cause == nil {
 		return core.Errorf(ErrInvalid, "Fail needs a cause")

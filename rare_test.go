@@ -9,7 +9,9 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/actors"
+	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
+	"github.com/tarn/tarn/device/null"
 	"github.com/tarn/tarn/device/wgpu"
 )
 
@@ -37,6 +39,15 @@ func TestRealWorkAvoidsTheOversizedPagesOfADryRun(t *testing.T) {
 	f.holds(f.filled(f.stream("real"), 32*MiB, 2), 2)
 }
 
+func TestADryRunWithoutPagesLeavesRealHolesUsable(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 64 * MiB})
+	f.release(f.alloc(f.s, 64*MiB))
+	f.alloc(f.s, MiB)
+	defer f.s.BeginDryRun()()
+	f.holds(f.filled(f.s.Real(), 1024, 1), 1)
+	f.holds(f.filled(f.stream("real"), MiB, 2), 2)
+}
+
 func TestResetPeakGivesADryRunItsOwnPeak(t *testing.T) {
 	f := onHost.plain(t)
 	f.release(f.alloc(f.s, 512*MiB))
@@ -49,16 +60,20 @@ func TestResetPeakGivesADryRunItsOwnPeak(t *testing.T) {
 
 func TestMaterializingAndStagingReclaimBeforeTheyFail(t *testing.T) {
 	f := onHost.start(t, hardware{capacity: 64 * MiB}, tarn.Config{})
-	spike := f.alloc(f.stream("other"), 40*MiB)
+	other := f.stream("other")
+	spike := f.alloc(other, 40*MiB)
 	end := f.s.BeginDryRun()
 	b := f.alloc(f.s, 40*MiB)
 	end()
 	f.release(spike)
+	survivor := f.filled(other, MiB, 1) // so the spike's page has to be compacted
 	f.ok(f.s.Fill(b, 3))
+	f.holds(survivor, 1)
+	f.release(survivor)
 
 	f.release(f.alloc(f.s, 16*MiB))
 	f.faults.FailNext(devicetest.RefusedCreate, 2)
-	f.holds(f.view(b, 0, 100), 3)
+	f.holds(f.view(b, 0, 100*KiB), 3)
 	f.equal("reserved", f.report().Usage.Reserved, 40*MiB)
 }
 
@@ -78,6 +93,27 @@ func TestAReplayWaitsForScratchMemoryToGrowTwice(t *testing.T) {
 	f.ok(err)
 	f.ok(errors.Join(f.s.Replay(g), g.Release()))
 	f.holds(f.view(b, 1, 1), 3)
+}
+
+func TestAReplayThatLosesTheDeviceWhileItWaitsIsAnswered(t *testing.T) {
+	faults := devicetest.NewFaulty(null.New(null.Options{}), devicetest.Options{})
+	svc, err := tarn.Open(tarn.Config{Backend: faults})
+	if err != nil {
+		t.Fatal(err)
+	}
+	f := &fixture{t: t, svc: svc}
+	s := f.stream("")
+	k, err := svc.Compile(tarn.Source{Params: []device.Param{{}}})
+	b := f.alloc(s, 8*MiB)
+	f.ok(errors.Join(err, s.PrepareCapture(), s.BeginCapture()))
+	for _, size := range []int64{1000, MiB, 4 * MiB} {
+		f.ok(s.Launch(k, oneGroup, tarn.InOut(f.view(b, 1, size))))
+	}
+	g, err := s.EndCapture()
+	f.ok(err)
+	faults.FailIf(devicetest.DeviceLoss, func(c device.Command) bool { return c.Src.Size == MiB })
+	f.is(s.Replay(g), tarn.ErrDeviceLost)
+	f.ok(errors.Join(g.Release(), b.Release(), svc.Close()))
 }
 
 func TestALargeUnalignedLaunchIsNotStarvedBySmallOnes(t *testing.T) {

@@ -86,7 +86,7 @@ func (s *Stream) SetLayout(layout Layout) error { return s.actor.SetLayout(layou
 func (s *Stream) BeginDryRun() (end func()) { return dryRun(s.actor.DryRun) }
 
 // Real returns a window on the stream to which dry runs do not apply, for code such as a tuner that must really run.
-// During a dry run its allocations are [Dedicated].
+// Once the dry run has added pages to the stream, its allocations are [Dedicated].
 func (s *Stream) Real() *Stream {
 	window := *s
 	window.scope, window.derived = core.AlwaysReal, true

@@ -24,7 +24,7 @@ func (s *stream) Alloc(size int64, label string, site *core.Site, manner core.Ma
 	if err = s.refusal(); err == nil {
 		r := &s.request
 		r.Size, r.Label, r.Site, r.Manner = size, label, site, manner
-		if manner.Scope == core.AlwaysReal && s.dry(core.AsStream) {
+		if manner.Scope == core.AlwaysReal && s.madeLazy.Load() {
 			r.Mode = core.Dedicated // the pools' pages are lazy, and may be more than the device can hold
 		}
 		var served bool

@@ -122,9 +122,10 @@ func (d *deviceActor) wait(ctx context.Context, s step) error {
 		if blocked(err) && !errors.Is(err, queue.ErrCrowded) {
 			q.Flush()
 			q.Poll()
+			changed = q.Changed() // before anything else that could lose the device
 			if err = s.run(q); blocked(err) {
 				q.Flush() // the step may have got further, and now wait for what it has logged
-				changed, busy = q.Changed(), !q.Idle()
+				busy = !q.Idle()
 			}
 		}
 		return err

@@ -84,7 +84,7 @@ func (d *demand) patienceOf(st *stream, how patience) patience {
 }
 
 // trusts reports whether a stream's pages may serve the demand. A dry run's may be more than the device can hold.
-func (d *demand) trusts(st *stream) bool { return d.backing == core.Lazy || !st.dry(core.AsStream) }
+func (d *demand) trusts(st *stream) bool { return d.backing == core.Lazy || !st.madeLazy.Load() }
 
 // adopt takes the smallest empty page that suits, from any stream. The earlier owner's work on it is already in
 // the log, so it runs before any of the new owner's.

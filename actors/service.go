@@ -2,6 +2,7 @@ package actors
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"math/bits"
@@ -97,7 +98,11 @@ func Start(config engine.Config) (engine.Service, error) {
 	s.device.timer = time.AfterFunc(time.Hour, s.device.tick)
 	s.device.timer.Stop()
 	s.graph.box.crashed, s.device.box.crashed, s.shared.Crashed = s.crash, s.crash, s.crash
-	s.device.reclaim = s.giveBack
+	s.device.reclaim = func(ctx context.Context) {
+		if s.compact(ctx, core.Explicit) == nil {
+			s.giveBack(ctx)
+		}
+	}
 	s.graph.box.spawn(s.system, "errors", s.graph)
 	s.device.box.spawn(s.system, "device", s.device)
 	if config.CleanupInterval > 0 {

@@ -26,7 +26,7 @@ type stream struct {
 	zeroing core.Op
 
 	dryRuns  atomic.Int32
-	madeLazy atomic.Bool
+	madeLazy atomic.Bool  // the dry run in progress has added pages
 	requests atomic.Int32 // posted and not yet answered
 	standing
 

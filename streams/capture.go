@@ -19,8 +19,10 @@ type capture struct {
 	held      map[*core.Allocation]*use
 	order     []*core.Allocation // of held
 	reusable  map[shape][]*use
-	ops       []core.Op
-	doom      error
+	// searched has the count of abandonments at which each shape was last searched in vain.
+	searched map[shape]uint64
+	ops      []core.Op
+	doom     error
 }
 
 // shape is what a request must share with an allocation to be served by it.
@@ -55,9 +57,13 @@ func (c *capture) adopt(a *core.Allocation) {
 	}
 }
 
-func (c *capture) reuse(r *core.Request, supply core.Supply) (core.Buffer, bool) {
+func (c *capture) reuse(r *core.Request, home *core.Home, supply core.Supply) (core.Buffer, bool) {
+	key, now := shape{r.Size, r.Mode}, home.Abandonments.Load()
+	if last, ok := c.searched[key]; ok && last == now {
+		return core.Buffer{}, false
+	}
 	// The newest are the likeliest to have been released.
-	for _, u := range slices.Backward(c.reusable[shape{r.Size, r.Mode}]) {
+	for _, u := range slices.Backward(c.reusable[key]) {
 		if a := u.Allocation; (u.temporary || !u.named) && a.Abandoned() {
 			supply.Renew(a)
 			u.temporary, u.written, u.shared = c.recording, false, u.named
@@ -65,6 +71,7 @@ func (c *capture) reuse(r *core.Request, supply core.Supply) (core.Buffer, bool)
 			return a.NewOwner(), true
 		}
 	}
+	c.searched[key] = now
 	return core.Buffer{}, false
 }
 
@@ -79,7 +86,7 @@ func (s *State) PrepareCapture() error {
 	if s.capture == nil {
 		s.Collect()
 		s.dynamic.Relocate(core.CapturePrepared)
-		s.capture = &capture{held: map[*core.Allocation]*use{}, reusable: map[shape][]*use{}}
+		s.capture = &capture{held: map[*core.Allocation]*use{}, reusable: map[shape][]*use{}, searched: map[shape]uint64{}}
 	}
 	return nil
 }

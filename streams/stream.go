@@ -65,7 +65,7 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 		r.Mode = s.persistent.Serves(r.Mode, r.Size)
 	}
 	if s.capture != nil && grant == nil {
-		if b, ok := s.capture.reuse(r, env.Supply); ok {
+		if b, ok := s.capture.reuse(r, home, env.Supply); ok {
 			return b, true
 		}
 	}

@@ -75,7 +75,10 @@ func (a *Allocation) Hold(gen uint64) bool {
 
 // Drop ends a hold. Any goroutine may call it, with any turn.
 func (a *Allocation) Drop() {
-	if a.state.Add(^uint64(0))&^genMask != orphaned {
+	if left := a.state.Add(^uint64(0)) &^ genMask; left != orphaned {
+		if left == orphaned|1 {
+			a.Home.Abandonments.Add(1)
+		}
 		return
 	}
 	// Until the flag is cleared Hold can still succeed, and then it is that holder's turn to end the allocation.

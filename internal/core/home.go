@@ -67,6 +67,8 @@ type Home struct {
 
 	// Cursor is the batch that holds the stream's latest command. It is under the device's turn.
 	Cursor device.Fence
+	// Abandonments counts the times that an allocation has come down to its last hold.
+	Abandonments atomic.Uint64
 	// Pinned counts the bytes of pinned allocations.
 	Pinned atomic.Int64
 }

@@ -190,7 +190,7 @@ func (q *Queue) Insist(on bool) { q.insisting = on }
 // cannotCreate is the error of a step for which the backend would not create a buffer.
 func (q *Queue) cannotCreate(what string, size int64, err error) error {
 	if errors.Is(err, device.ErrOutOfMemory) && !q.insisting {
-		return ErrCrowded
+		return fmt.Errorf("%w: %s", ErrCrowded, err.Error())
 	}
 	return q.refused(fmt.Errorf("tarn: cannot create %s of %s: %w", core.Bytes(size), what, err))
 }

@@ -173,7 +173,7 @@ func (w *world) alloc(s stream, size int64, mode tarn.Mode, try, zeroed bool) *o
 	}
 	id := core.NumberOf(b)
 	a, served := w.allocation(id), w.places[id]
-	if s.real && len(s.endDryRuns)+len(w.endDryRuns) > 0 {
+	if s.real && len(s.endDryRuns)+len(w.endDryRuns) > 0 && served != nil && served.mode == tarn.Dedicated {
 		mode = tarn.Dedicated
 	}
 	switch {
