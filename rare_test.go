@@ -72,7 +72,7 @@ func TestMaterializingAndStagingReclaimBeforeTheyFail(t *testing.T) {
 	f.release(survivor)
 
 	f.release(f.alloc(f.s, 16*MiB))
-	f.faults.FailNext(devicetest.RefusedCreate, 2)
+	f.faults.FailNext(devicetest.RefusedCreate, 3) // every attempt that comes before reclaiming
 	f.holds(f.view(b, 0, 100*KiB), 3)
 	f.equal("reserved", f.report().Usage.Reserved, 40*MiB)
 }
