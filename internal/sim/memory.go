@@ -27,12 +27,13 @@ func (w *world) allocation(id uint64) *allocation {
 	return nil
 }
 
-// born follows a new allocation. A capture holds it even if the call that made it goes on to fail.
+// born follows a new allocation. A capture holds it even if the call that made it goes on to fail, but
+// not if it is a loan to another stream.
 func (w *world) born(e tarn.Event) {
 	a := newAllocation(e.Buffer, e.Size, w.scale != sparse || e.Size < 8*sampleSize)
 	w.allocations, w.newest = append(w.allocations, a), a.id
 	for _, home := range w.streams {
-		if home.Name() == e.Stream && home.capture != nil && e.Size > 0 {
+		if home.Name() == e.Stream && e.Stream == w.asker && home.capture != nil && e.Size > 0 {
 			home.capture.hand(a)
 		}
 	}
@@ -164,7 +165,7 @@ func (w *world) alloc(s stream, size int64, mode tarn.Mode, try, zeroed bool) *o
 		options = append(options, tarn.Zeroed())
 	}
 	w.tell("%s: alloc %d, mode %d, try %t, zeroed %t, dry %t", s.Name(), size, mode, try, zeroed, w.dry(s))
-	w.newest = 0
+	w.newest, w.asker = 0, s.Name()
 	b, err := alloc(size, options...)
 	if err != nil {
 		w.bury()

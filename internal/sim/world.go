@@ -43,6 +43,7 @@ type world struct {
 	pass []passStep
 
 	newest                          uint64 // the allocation that the call in hand made
+	asker                           string // the stream that it was made on
 	serial                          uint32
 	planned, movesFailLate, closing bool
 }
