@@ -53,6 +53,8 @@ type Op struct {
 	Data []byte
 	// Uniforms and Scratch are the bytes of each memory that a launch takes.
 	Uniforms, Scratch int64
+	// After is the fence that it waits for, having found the queue full.
+	After device.Fence
 }
 
 // Limits of one launch.
@@ -69,7 +71,7 @@ const (
 // Begin empties the operation for a new use.
 func (op *Op) Begin(kind OpKind, stream *Home) {
 	op.Kind, op.Stream, op.Indirect, op.Uniforms, op.Scratch = kind, stream, false, 0, 0
-	op.Accesses, op.Data = op.Accesses[:0], op.Data[:0]
+	op.Accesses, op.Data, op.After = op.Accesses[:0], op.Data[:0], 0
 }
 
 // Done drops the operation's holds.

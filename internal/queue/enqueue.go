@@ -13,10 +13,14 @@ func (q *Queue) admit(op *core.Op) error {
 	if err := q.service.Err(); err != nil {
 		return err
 	}
-	if len(q.inFlight) >= maxInFlight {
-		if q.Poll(); len(q.inFlight) >= maxInFlight {
-			return ErrBlocked
-		}
+	// An operation waits for the batch that stood in its way when it came, and not for room, which a busier stream
+	// could take first every time. So each waiting stream can add one batch to the limit.
+	if op.After == NoFence && len(q.inFlight) >= maxInFlight {
+		op.After = q.open.fence - maxInFlight
+		q.Poll()
+	}
+	if !q.Finished(op.After) {
+		return ErrBlocked
 	}
 	if len(q.transfers) > 0 {
 		for _, access := range op.Accesses {

@@ -85,7 +85,7 @@ func (q *Queue) record(op *core.Op) *entry {
 	e.commands, e.firstSpan = len(b.commands), len(b.spans)
 	b.spans = appendSpans(b.spans, op)
 	e.endSpan = len(b.spans)
-	op.Stream.Cursor = b.fence
+	op.Stream.Cursor, op.After = b.fence, NoFence
 	return e
 }
 
