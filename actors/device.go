@@ -2,13 +2,10 @@ package actors
 
 import (
 	"context"
-	"errors"
-	"runtime"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
-	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/errorgraph"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/queue"
@@ -46,6 +43,8 @@ func (f stepFunc) run(q *queue.Queue) error { return f(q) }
 func (d *deviceActor) Receive(ctx actor.Context) {
 	switch message := ctx.Message().(type) {
 	case *work:
+		d.result = message.run(d.queue)
+	case *waiter:
 		d.result = message.run(d.queue)
 	case step:
 		d.result = message.run(d.queue)
@@ -97,124 +96,6 @@ func (d *deviceActor) call(task stepFunc) error {
 			return err
 		}
 		return task(q)
-	}))
-}
-
-func blocked(err error) bool { return err != nil && errors.Is(err, queue.ErrBlocked) }
-
-// await runs a step until it is no longer blocked, the context ends or the service fails. The caller has no turn.
-func (d *deviceActor) await(ctx context.Context, s step) error {
-	return d.wait(ctx, stepFunc(func(q *queue.Queue) error {
-		if err := d.service.Err(); err != nil {
-			return err
-		}
-		return s.run(q)
-	}))
-}
-
-func (d *deviceActor) wait(ctx context.Context, s step) error {
-	var changed <-chan struct{}
-	var busy, polling, reclaimed bool
-	attempt := stepFunc(func(q *queue.Queue) error {
-		q.Insist(reclaimed)
-		defer q.Insist(false)
-		err := s.run(q)
-		if blocked(err) && !errors.Is(err, queue.ErrCrowded) {
-			q.Flush()
-			q.Poll()
-			changed = q.Changed() // before anything else that could lose the device
-			if err = s.run(q); blocked(err) {
-				q.Flush() // the step may have got further, and now wait for what it has logged
-				busy = !q.Idle()
-			}
-		}
-		return err
-	})
-	defer func() {
-		if polling {
-			<-d.poller
-		}
-	}()
-	for start := time.Now(); ; {
-		err := d.try(attempt)
-		if !blocked(err) {
-			return err
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		switch {
-		case errors.Is(err, queue.ErrCrowded):
-			if polling {
-				polling = false
-				<-d.poller
-			}
-			d.reclaim(ctx)
-			reclaimed = true
-		case polling && !busy:
-			polling = false
-			<-d.poller
-		case polling:
-			d.pause(ctx, changed, time.Since(start))
-		default:
-			var poller chan<- struct{}
-			if busy {
-				poller = d.poller
-			}
-			select {
-			case poller <- struct{}{}:
-				polling = true
-			case <-changed:
-			case <-ctx.Done():
-			}
-		}
-	}
-}
-
-const (
-	// A sleep takes about a millisecond however short it is asked to be, so short waits spin.
-	spinFor    = 2 * time.Millisecond
-	yieldAfter = 100 * time.Microsecond
-	spinStep   = 500 * time.Nanosecond // leaves the turn to others between polls
-	maxSleep   = 2 * time.Millisecond
-)
-
-// pause lets time pass before the next poll.
-func (d *deviceActor) pause(ctx context.Context, changed <-chan struct{}, waited time.Duration) {
-	var alarm <-chan time.Time
-	if d.progress == nil {
-		if waited < spinFor {
-			// Yielding wakes an idle thread, which takes longer than a quick wait does.
-			if waited > yieldAfter {
-				runtime.Gosched()
-			}
-			for start := time.Now(); time.Since(start) < spinStep; { //nolint:revive // it only lets time pass
-			}
-			return
-		}
-		alarm = time.After(min(waited/16, maxSleep))
-	}
-	select {
-	case <-d.progress:
-	case <-alarm:
-	case <-changed:
-	case <-ctx.Done():
-	}
-}
-
-// settle waits until the pages retired so far are destroyed.
-func (d *deviceActor) settle(ctx context.Context) error {
-	return d.reach(ctx, (*queue.Queue).Retiring)
-}
-
-// reach waits for the fence that the queue names when it is first asked.
-func (d *deviceActor) reach(ctx context.Context, fence func(*queue.Queue) device.Fence) error {
-	last, asked := queue.NoFence, false
-	return d.await(ctx, stepFunc(func(q *queue.Queue) error {
-		if !asked {
-			asked, last = true, fence(q)
-		}
-		return q.Reached(last)
 	}))
 }
 

@@ -254,13 +254,13 @@ func (s *stream) runJob(p *posted, j *job) (err error) {
 	if j.op.Kind == core.Read && j.op.Err == nil {
 		data = make([]byte, j.op.Accesses[0].Size)
 	}
-	finish, err := s.startRead(background, &j.op, data)
-	if err != nil {
+	t := &transfer{ctx: background, kind: j.op.Kind, op: &j.op, data: data}
+	if err := s.startRead(t); err != nil {
 		return err
 	}
 	p.pending.Add(1)
 	s.service.readers.Go(func() {
-		if j.reply.Err = finish(); j.reply.Err == nil {
+		if j.reply.Err = s.service.device.finish(t); j.reply.Err == nil {
 			j.reply.Data = data
 		}
 		if p.pending.Add(-1) == 0 {

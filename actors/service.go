@@ -250,7 +250,7 @@ func (s *service) Close() error {
 	leaks := s.leaks()
 
 	d := s.device
-	_ = d.wait(background, stepFunc((*queue.Queue).Drained)) // after a panic there is nothing to wait for
+	_ = d.wait(background, stepFunc((*queue.Queue).Drained), nil) // after a panic there is nothing to wait for
 	var closeErr error
 	d.do(func(q *queue.Queue) {
 		d.flushDelay = 0

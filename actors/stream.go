@@ -43,6 +43,8 @@ func (s *stream) Receive(ctx actor.Context) {
 	switch message := ctx.Message().(type) {
 	case *work:
 		message.err = s.perform(message)
+	case *transfer:
+		message.err = s.startRead(message)
 	case *task:
 		message.err = message.run()
 	case *posted:
@@ -62,15 +64,20 @@ func (s *stream) refusal() error {
 
 // call runs fn as a message, for a caller without the turn.
 func (s *stream) call(ctx context.Context, fn func() error) error {
+	message := &task{run: fn}
+	return s.ask(ctx, message, &message.err)
+}
+
+// ask invokes the actor for a caller without the turn, and returns the answer that it leaves in the message.
+func (s *stream) ask(ctx context.Context, message any, answer *error) error {
 	if !s.box.take(ctx.Done()) {
 		return ctx.Err()
 	}
 	defer s.box.turn.Unlock()
-	message := &task{run: fn}
 	if s.refusal() != nil || !s.box.invoke(message) {
 		return s.refusal()
 	}
-	return message.err
+	return *answer
 }
 
 func (s *stream) PID() *actor.PID  { return s.pid }

@@ -118,80 +118,6 @@ func (s *stream) zero(b core.Buffer, r *core.Request) error {
 	return err
 }
 
-func (s *stream) writeLarge(op *core.Op, data []byte) (err error) {
-	d, t := s.service.device, new(queue.Transfer)
-	s.box.park(func() {
-		if err = d.await(background, stepFunc(func(q *queue.Queue) error { return q.Begin(op, t) })); err == nil {
-			err = d.pump(background, t, (*queue.Queue).Send, func(room []byte) { data = data[copy(room, data):] })
-		}
-	})
-	return err
-}
-
-// pump runs a transfer to its end, copying each chunk without any turn.
-func (d *deviceActor) pump(ctx context.Context, t *queue.Transfer,
-	next func(*queue.Queue, *queue.Transfer) ([]byte, error), use func([]byte)) error {
-	var chunk []byte
-	advance := stepFunc(func(q *queue.Queue) (err error) {
-		chunk, err = next(q, t)
-		return err
-	})
-	for {
-		err := d.await(ctx, advance)
-		if err == nil && chunk != nil {
-			use(chunk)
-			if err = ctx.Err(); err == nil {
-				continue
-			}
-		}
-		if err != nil {
-			d.do(func(q *queue.Queue) { q.End(t) })
-		}
-		return err
-	}
-}
-
-func (s *stream) Read(ctx context.Context, op *core.Op, data []byte, done func(error)) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	var finish func() error
-	err := s.call(ctx, func() (err error) {
-		if finish, err = s.startRead(ctx, op, data); err == nil && done != nil {
-			s.service.readers.Go(func() { done(finish()) })
-		}
-		return err
-	})
-	if err != nil || done != nil {
-		return err
-	}
-	// The read has its place, and must not keep a released buffer's memory while it waits.
-	op.Done()
-	return finish()
-}
-
-// startRead gives a read or a sync its place in the log. The function that it returns must be called, without the
-// turn, to wait for the outcome.
-func (s *stream) startRead(ctx context.Context, op *core.Op, data []byte) (finish func() error, err error) {
-	if err := s.immediate(op); err != nil {
-		return nil, err
-	}
-	d, t := s.service.device, new(queue.Transfer)
-	if op.Kind == core.Check {
-		return func() error {
-			return d.await(ctx, stepFunc(func(q *queue.Queue) error {
-				if err := q.Reached(t.Fence); err != nil {
-					return err
-				}
-				return t.Err()
-			}))
-		}, s.log(ctx, stepFunc(func(q *queue.Queue) error { return q.Check(op, &t.Ticket) }))
-	}
-	return func() error {
-		return d.pump(ctx, t, (*queue.Queue).Receive, func(chunk []byte) { data = data[copy(data, chunk):] })
-	}, s.log(ctx, stepFunc(func(q *queue.Queue) error { return q.Begin(op, t) }))
-}
-
 // immediate refuses an operation that is bad, or that cannot be recorded while the stream records.
 func (s *stream) immediate(op *core.Op) error {
 	if s.state.Recording() {
@@ -204,7 +130,7 @@ func (s *stream) Flush() error { return s.call(background, s.flush) }
 
 func (s *stream) flush() error {
 	return s.service.device.call(func(q *queue.Queue) error {
-		q.Flush()
+		q.Start()
 		return s.service.shared.Err()
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -24,10 +25,7 @@ func BenchmarkPair(b *testing.B) {
 			for range warmPasses {
 				check(b, pass(b, p))
 			}
-			for b.Loop() {
-				check(b, pass(b, p))
-			}
-			per(b, len(load(b, name).Allocs))
+			medianPass(b, load(b, name), func() { check(b, pass(b, p)) })
 		})
 		b.Run("trace="+name+"/by=pool", func(b *testing.B) { benchmarkPool(b, load(b, name)) })
 	}
@@ -47,7 +45,7 @@ func benchmarkPool(b *testing.B, t *trace.Trace) {
 		h.Release(live[i])
 		spare, live[i] = append(spare, live[i]), nil
 	}
-	for b.Loop() {
+	medianPass(b, t, func() {
 		for _, e := range t.Events {
 			switch e.Kind {
 			case trace.KindAlloc:
@@ -68,8 +66,19 @@ func benchmarkPool(b *testing.B, t *trace.Trace) {
 				release(int32(i))
 			}
 		}
+	})
+}
+
+// medianPass reports the median pass's time for each allocation, as the peers do.
+func medianPass(b *testing.B, t *trace.Trace, pass func()) {
+	var times []time.Duration
+	for b.Loop() {
+		start := time.Now()
+		pass()
+		times = append(times, time.Since(start))
 	}
-	per(b, len(t.Allocs))
+	slices.Sort(times)
+	b.ReportMetric(float64(times[len(times)/2])/float64(len(t.Allocs)), "ns/op")
 }
 
 // BenchmarkStreams replays a trace on each of n streams of one service at once. The time is for a pair on any.

@@ -3,6 +3,8 @@ package bench
 import (
 	"bytes"
 	"errors"
+	"math"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -21,38 +23,84 @@ var double = tarn.Source{Name: "double", WGSL: `
 	@group(0) @binding(1) var<storage, read_write> dst: array<f32>;
 	@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) { dst[id.x] = src[id.x] * 2.0; }`}
 
-// launcher allocates an output, launches on it and releases it.
-func launcher(b *testing.B, service *tarn.Service) (s *tarn.Stream, launch func(), verify func()) {
-	s = newStream(b, service)
-	k, err := service.Compile(double)
-	check(b, err)
-	in, err := tarn.Upload(s, slices.Repeat([]float32{1.5}, smallSize/4))
-	check(b, err)
-	run := func() tarn.Buffer {
-		out := alloc(b, s, smallSize)
-		check(b, s.Launch(k, tarn.Grid{X: 1}, tarn.In(in), tarn.Out(out)))
-		return out
-	}
-	return s, func() { check(b, run().Release()) }, func() {
-		if got, err := tarn.Download[float32](b.Context(), s, run()); err != nil || got[0] != 3 {
-			b.Fatal("wrong result", err)
-		}
+var scale = tarn.Source{Name: "scale", WGSL: `
+	@group(0) @binding(0) var<storage, read> src: array<f32>;
+	@group(0) @binding(1) var<storage, read_write> dst: array<f32>;
+	@group(0) @binding(2) var<uniform> factor: f32;
+	@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) { dst[id.x] = src[id.x] * factor; }`}
+
+// warmLoop times all runs of work but a first one.
+func warmLoop(b *testing.B, work func()) {
+	work()
+	for b.Loop() {
+		work()
 	}
 }
 
-func BenchmarkLaunch(b *testing.B) {
-	b.Run("by=tarn", func(b *testing.B) {
-		s, launch, verify := launcher(b, open(b, tarn.Config{Backend: gpu(b)}))
-		verify()
-		b.ReportAllocs()
-		b.ResetTimer()
-		for range b.N {
-			launch()
-		}
-		check(b, s.Sync(b.Context()))
-		b.StopTimer()
-		verify()
+// onThreads runs a benchmark as it is, and then with Go kept to one thread, as the raw peers use.
+func onThreads(b *testing.B, run func(*testing.B)) {
+	b.Run("by=tarn", run)
+	b.Run("by=tarn-one-thread", func(b *testing.B) {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+		run(b)
 	})
+}
+
+// launches is a way to allocate an output, launch on it and release it, again and again.
+type launches struct {
+	source   tarn.Source
+	uniforms []tarn.Arg
+	// kept is how many outputs stay live, and chained makes each launch read the output of the one before.
+	kept    int
+	chained bool
+}
+
+// BenchmarkLaunch times small launches, up to the moment when the GPU has finished them.
+func BenchmarkLaunch(b *testing.B) {
+	service := open(b, tarn.Config{Backend: gpu(b)})
+	onThreads(b, launches{source: double}.on(service))
+	b.Run("by=tarn-kept", launches{source: double, kept: 256}.on(service))
+	b.Run("by=tarn-uniform", launches{source: scale, uniforms: []tarn.Arg{tarn.Uniform(float32(2))}}.on(service))
+	b.Run("by=tarn-chained", launches{source: double, kept: 1, chained: true}.on(service))
+}
+
+func (l launches) on(service *tarn.Service) func(*testing.B) {
+	return func(b *testing.B) {
+		const n = 1 << 14
+		s := newStream(b, service)
+		k, err := service.Compile(l.source)
+		check(b, err)
+		in, err := tarn.Upload(s, slices.Repeat([]float32{1.5}, smallSize/4))
+		check(b, err)
+		args, outs := append([]tarn.Arg{{}, {}}, l.uniforms...), make([]tarn.Buffer, l.kept+1)
+		for i := range outs {
+			outs[i] = alloc(b, s, smallSize)
+		}
+		last := 0
+		warmLoop(b, func() {
+			args[0] = tarn.In(in)
+			for range n {
+				if last++; last == len(outs) {
+					last = 0
+				}
+				check(b, outs[last].Release())
+				outs[last] = alloc(b, s, smallSize)
+				args[1] = tarn.Out(outs[last])
+				if check(b, s.Launch(k, tarn.Grid{X: 1}, args...)); l.chained {
+					args[0] = tarn.In(outs[last])
+				}
+			}
+			check(b, s.Sync(b.Context()))
+		})
+		per(b, n)
+		want := float32(3)
+		if l.chained {
+			want = float32(math.Inf(1))
+		}
+		if got, err := tarn.Download[float32](b.Context(), s, outs[last]); err != nil || got[0] != want {
+			b.Fatal("wrong result", err)
+		}
+	}
 }
 
 // BenchmarkGraph times tarn's own code for each of 100 launches, issued or replayed.
@@ -88,34 +136,31 @@ func BenchmarkGraph(b *testing.B) {
 }
 
 func BenchmarkUpload(b *testing.B) {
-	b.Run("by=tarn", func(b *testing.B) {
-		s := newStream(b, open(b, tarn.Config{Backend: gpu(b)}))
-		dst, data := alloc(b, s, largeSize), bytes.Repeat([]byte("tarn"), largeSize/4)
-		for b.Loop() {
-			check(b, errors.Join(s.Write(dst, data), s.Sync(b.Context())))
-		}
+	s := newStream(b, open(b, tarn.Config{Backend: gpu(b)}))
+	dst, data := alloc(b, s, largeSize), bytes.Repeat([]byte("tarn"), largeSize/4)
+	onThreads(b, func(b *testing.B) {
+		check(b, s.Fill(dst, 0))
+		warmLoop(b, func() { check(b, errors.Join(s.Write(dst, data), s.Sync(b.Context()))) })
 		if got, err := s.Read(b.Context(), dst); !bytes.Equal(got, data) {
 			b.Fatal("wrong data", err)
 		}
 	})
 }
 
-func BenchmarkDownload(b *testing.B) { benchmarkRead(b, largeSize) }
-func BenchmarkRead4(b *testing.B)    { benchmarkRead(b, 4) }
+func BenchmarkDownload(b *testing.B) { onThreads(b, reader(b, largeSize)) }
+func BenchmarkRead4(b *testing.B)    { b.Run("by=tarn", reader(b, 4)) }
 
-func benchmarkRead(b *testing.B, size int64) {
-	b.Run("by=tarn", func(b *testing.B) {
-		s := newStream(b, open(b, tarn.Config{Backend: gpu(b)}))
-		src, data := alloc(b, s, size), make([]byte, size)
-		check(b, errors.Join(s.Fill(src, 7), s.ReadInto(b.Context(), data, src)))
+func reader(b *testing.B, size int64) func(*testing.B) {
+	s := newStream(b, open(b, tarn.Config{Backend: gpu(b)}))
+	src, data := alloc(b, s, size), make([]byte, size)
+	check(b, s.Fill(src, 7))
+	return func(b *testing.B) {
 		clear(data)
-		for b.Loop() {
-			check(b, s.ReadInto(b.Context(), data, src))
-		}
-		if data[size-1] != 7 {
+		warmLoop(b, func() { check(b, s.ReadInto(b.Context(), data, src)) })
+		if bytes.Count(data, []byte{7}) != len(data) {
 			b.Fatal("wrong data")
 		}
-	})
+	}
 }
 
 // BenchmarkCold times a new service's first pass over each trace on a real GPU, and the backend's share of it.

@@ -9,6 +9,10 @@ type Batch struct {
 	// After must finish, with every batch before it, before this batch starts. A OneQueue backend can ignore it.
 	After    Fence
 	Commands []Command
+	// Deferrable lets the backend hand the batch to its device after Submit has returned, with no further call.
+	// Any other batch is in the device's queue by then, with all before it, and Submit has reported which of their
+	// commands the device refused.
+	Deferrable bool
 }
 
 // Range is part of a buffer.
@@ -45,6 +49,9 @@ type Command struct {
 	// Args has a range for each parameter. Storage ranges lie in Main buffers, may share one and may overlap; an
 	// empty one has Buffer 0. Uniform ranges lie in Uniform buffers and are followed by zeros up to a multiple of 16.
 	Args []Range
+	// Fresh has bit i set if nothing depends on what Args[i] holds when the launch starts. The backend may then
+	// give the kernel any bytes there, and leave any where the kernel writes none.
+	Fresh uint64
 }
 
 // Failure reports a command that did not do its work. It wrote nothing outside its own ranges.

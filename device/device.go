@@ -39,8 +39,9 @@ type Storage interface {
 
 	// Submit starts a batch, which may be empty. The batch's slices stay unchanged until it has finished.
 	//
-	// A command that cannot run is left out and reported once, here or by Poll, and the others still run. Report a
-	// failed copy here if at all possible: tarn can then call off a move instead of tainting the moved data.
+	// A command that cannot run is left out and reported once, by this or a later Submit or by Poll, and the others
+	// still run. Report a failed copy here if at all possible: tarn can then call off a move instead of tainting the
+	// moved data.
 	// An error means that the device is lost.
 	Submit(Batch) ([]Failure, error)
 

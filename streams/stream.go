@@ -70,7 +70,7 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 		}
 	}
 	a := home.Next()
-	a.Size, a.Mode = r.Size, r.Mode
+	a.Size, a.Mode, a.Used = r.Size, r.Mode, false
 	a.Label, a.Site = r.Label, r.Site
 	switch {
 	case grant != nil:

@@ -151,5 +151,5 @@ func (f *faulty) Poll() (device.Fence, []device.Failure, error) {
 
 func sameCommand(a, b device.Command) bool {
 	return a.Op == b.Op && a.Pattern == b.Pattern && a.Dst == b.Dst && a.Src == b.Src &&
-		a.Kernel == b.Kernel && a.Grid == b.Grid && a.Indirect == b.Indirect && slices.Equal(a.Args, b.Args)
+		a.Kernel == b.Kernel && a.Grid == b.Grid && a.Indirect == b.Indirect && a.Fresh == b.Fresh && slices.Equal(a.Args, b.Args)
 }

@@ -39,10 +39,17 @@ type Backend struct {
 	budgeted    bool
 	skipZeroing bool
 
-	// mu guards writes to buffers and closed against NativeBuffer and Native. The other methods read without it.
+	backlog backlog
+
+	// turn keeps the caller and the backlog's goroutine from using dev, or anything below, at once.
+	turn sync.Mutex
+
+	// mu is for reading these, and a buffer's mapped bytes, without the turn. Writing them takes both.
 	mu      sync.RWMutex
 	buffers map[device.Buffer]*buffer
 	closed  bool
+	// stopped is why no more work is taken: the device is lost or closed.
+	stopped error
 
 	kernels map[device.Kernel]*kernel
 	// lastID numbers buffers and kernels. Numbers are never reused, so a stale one finds nothing.
@@ -52,11 +59,13 @@ type Backend struct {
 	standIns [2]*buffer // by device.Binding
 	scratch  scratch
 	grids    gridWatch
+	shadows  shadows
 	rec      recording
 
+	// returning lists the staging buffers that wait to be mapped again, in the order of their batches.
+	returning []*buffer
+
 	submitted device.Fence
-	// stopped is why no more work is taken: the device is lost or closed.
-	stopped   error
 	nextProbe time.Time
 }
 
@@ -80,10 +89,15 @@ func newBackend(dev *native.Device, title string, options Options) (*Backend, er
 		buffers:     map[device.Buffer]*buffer{},
 		kernels:     map[device.Kernel]*kernel{},
 		groups:      groupCache{dev: dev, byHash: map[uint64]int{}},
+		shadows:     shadows{load: loadFor(limits.MaxStorageBuffersPerShaderStage)},
 	}
+	b.backlog.open(b.catchUp)
 	// The scratch buffer comes first, so that data can still be moved when memory is full.
 	if err := b.openScratch(); err != nil {
 		return nil, errors.Join(err, b.Close())
+	}
+	if !dev.Shared {
+		dev.SetPrivate(b.scratch.buffer.handle)
 	}
 	return b, nil
 }
@@ -93,8 +107,8 @@ func (b *Backend) Info() device.Info { return b.info }
 
 // Native returns the WGPUDevice and its WGPUQueue, or zeros after Close. They are borrowed.
 //
-// Error scopes belong to a device and not to a thread. So a scope that is open during a call to the backend may catch
-// the backend's errors, and the backend's scopes may catch yours. On a device from [Open], errors outside any scope
+// Error scopes belong to a device and not to a thread. So a scope that is open while the backend is at work, in a call
+// or on a deferred batch, may catch the backend's errors, and the backend's scopes may catch yours. On a device from [Open], errors outside any scope
 // are dropped.
 func (b *Backend) Native() (device, queue uintptr) {
 	b.mu.RLock()
@@ -102,6 +116,7 @@ func (b *Backend) Native() (device, queue uintptr) {
 	if b.closed {
 		return 0, 0
 	}
+	b.dev.SetPrivate(0)
 	return b.dev.Handle, b.dev.Queue
 }
 
@@ -133,6 +148,7 @@ func (b *Backend) Close() error {
 	if b.closed {
 		return nil
 	}
+	b.backlog.close()
 	var err error
 	for b.stopped == nil && b.finished() < b.submitted {
 		if err = b.pump(); b.finished() < b.submitted {
@@ -144,6 +160,7 @@ func (b *Backend) Close() error {
 	b.buffers, b.closed, b.stopped = nil, true, errClosed
 	b.mu.Unlock()
 
+	b.dev.SetPrivate(0)
 	b.groups.clear()
 	for _, k := range b.kernels {
 		b.releaseKernel(k)
@@ -157,6 +174,7 @@ func (b *Backend) Close() error {
 	}
 	b.closeScratch()
 	b.closeGrids()
+	b.releaseKernel(b.shadows.kernel)
 	b.dev.Release()
 	return err
 }
@@ -164,8 +182,21 @@ func (b *Backend) Close() error {
 // check returns an error if the device is lost or closed.
 func (b *Backend) check() error {
 	if b.stopped == nil && b.dev.Lost() {
-		b.stopped = errLost
+		b.stop(errLost)
 	}
+	return b.stopped
+}
+
+func (b *Backend) stop(cause error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.stopped = cause
+}
+
+// failure returns b.stopped to a caller without the turn.
+func (b *Backend) failure() error {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
 	return b.stopped
 }
 

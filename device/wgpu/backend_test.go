@@ -105,13 +105,13 @@ func TestOtherUsersErrorsAndPollsDoNotAbortOrLoseWork(t *testing.T) {
 func TestLostDeviceGivesErrorsEverywhere(t *testing.T) {
 	type fixture struct {
 		*rig
-		kernel     device.Kernel
-		main, down device.Range
+		kernel         device.Kernel
+		main, unmapped device.Range
 	}
 	calls := map[string]func(fixture) error{
 		"Create":        func(f fixture) error { _, err := f.Create(device.Main, 4); return err },
 		"Create mapped": func(f fixture) error { _, err := f.Create(device.Upload, 4); return err },
-		"Map":           func(f fixture) error { _, err := f.Map(f.down.Buffer); return err },
+		"Map":           func(f fixture) error { _, err := f.Map(f.unmapped.Buffer); return err },
 		"Compile":       func(f fixture) error { _, _, err := f.Compile(device.Source{WGSL: addSource}); return err },
 		"Submit nothing": func(f fixture) error {
 			_, err := f.Submit(device.Batch{Fence: f.fence + 1})
@@ -136,7 +136,7 @@ func TestLostDeviceGivesErrorsEverywhere(t *testing.T) {
 			t.Run(owner+"/"+name, func(t *testing.T) {
 				r := open(t)
 				f := fixture{r, r.kernel(incrementSource), r.create(device.Main, 4), r.create(device.Download, 4)}
-				r.do(launchOf(f.kernel, f.main, f.main), copyOf(f.down, f.main))
+				r.do(launchOf(f.kernel, f.main, f.main))
 				r.start(launchOf(f.kernel, f.main, f.main))
 				r.dev.Destroy()
 				if err := first(f); !errors.Is(err, device.ErrLost) {

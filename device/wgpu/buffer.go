@@ -1,7 +1,6 @@
 package wgpu
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/tarn/tarn/device"
@@ -19,6 +18,8 @@ type buffer struct {
 	// mapped is set while an Upload or Download buffer is mapped, and lastUse is the last batch that named it.
 	mapped  []byte
 	lastUse device.Fence
+	// returning means that it is in the backend's list of that name.
+	returning bool
 }
 
 var usages = [...]native.Usage{
@@ -31,6 +32,12 @@ var usages = [...]native.Usage{
 
 // Create makes a buffer.
 func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
+	b.turn.Lock()
+	defer b.turn.Unlock()
+	return b.create(kind, size)
+}
+
+func (b *Backend) create(kind device.Kind, size int64) (device.Buffer, error) {
 	switch {
 	case b.stopped != nil:
 		return 0, b.stopped
@@ -78,6 +85,8 @@ func (b *Backend) newBuffer(usage native.Usage, size int64) (*buffer, error) {
 
 // Destroy frees a buffer. Its memory is back with wgpu's allocator when the call returns.
 func (b *Backend) Destroy(id device.Buffer) {
+	b.turn.Lock()
+	defer b.turn.Unlock()
 	buf := b.buffers[id]
 	if buf == nil {
 		return
@@ -94,40 +103,10 @@ func (b *Backend) Destroy(id device.Buffer) {
 // freeBuffer takes nil, or a buffer that no cached bind group and no unsubmitted command names.
 func (b *Backend) freeBuffer(buf *buffer) {
 	if buf != nil {
+		b.callOffMap(buf)
 		b.dev.DestroyBuffer(buf.handle)
 		b.dev.ReleaseBuffer(buf.handle)
 	}
-}
-
-// Map returns the bytes of an Upload or Download buffer.
-func (b *Backend) Map(id device.Buffer) ([]byte, error) {
-	buf := b.buffers[id]
-	switch {
-	case b.stopped != nil:
-		return nil, b.stopped
-	case buf == nil || buf.kind != device.Upload && buf.kind != device.Download:
-		return nil, invalid(fmt.Sprintf("buffer %d is no live Upload or Download buffer", id))
-	case buf.lastUse > b.finished():
-		return nil, invalid(fmt.Sprintf("buffer %d is in use by batch %d", id, buf.lastUse))
-	}
-	return b.mapBuffer(buf)
-}
-
-// mapBuffer maps an idle buffer, which takes one poll and no wait. Asking sooner would gain nothing, and a request
-// that is pending must be called off whenever another batch names the buffer.
-func (b *Backend) mapBuffer(buf *buffer) ([]byte, error) {
-	if buf.mapped != nil {
-		return buf.mapped, nil
-	}
-	if err := b.check(); err != nil {
-		return nil, err
-	}
-	b.dev.StartMap(buf.handle, buf.usage, buf.size)
-	if err := b.dev.FinishMaps(); err != nil {
-		return nil, cmp.Or(b.check(), fmt.Errorf("mapping a buffer: %w", err))
-	}
-	buf.mapped = b.dev.MappedRange(buf.handle, buf.usage, buf.size)
-	return buf.mapped, nil
 }
 
 // find returns the buffer that holds r, if r is inside it and it has one of the kinds.

@@ -12,7 +12,7 @@ type builtin struct {
 }
 
 func (b *Backend) newBuiltin(source string, buf *buffer) (*builtin, error) {
-	k, err := b.compile(device.Source{WGSL: source})
+	k, err := b.compile(device.Source{WGSL: source}, allWritable)
 	if err != nil {
 		return nil, err
 	}

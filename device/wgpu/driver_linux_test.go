@@ -72,8 +72,8 @@ func TestDriverThatLosesTheDeviceDoesNotAbort(t *testing.T) {
 	for _, call := range []string{"Poll", "Submit", "Empty", "Map", "Close"} {
 		t.Run(call, func(t *testing.T) {
 			onFaultyDriver(t, func(r *rig) {
-				a, down := r.create(device.Main, 4), r.create(device.Download, 4)
-				r.do(copyOf(down, a))
+				a, unmapped := r.create(device.Main, 4), r.create(device.Download, 4)
+				r.do(copyOf(r.create(device.Download, 4), a))
 				t.Setenv("VULKAN_FAULT", "lost")
 				var err error
 				switch call {
@@ -87,7 +87,7 @@ func TestDriverThatLosesTheDeviceDoesNotAbort(t *testing.T) {
 				case "Empty":
 					_, err = r.Submit(device.Batch{Fence: r.fence + 1})
 				case "Map":
-					_, err = r.Map(down.Buffer)
+					_, err = r.Map(unmapped.Buffer)
 				}
 				if call != "Close" && !errors.Is(err, device.ErrLost) {
 					t.Errorf("got %v", err)

@@ -2,7 +2,6 @@ package wgpu
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -111,24 +110,20 @@ func (b *Backend) gridLog() (*gridLog, error) {
 }
 
 // forgetGrids drops the logs of an encoding that was not submitted.
-func (b *Backend) forgetGrids(fence device.Fence) {
+func (b *Backend) forgetGrids() {
 	w := &b.grids
-	for n := len(w.logs); n > 0 && w.logs[n-1].fence == fence; n-- {
+	for n := len(w.logs); n > 0 && w.logs[n-1].fence > b.submitted; n-- {
 		w.spare = append(w.spare, w.logs[n-1].buffer)
 		w.logs = w.logs[:n-1]
 	}
 }
 
 // inspectGrids reports the launches, in batches up to finished, whose grid was past the limit or cannot be read.
-func (b *Backend) inspectGrids(finished device.Fence) ([]device.Failure, error) {
+func (b *Backend) inspectGrids(finished device.Fence) (failures []device.Failure) {
 	w := &b.grids
-	var failures []device.Failure
 	for len(w.logs) > 0 && w.logs[0].fence <= finished {
 		log := w.logs[0]
 		data, mapErr := b.mapBuffer(log.buffer)
-		if errors.Is(mapErr, device.ErrLost) {
-			return nil, mapErr
-		}
 		for i, index := range log.commands {
 			err := mapErr
 			if err == nil {
@@ -142,7 +137,7 @@ func (b *Backend) inspectGrids(finished device.Fence) ([]device.Failure, error) 
 		w.spare = append(w.spare, log.buffer)
 		w.logs = slices.Delete(w.logs, 0, 1)
 	}
-	return failures, nil
+	return failures
 }
 
 func (b *Backend) closeGrids() {

@@ -14,12 +14,26 @@ import (
 )
 
 type kernel struct {
-	name     string
+	source   device.Source
 	pipeline native.Pipeline
 	params   []device.Param
 	// groups has an entry for each group number up to the highest in use, even if the shader skips it.
 	groups []group
+
+	// declared is the same kernel with its inputs read-only, for bursts. It is nil until one has asked for it, and
+	// if that failed.
+	declared *kernel
+	asked    bool
 }
+
+// access says how a kernel's read-only storage is bound.
+type access uint8
+
+const (
+	// allWritable lets an input share a buffer with an output, and has wgpu take it for written.
+	allWritable access = iota
+	asDeclared
+)
 
 // group is the layout of one bind group of a kernel.
 type group struct {
@@ -31,13 +45,15 @@ type group struct {
 
 // Compile compiles the WGSL form of a kernel.
 func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, error) {
+	b.turn.Lock()
+	defer b.turn.Unlock()
 	if b.stopped != nil {
 		return 0, nil, b.stopped
 	}
 	if source.WGSL == "" {
 		return 0, nil, invalid(fmt.Sprintf("kernel %q has no WGSL", source.Name))
 	}
-	k, err := b.compile(source)
+	k, err := b.compile(source, allWritable)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -49,6 +65,8 @@ func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, 
 
 // DestroyKernel frees a kernel.
 func (b *Backend) DestroyKernel(id device.Kernel) {
+	b.turn.Lock()
+	defer b.turn.Unlock()
 	if k := b.kernels[id]; k != nil {
 		delete(b.kernels, id)
 		b.groups.dropKernel(k)
@@ -56,7 +74,7 @@ func (b *Backend) DestroyKernel(id device.Kernel) {
 	}
 }
 
-func (b *Backend) compile(source device.Source) (*kernel, error) {
+func (b *Backend) compile(source device.Source, how access) (*kernel, error) {
 	if !utf8.ValidString(source.WGSL) {
 		return nil, fmt.Errorf("%w: the source is not UTF-8", device.ErrCompile)
 	}
@@ -68,13 +86,16 @@ func (b *Backend) compile(source device.Source) (*kernel, error) {
 	if err := b.admit(parsed); err != nil {
 		return nil, err
 	}
+	if how == asDeclared {
+		parsed = parsed.AsDeclared()
+	}
 	module, entry, err := b.translate(parsed)
 	if err != nil {
 		return nil, err
 	}
 	defer b.dev.ReleaseModule(module)
-	k := &kernel{name: source.Name, params: parsed.Params()}
-	if k.groups, err = b.planGroups(parsed.Bindings); err != nil {
+	k := &kernel{source: source, params: parsed.Params()}
+	if k.groups, err = b.planGroups(parsed.Bindings, how); err != nil {
 		return nil, err
 	}
 	for {
@@ -126,11 +147,11 @@ func (b *Backend) newModule(source string) (native.Module, error) {
 	return module, nil
 }
 
-// planGroups gives uniforms dynamic offsets while the device allows, so that one bind group serves every launch.
-// Storage never gets them: wgpu would later zero what a kernel wrote through one.
-func (b *Backend) planGroups(bindings []wgsl.Binding) ([]group, error) {
+// planGroups gives what is only read dynamic offsets while the device allows, so that one bind group serves many
+// launches. Writable storage never gets them: wgpu would later zero what a kernel wrote through one.
+func (b *Backend) planGroups(bindings []wgsl.Binding, how access) ([]group, error) {
 	var groups []group
-	dynamic := b.limits.MaxDynamicUniformBuffersPerPipelineLayout
+	uniforms, inputs := b.limits.MaxDynamicUniformBuffersPerPipelineLayout, b.limits.MaxDynamicStorageBuffersPerPipelineLayout
 	for i, binding := range bindings {
 		if binding.Group >= b.limits.MaxBindGroups {
 			return nil, fmt.Errorf("%w: %s is in group %d, and the device has %d groups",
@@ -141,9 +162,11 @@ func (b *Backend) planGroups(bindings []wgsl.Binding) ([]group, error) {
 		}
 		slot := native.Slot{Binding: binding.Index, Uniform: binding.Binding == device.UniformBlock, MinSize: max(1, binding.MinSize)}
 		slot.MinSize = roundUp(slot.MinSize, granule(slot))
-		if slot.Uniform && dynamic > 0 {
-			slot.Dynamic = true
-			dynamic--
+		slot.ReadOnly = how == asDeclared && binding.Binding == device.ReadOnlyStorage
+		if slot.Uniform && uniforms > 0 {
+			slot.Dynamic, uniforms = true, uniforms-1
+		} else if slot.ReadOnly && inputs > 0 {
+			slot.Dynamic, inputs = true, inputs-1
 		}
 		g := &groups[binding.Group]
 		g.slots = append(g.slots, slot)
@@ -201,6 +224,7 @@ func (b *Backend) releaseKernel(k *kernel) {
 	if k == nil {
 		return
 	}
+	b.releaseKernel(k.declared)
 	b.dev.ReleasePipeline(k.pipeline)
 	for _, g := range k.groups {
 		b.dev.ReleaseGroupLayout(g.layout)

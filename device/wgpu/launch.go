@@ -22,18 +22,22 @@ func (b *Backend) launch(c *device.Command, index int) error {
 		return invalid(fmt.Sprintf("kernel %d does not exist", c.Kernel))
 	}
 	if len(c.Args) != len(k.params) {
-		return invalid(fmt.Sprintf("kernel %q takes %d arguments, not %d", k.name, len(k.params), len(c.Args)))
+		return invalid(fmt.Sprintf("kernel %q takes %d arguments, not %d", k.source.Name, len(k.params), len(c.Args)))
 	}
 	if c.Indirect.Buffer != 0 {
 		return b.launchIndirect(k, c, index)
 	}
-	if err := b.checkGrid(c.Grid); err != nil {
+	return b.dispatch(k, c.Grid, c.Args)
+}
+
+func (b *Backend) dispatch(k *kernel, grid device.Grid, args []device.Range) error {
+	if err := b.checkGrid(grid); err != nil {
 		return err
 	}
-	if err := b.bind(k, c.Args); err != nil {
+	if err := b.bind(k, args); err != nil {
 		return err
 	}
-	b.dev.Dispatch(b.rec.pass, c.Grid.X, c.Grid.Y, c.Grid.Z)
+	b.dev.Dispatch(b.rec.pass, grid.X, grid.Y, grid.Z)
 	return nil
 }
 
@@ -80,7 +84,7 @@ func (b *Backend) bind(k *kernel, args []device.Range) error {
 }
 
 func (k *kernel) argError(i int, err error) error {
-	return fmt.Errorf("argument %d (%s) of kernel %q: %w", i, k.params[i].Name, k.name, err)
+	return fmt.Errorf("argument %d (%s) of kernel %q: %w", i, k.params[i].Name, k.source.Name, err)
 }
 
 func (b *Backend) newGroup(k *kernel, g *group, ranges []device.Range) (native.Group, error) {

@@ -3,7 +3,6 @@ package wgpu
 import (
 	"bytes"
 	"math"
-	"runtime"
 	"slices"
 	"testing"
 
@@ -71,7 +70,6 @@ func (r *raw) signal() {
 func (r *raw) await(submit uint64) {
 	for r.Done() < submit {
 		r.Poll()
-		runtime.Gosched()
 	}
 }
 
@@ -84,8 +82,11 @@ func (r *raw) throttle(n uint64) {
 
 func (r *raw) mapNow(b native.Buffer, kind device.Kind, size int64) []byte {
 	r.StartMap(b, usages[kind], size)
-	if err := r.FinishMaps(); err != nil {
-		r.tb.Fatal(err)
+	for answered, err := false, error(nil); !answered; {
+		r.Poll()
+		if answered, err = r.Mapped(b); err != nil {
+			r.tb.Fatal(err)
+		}
 	}
 	return r.MappedRange(b, usages[kind], size)
 }
@@ -94,6 +95,14 @@ func (r *raw) read(b native.Buffer, offset, size int64) []byte {
 	down := r.buffer(device.Download, size)
 	r.submitCopy(down, 0, b, offset, size)
 	return slices.Clone(r.mapNow(down, device.Download, size))
+}
+
+// warmLoop times all runs of work but a first one, in which wgpu zeroes buffers and the system maps memory.
+func warmLoop(b *testing.B, work func()) {
+	work()
+	for b.Loop() {
+		work()
+	}
 }
 
 func BenchmarkRawLaunch(b *testing.B) {
@@ -135,16 +144,14 @@ func BenchmarkRawLaunch(b *testing.B) {
 				groups[i] = newGroup(outs[i])
 				defer r.ReleaseGroup(groups[i])
 			}
-			b.ReportAllocs()
-			b.ResetTimer()
-			for i := 0; i < b.N; i += c.perSubmit {
+			submit := func() {
 				r.throttle(inFlight)
 				e := r.NewEncoder()
 				pass := r.BeginPass(e)
 				r.SetPipeline(pass, pipeline)
-				for j := range min(c.perSubmit, b.N-i) {
+				for j := range c.perSubmit {
 					out, group := outs[j], groups[j]
-					fresh := !c.pooled && i+j > 0 // the first result is kept, to be checked
+					fresh := !c.pooled && (r.submits > 0 || j > 0) // the first result is kept, to be checked
 					if fresh {
 						out = r.NewBuffer(usages[device.Main], smallSize, false)
 					}
@@ -164,8 +171,14 @@ func BenchmarkRawLaunch(b *testing.B) {
 				r.Submit(r.Finish(e))
 				r.signal()
 			}
-			r.await(r.submits)
-			b.StopTimer()
+			const submits = 256
+			warmLoop(b, func() {
+				for range submits {
+					submit()
+				}
+				r.await(r.submits)
+			})
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*submits*c.perSubmit), "ns/op")
 			if !bytes.Equal(r.read(outs[0], 0, 4), words(4, math.Float32bits(3))) {
 				b.Error("wrong result")
 			}
@@ -185,7 +198,7 @@ func BenchmarkRawUpload(b *testing.B) {
 				r.Unmap(staging[i])
 			}
 			b.SetBytes(largeSize)
-			for b.Loop() {
+			warmLoop(b, func() {
 				for at := int64(0); at < largeSize; at += stagingSize {
 					r.throttle(stagingCount)
 					if up := staging[r.submits%stagingCount]; method == "mapped" {
@@ -199,7 +212,7 @@ func BenchmarkRawUpload(b *testing.B) {
 					r.signal()
 				}
 				r.await(r.submits)
-			}
+			})
 			if !bytes.Equal(r.read(dst, largeSize-64, 64), data[largeSize-64:]) {
 				b.Error("wrong data")
 			}
@@ -239,11 +252,8 @@ func BenchmarkRawDownload(b *testing.B) {
 			r.Unmap(staging[i%stagingCount])
 		})
 	}
-	download() // wgpu zeroes the source, and the system maps the slice
 	b.SetBytes(largeSize)
-	for b.Loop() {
-		download()
-	}
+	warmLoop(b, download)
 	if data[largeSize-4] != 7 {
 		b.Error("wrong data")
 	}
@@ -253,12 +263,11 @@ func BenchmarkRawRead4(b *testing.B) {
 	r := newRaw(b)
 	src, down := r.buffer(device.Main, 4), r.buffer(device.Download, 4)
 	r.Write(src, 0, words(4, 7))
-	b.ReportAllocs()
-	for b.Loop() {
+	warmLoop(b, func() {
 		r.submitCopy(down, 0, src, 0, 4)
 		if r.mapNow(down, device.Download, 4)[0] != 7 {
 			b.Fatal("wrong data")
 		}
 		r.Unmap(down)
-	}
+	})
 }

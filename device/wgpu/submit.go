@@ -2,8 +2,8 @@ package wgpu
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
-	"time"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/wgpu/internal/native"
@@ -19,6 +19,8 @@ type recording struct {
 	bound  []boundGroup
 	// staging lists the Upload and Download buffers named, some of them more than once.
 	staging []*buffer
+	// failures lists the commands left out.
+	failures []device.Failure
 
 	key     []device.Range
 	offsets []uint32
@@ -31,47 +33,80 @@ const maxAttempts = 8
 
 // Submit starts a batch.
 func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
-	if err := b.check(); err != nil {
+	if err := b.failure(); err != nil {
 		return nil, err
+	}
+	if !batch.Deferrable {
+		b.turn.Lock()
+	} else if len(batch.Commands) >= worthDeferring && runtime.GOMAXPROCS(0) > 1 || !b.turn.TryLock() {
+		b.backlog.add(batch)
+		return b.backlog.takeFailures(), nil
+	}
+	defer b.turn.Unlock()
+	for b.startOldest() { //nolint:revive // the condition does the work
+	}
+	if b.start([]device.Batch{batch}); b.stopped != nil {
+		return nil, b.stopped
+	}
+	return b.backlog.takeFailures(), nil
+}
+
+// start submits batches, all together unless wgpu refuses one of their commands. It may find the device lost.
+func (b *Backend) start(batches []device.Batch) {
+	if b.check() != nil {
+		return
 	}
 	// Even when idle, a poll is how wgpu learns that the driver lost the device, short of aborting in the submit.
 	// The encoding then fails, but on an adopted device it would first call the owner's handler, which may abort.
 	if b.dev.Poll(); b.dev.Shared && b.check() != nil {
-		return nil, b.stopped
+		return
 	}
-	b.rec.fence = batch.Fence
-	var refused []error // by command, once there is need
-	for attempt := 1; ; attempt++ {
-		commands, failures, err := b.encode(batch.Commands, refused)
-		if b.stopped != nil {
-			b.dev.ReleaseCommands(commands)
-			return nil, b.stopped
-		}
-		// The last attempt is empty, so an error in it is somebody else's.
-		if err == nil || attempt > maxAttempts {
-			b.submit(commands)
-			return failures, nil
-		}
-		b.discard(commands)
-		if refused == nil {
-			refused = make([]error, len(batch.Commands))
-		}
-		for i := range refused {
-			if refused[i] == nil && attempt == maxAttempts {
-				refused[i] = err
-			} else if refused[i] == nil {
-				refused[i] = b.tryAlone(batch.Commands[i : i+1])
-			}
+	switch err := b.attempt(batches, nil); {
+	case err == nil:
+	case len(batches) == 1:
+		b.salvage(batches[0], err)
+	default:
+		for i := range batches {
+			b.start(batches[i : i+1])
 		}
 	}
 }
 
+// attempt submits batches without their refused commands, or returns wgpu's reason for refusing the rest.
+func (b *Backend) attempt(batches []device.Batch, refused []error) error {
+	commands, err := b.encode(batches, refused)
+	// With every command left out, an error is somebody else's.
+	if b.stopped != nil || err != nil && (refused == nil || slices.Contains(refused, nil)) {
+		b.discard(commands)
+		return err
+	}
+	b.submit(commands)
+	b.backlog.note(0, b.rec.failures)
+	return nil
+}
+
+// salvage submits what can run of a batch that wgpu refused with err.
+func (b *Backend) salvage(batch device.Batch, err error) {
+	refused := make([]error, len(batch.Commands))
+	for attempt := 1; err != nil && b.stopped == nil; attempt++ {
+		for i := range refused {
+			if refused[i] == nil && attempt == maxAttempts {
+				refused[i] = err
+			} else if refused[i] == nil {
+				refused[i] = b.tryAlone(batch, i)
+			}
+		}
+		err = b.attempt([]device.Batch{batch}, refused)
+	}
+}
+
 // tryAlone returns wgpu's error for a command, which it does not locate within a batch.
-func (b *Backend) tryAlone(command []device.Command) error {
+func (b *Backend) tryAlone(batch device.Batch, index int) error {
+	batch.Commands = batch.Commands[index : index+1]
 	var err error
 	for range 2 { // an error that does not come again was somebody else's
 		var commands native.Commands
-		commands, _, err = b.encode(command, nil)
+		commands, err = b.encode([]device.Batch{batch}, nil)
 		b.discard(commands)
 		if err == nil {
 			break
@@ -80,32 +115,39 @@ func (b *Backend) tryAlone(command []device.Command) error {
 	return err
 }
 
-// encode records the commands that have no error in refused, which may be nil. It leaves out and lists those too
-// that fail our own checks. The error is wgpu's, and means that the result must not be submitted.
-func (b *Backend) encode(commands []device.Command, refused []error) (native.Commands, []device.Failure, error) {
-	var failures []device.Failure
+// encode records the commands that have no error in refused, which is nil or belongs to the only batch. It leaves out
+// and lists those too that fail our own checks. The error is wgpu's, and means that the result must not be submitted.
+func (b *Backend) encode(batches []device.Batch, refused []error) (native.Commands, error) {
 	b.dev.Try()
 	b.rec.encoder = b.dev.NewEncoder()
-	b.rec.staging = b.rec.staging[:0]
+	b.rec.staging, b.rec.failures = b.rec.staging[:0], nil
 	b.scratch.nextJob = 0
-	for i := range commands {
-		var err error
-		if refused != nil {
-			err = refused[i]
+	for _, batch := range batches {
+		if b.rec.fence = batch.Fence; refused == nil {
+			b.recordInBursts(batch.Commands)
+			continue
 		}
-		if err == nil {
-			err = b.record(&commands[i], i)
-		}
-		if err != nil {
-			failures = append(failures, device.Failure{Fence: b.rec.fence, Index: i, Err: err})
+		for i, err := range refused {
+			if err == nil {
+				err = b.record(&batch.Commands[i], i)
+			}
+			b.rec.leaveOut(i, err)
 		}
 	}
+	b.sendPlaces()
 	encoded := b.dev.Finish(b.outsidePass())
 	err := b.catch()
 	if err != nil {
 		b.groups.clear() // any that were just made may be invalid
 	}
-	return encoded, failures, err
+	return encoded, err
+}
+
+// leaveOut notes why a command was not recorded, unless err is nil.
+func (r *recording) leaveOut(index int, err error) {
+	if err != nil {
+		r.failures = append(r.failures, device.Failure{Fence: r.fence, Index: index, Err: err})
+	}
 }
 
 // record checks a command, and records nothing that has an effect unless it passes.
@@ -123,19 +165,14 @@ func (b *Backend) record(c *device.Command, index int) error {
 
 func (b *Backend) discard(commands native.Commands) {
 	b.dev.ReleaseCommands(commands)
-	b.forgetGrids(b.rec.fence)
+	b.forgetGrids()
 }
 
 func (b *Backend) submit(commands native.Commands) {
-	for _, buf := range b.rec.staging {
-		buf.lastUse = b.rec.fence
-		if buf.mapped != nil {
-			buf.mapped = nil
-			b.dev.Unmap(buf.handle)
-		}
-	}
+	staging := b.lendStaging()
 	b.dev.Submit(commands)
 	b.submitted = b.rec.fence
+	b.askBack(staging)
 	b.dev.Signal(uint64(b.submitted))
 }
 
@@ -163,38 +200,4 @@ func (b *Backend) use(k *kernel) native.Pass {
 		b.dev.SetPipeline(r.pass, k.pipeline)
 	}
 	return r.pass
-}
-
-// Poll reports progress without waiting.
-func (b *Backend) Poll() (device.Fence, []device.Failure, error) {
-	if err := b.pump(); err != nil {
-		return 0, nil, err
-	}
-	finished := b.finished()
-	failures, err := b.inspectGrids(finished)
-	if err != nil {
-		return 0, nil, err
-	}
-	return finished, failures, nil
-}
-
-func (b *Backend) finished() device.Fence { return device.Fence(b.dev.Done()) }
-
-// probeInterval spaces out the checks of an adopted device, each of which opens an error scope.
-const probeInterval = 10 * time.Millisecond
-
-// pump lets wgpu notice finished work. The check comes first because polling a lost device frees all its buffers,
-// while other goroutines may still be using their mapped bytes.
-func (b *Backend) pump() error {
-	err := b.stopped
-	if !b.dev.Shared {
-		err = b.check()
-	} else if now := time.Now(); now.After(b.nextProbe) {
-		b.nextProbe = now.Add(probeInterval)
-		err = b.check()
-	}
-	if err == nil && b.finished() < b.submitted {
-		b.dev.Poll()
-	}
-	return err
 }

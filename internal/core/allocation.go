@@ -43,6 +43,8 @@ type Allocation struct {
 	Label  string
 	Site   *Site
 	Mode   Mode
+	// Used is set, under the device's turn, by the first operation on it. Until then its bytes mean nothing.
+	Used bool
 
 	Node    int32 // for the pool's own use
 	Pins    int32 // under the device's turn

@@ -156,12 +156,15 @@ func (q *Queue) encodeLaunch(op *core.Op) {
 	b, args := q.open, op.Args()
 	first := len(b.ranges)
 	var scratch int64
+	var fresh uint64
 	for i := range args {
 		arg := &args[i]
 		var bound device.Range
 		switch arg.Route {
 		case core.InPlace:
-			bound = q.resolve(arg)
+			if bound = q.resolve(arg); !arg.Allocation.Used {
+				fresh |= 1 << i // nothing, past the 64th
+			}
 		case core.AsUniform:
 			bound = q.stageUniform(op, arg)
 		case core.ViaScratch:
@@ -180,7 +183,7 @@ func (q *Queue) encodeLaunch(op *core.Op) {
 	b.commands = append(b.commands, device.Command{})
 	c := &b.commands[len(b.commands)-1]
 	c.Op, c.Kernel, c.Grid, c.Indirect, c.Args = device.Launch, op.Program.ID, op.Grid, indirect, bound
-	op.Program.LastUse = b.fence
+	c.Fresh, op.Program.LastUse = fresh, b.fence
 	q.totals.Launches++
 	if scratch == 0 {
 		return
@@ -246,8 +249,8 @@ func (q *Queue) logWrite(op *core.Op, src device.Range) {
 
 // Zero logs the fill of a new allocation. On a lazy page, which nothing has written, it only makes a note.
 func (q *Queue) Zero(op *core.Op) error {
-	if p := op.Accesses[0].Allocation.Page; p != nil && p.Buffer == 0 {
-		p.Zeroed = true
+	if a := op.Accesses[0].Allocation; a.Page != nil && a.Page.Buffer == 0 {
+		a.Page.Zeroed, a.Used = true, true
 		return nil
 	}
 	return q.Enqueue(op)

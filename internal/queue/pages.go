@@ -212,13 +212,16 @@ func (q *Queue) copyMoves(moves []core.Move) error {
 			Accesses: []core.Access{{Allocation: a, Size: a.Size, Direction: core.Writes}}})
 	}
 	b := q.open
-	failures := q.submit()
+	failures := q.submit(atOnce)
 	q.totals.MoveNanos += int64(time.Since(start))
-	if len(failures) > 0 {
+	own := slices.IndexFunc(failures, func(f device.Failure) bool { return f.Fence == b.fence })
+	if own >= 0 {
 		for i := range b.entries {
-			b.entries[i].void = true
+			b.entries[i].void = true // the move is called off, so its failures taint nothing
 		}
-		return failures[0].Err
+	}
+	if q.failLate(failures); own >= 0 {
+		return failures[own].Err
 	}
 	return q.service.Err()
 }
@@ -255,7 +258,7 @@ func (q *Queue) Export(op *core.Op) (device.Range, error) {
 	if err := q.materialize(a.Page); err != nil {
 		return device.Range{}, err
 	}
-	q.Flush()
+	q.Start()
 	if err := q.Tainted(op); err != nil {
 		return device.Range{}, err
 	}

@@ -39,6 +39,7 @@ type Queue struct {
 	inFlight  []*batch // submitted and not finished, oldest first
 	spare     []*batch
 	done      device.Fence
+	deferred  device.Fence // the last batch, if the backend was free to put it off
 	insisting bool
 	changed   chan struct{} // nil unless someone waits
 
@@ -98,10 +99,27 @@ func (b *batch) first() int {
 	return 1
 }
 
-// Flush submits the commands that have collected.
-func (q *Queue) Flush() { q.failLate(q.submit()) }
+// Flush submits the commands that have collected. The backend may hand them to the device in its own time.
+func (q *Queue) Flush() { q.failLate(q.submit(soon)) }
 
-func (q *Queue) submit() []device.Failure {
+// Start is Flush for those who use the device themselves: all work so far is then in its queue, or known to be refused.
+func (q *Queue) Start() {
+	if !q.Finished(q.deferred) {
+		q.open.forced = true
+	}
+	q.failLate(q.submit(atOnce))
+}
+
+// urgency says when a batch has to reach the device.
+type urgency uint8
+
+const (
+	soon urgency = iota
+	atOnce
+)
+
+// submit returns the failures that the backend knows of, which may be those of earlier batches.
+func (q *Queue) submit(when urgency) []device.Failure {
 	b := q.open
 	if b.empty() || q.lost {
 		return nil
@@ -117,7 +135,12 @@ func (q *Queue) submit() []device.Failure {
 	q.inFlight = append(q.inFlight, b)
 	q.begin(b.fence + 1)
 	q.totals.Submits++
-	failures, err := q.backend.Submit(device.Batch{Fence: b.fence, After: b.fence - 1, Commands: b.commands[b.first():]})
+	if q.deferred = NoFence; when == soon {
+		q.deferred = b.fence
+	}
+	failures, err := q.backend.Submit(device.Batch{
+		Fence: b.fence, After: b.fence - 1, Commands: b.commands[b.first():], Deferrable: when == soon,
+	})
 	if err != nil {
 		q.lose(err)
 		return nil

@@ -85,6 +85,9 @@ func (q *Queue) record(op *core.Op) *entry {
 	e.commands, e.firstSpan = len(b.commands), len(b.spans)
 	b.spans = appendSpans(b.spans, op)
 	e.endSpan = len(b.spans)
+	for i := e.firstSpan; i < e.endSpan; i++ {
+		b.spans[i].allocation.Used = true
+	}
 	op.Stream.Cursor, op.After = b.fence, NoFence
 	return e
 }

@@ -17,11 +17,13 @@ const readAhead = 4
 // steps locks its allocation: operations that conflict with it wait until its last chunk is logged.
 type Transfer struct {
 	Ticket
-	stream *core.Home
 	access core.Access // what is still to be logged
 	held   bool
 	chunks []chunk // oldest first
-	first  [1]chunk
+	// These spare a small read the heap.
+	first [1]chunk
+	part  core.Op
+	parts [1]core.Access
 }
 
 type chunk struct {
@@ -31,13 +33,11 @@ type chunk struct {
 	lent       bool
 }
 
+// op describes the next size bytes, until it is called again.
 func (t *Transfer) op(size int64) *core.Op {
-	kind, access := core.Read, t.access
-	if access.Direction == core.Writes {
-		kind = core.Write
-	}
-	access.Size = size
-	return &core.Op{Kind: kind, Stream: t.stream, Accesses: []core.Access{access}}
+	t.parts[0] = t.access
+	t.parts[0].Size = size
+	return &t.part
 }
 
 func (t *Transfer) pool(q *Queue) *stagingPool {
@@ -58,7 +58,8 @@ func (q *Queue) Begin(op *core.Op, t *Transfer) error {
 	if err := q.admit(op); err != nil {
 		return err
 	}
-	t.stream, t.access, t.chunks = op.Stream, op.Accesses[0], t.first[:0]
+	t.access, t.chunks = op.Accesses[0], t.first[:0]
+	t.part.Kind, t.part.Stream, t.part.Accesses = op.Kind, op.Stream, t.parts[:]
 	a := t.access.Allocation
 	_, size := t.next()
 	single := op.Kind == core.Read && size == t.access.Size

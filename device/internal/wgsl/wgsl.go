@@ -27,6 +27,15 @@ type Module struct {
 
 	reader *reader
 	entry  *decl
+	// access holds the edits that make Rewritten.
+	access []edit
+}
+
+// AsDeclared returns the module with its storage left as the source declares it.
+func (m *Module) AsDeclared() *Module {
+	declared := *m
+	declared.Rewritten, declared.access = m.Original, nil
+	return &declared
 }
 
 // Binding is a parameter and its place, with the access that the original source declares.
@@ -82,10 +91,11 @@ func Parse(source, entry string) (*Module, error) {
 	if err != nil {
 		return nil, err
 	}
+	access := r.accessEdits()
 	return &Module{
 		Entry: chosen.name, Bindings: bindings, Enables: r.enables,
-		Original: r.edited(nil), Rewritten: r.edited(r.accessEdits()),
-		reader: r, entry: chosen,
+		Original: r.edited(nil), Rewritten: r.edited(access),
+		reader: r, entry: chosen, access: access,
 	}, nil
 }
 

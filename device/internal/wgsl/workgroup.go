@@ -2,6 +2,7 @@ package wgsl
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -46,7 +47,7 @@ func (m *Module) Zeroing() (source, entry string, err error) {
 			return "", "", r.errorAt(d.at, "the workgroup variables up to %s have more than %d struct members in all: use arrays", d.name, maxStores)
 		}
 	}
-	edits := r.accessEdits()
+	edits := slices.Clone(m.access)
 	for _, t := range r.tokens {
 		if name := z.spell(t.text); name != t.text {
 			edits = append(edits, edit{t.offset, t.end(), name})

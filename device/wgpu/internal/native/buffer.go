@@ -27,23 +27,27 @@ func (d *Device) StartMap(b Buffer, usage Usage, size int64) {
 	if usage&MapWrite != 0 {
 		mode = mapModeWrite
 	}
-	d.inbox.maps.Add(1)
-	callWithStruct(&d.caller, d.fn.BufferMapAsync, d.callbackInfo(d.callbacks.mapped, 0), uintptr(b), mode, 0, uintptr(size))
+	callWithStruct(&d.caller, d.fn.BufferMapAsync, d.callbackInfo(d.callbacks.mapped, uintptr(b)), uintptr(b), mode, 0, uintptr(size))
 }
 
-// FinishMaps polls until every StartMap has its answer or the device is lost, and returns an error if any failed.
-// For idle buffers one poll is enough, unless another thread's poll is delivering the answer.
-func (d *Device) FinishMaps() error {
-	for d.Poll(); d.inbox.maps.Load() > 0; d.Poll() {
+// Mapped takes the answer to StartMap, if a poll has brought it or Unmap has called the request off.
+func (d *Device) Mapped(b Buffer) (answered bool, err error) { return d.inbox.takeMap(b) }
+
+// FinishMap polls until StartMap has its answer or the device is lost. For an idle buffer one poll is enough, unless
+// another thread's poll is delivering the answer.
+func (d *Device) FinishMap(b Buffer) error {
+	for polls := 0; ; polls++ {
+		if answered, err := d.Mapped(b); answered {
+			return err
+		}
 		if d.Lost() {
 			return &Error{Message: "device lost while mapping"}
 		}
-		runtime.Gosched()
+		if polls > 0 {
+			runtime.Gosched()
+		}
+		d.Poll()
 	}
-	if err := d.inbox.mapError.Swap(nil); err != nil {
-		return err
-	}
-	return nil
 }
 
 // MappedRange returns the first size bytes of b, which is mapped.

@@ -9,7 +9,8 @@ import (
 
 // caller makes C calls without allocating. One goroutine uses it at a time.
 //
-// Whatever a call gets by pointer is first copied into the arena, which is pinned until that call returns.
+// Whatever a call gets by pointer is first copied into the arena, which is always pinned, or else into memory that is
+// pinned until that call returns.
 type caller struct {
 	// args outlives each call because purego moves a fresh argument list to the heap.
 	args   [20]uintptr
@@ -23,10 +24,10 @@ const arenaWords = 512
 func (c *caller) call(fn uintptr, args ...uintptr) uintptr {
 	n := copy(c.args[:], args)
 	result, _, _ := purego.SyscallN(fn, c.args[:n]...)
-	if c.used > 0 {
+	if c.used > arenaWords {
 		c.pinner.Unpin()
-		c.used = 0
 	}
+	c.used = 0
 	return result
 }
 
@@ -52,11 +53,11 @@ func callWithStruct[T any](c *caller, fn uintptr, last T, args ...uintptr) {
 func reserve[T any](c *caller, n int) []T {
 	var zero T
 	words := max(1, (n*int(unsafe.Sizeof(zero))+7)/8)
-	if c.used == 0 {
-		if c.arena == nil {
-			c.arena = make([]uint64, arenaWords)
-		}
-		c.pinner.Pin(&c.arena[0])
+	if c.arena == nil {
+		c.arena = make([]uint64, arenaWords)
+		pinner := new(runtime.Pinner)
+		pinner.Pin(&c.arena[0])
+		runtime.AddCleanup(c, (*runtime.Pinner).Unpin, pinner)
 	}
 	var room []uint64
 	if c.used+words <= arenaWords {

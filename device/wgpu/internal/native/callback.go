@@ -16,6 +16,8 @@ func (e *Error) OutOfMemory() bool {
 	return e.hasCause("Not enough memory left") || e.Message == outOfMemory
 }
 
+func (e *Error) lost() bool { return e.hasCause("Parent device is lost") }
+
 // hasCause matches only the start of the innermost cause, since other lines can quote a user's text.
 func (e *Error) hasCause(text string) bool {
 	return strings.HasPrefix(strings.TrimSpace(e.Message[strings.LastIndexByte(e.Message, '\n')+1:]), text)
@@ -28,6 +30,13 @@ func newError(message stringView) *Error {
 	return &Error{Message: strings.TrimSpace(text)}
 }
 
+func errorOfKind(kind uintptr, message stringView) *Error {
+	if uint32(kind) == errorOutOfMemory {
+		return &Error{Message: outOfMemory}
+	}
+	return newError(message)
+}
+
 // inbox receives a device's callbacks.
 type inbox struct {
 	// These are written during the call that asks for them, on its goroutine.
@@ -35,10 +44,32 @@ type inbox struct {
 	err    *Error
 
 	// These may be written by any thread that polls the device.
-	lost     atomic.Bool
-	done     atomic.Uint64
-	maps     atomic.Int32 // requests not yet answered
-	mapError atomic.Pointer[Error]
+	lost atomic.Bool
+	done atomic.Uint64
+	// uncaptured is the first error that no scope has caught since it was cleared.
+	uncaptured atomic.Pointer[Error]
+
+	mu   sync.Mutex
+	maps map[Buffer]*Error // the answers to StartMap that nobody has taken; nil is success
+}
+
+func (in *inbox) answerMap(b Buffer, err *Error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.maps == nil {
+		in.maps = map[Buffer]*Error{}
+	}
+	in.maps[b] = err
+}
+
+func (in *inbox) takeMap(b Buffer) (answered bool, _ error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	err, answered := in.maps[b]
+	if delete(in.maps, b); err != nil {
+		return true, err
+	}
+	return answered, nil
 }
 
 // inboxes gives callbacks their inbox by number, so that the library keeps no Go pointer and a callback that comes
@@ -90,14 +121,15 @@ var callbacks = sync.OnceValue(func() *callbackSet {
 		}),
 		lost: newCallback2(func(_, _ uintptr, _ stringView, id uintptr) { findInbox(id).lost.Store(true) }),
 		// Without a handler the library aborts on any error outside a scope.
-		uncaptured: newCallback2(func(_, _ uintptr, _ stringView, _ uintptr) {}),
+		uncaptured: newCallback2(func(_, kind uintptr, message stringView, id uintptr) {
+			in, err := findInbox(id), errorOfKind(kind, message)
+			if in.uncaptured.CompareAndSwap(nil, err); err.lost() {
+				in.lost.Store(true)
+			}
+		}),
 		scope: newCallback2(func(_, kind uintptr, message stringView, id uintptr) {
-			switch uint32(kind) {
-			case errorNone:
-			case errorOutOfMemory:
-				findInbox(id).err = &Error{Message: outOfMemory}
-			default:
-				findInbox(id).err = newError(message)
+			if uint32(kind) != errorNone {
+				findInbox(id).err = errorOfKind(kind, message)
 			}
 		}),
 		done: newPlainCallback(func(_, id, token uintptr) {
@@ -107,12 +139,12 @@ var callbacks = sync.OnceValue(func() *callbackSet {
 				old = done.Load()
 			}
 		}),
-		mapped: newCallback1(func(status uintptr, message stringView, id uintptr) {
-			in := findInbox(id)
+		mapped: newCallback1(func(status uintptr, message stringView, id, buffer uintptr) {
+			var err *Error
 			if uint32(status) != statusSuccess {
-				in.mapError.Store(newError(message))
+				err = newError(message)
 			}
-			in.maps.Add(-1)
+			findInbox(id).answerMap(Buffer(buffer), err)
 		}),
 	}
 })

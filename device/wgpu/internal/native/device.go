@@ -16,6 +16,9 @@ type Device struct {
 	instance  uintptr
 	id        uintptr
 	inbox     inbox
+	// probe is a Buffer while the device is private, and otherwise 0.
+	probe atomic.Uintptr
+	tries []try
 }
 
 func (d *Device) callbackInfo(callback, token uintptr) callbackInfo {
@@ -48,42 +51,6 @@ func (d *Device) Limits() Limits {
 // HasFeature says whether the device was opened with f.
 func (d *Device) HasFeature(f Feature) bool {
 	return uint32(d.call(d.fn.DeviceHasFeature, d.Handle, uintptr(f))) != 0
-}
-
-// Try starts catching errors. They may come from any thread that uses the device.
-func (d *Device) Try() {
-	d.call(d.fn.DevicePushErrorScope, d.Handle, filterOutOfMemory)
-	d.call(d.fn.DevicePushErrorScope, d.Handle, filterValidation)
-}
-
-// Catch ends the last Try and returns its first error, which is an [*Error].
-func (d *Device) Catch() error {
-	d.inbox.err = nil
-	for range 2 {
-		callWithStruct(&d.caller, d.fn.DevicePopErrorScope, d.callbackInfo(d.callbacks.scope, 0), d.Handle)
-	}
-	if d.inbox.err == nil {
-		return nil
-	}
-	return d.inbox.err
-}
-
-// Lost asks the library whether the device is lost. It must be asked: the callback comes only from the few calls
-// that fail with nothing but the loss, and never when the loss happens.
-func (d *Device) Lost() bool {
-	switch {
-	case d.inbox.lost.Load():
-	case d.Shared:
-		// The callback is the owner's, and may abort. This call reports the loss as failed validation instead.
-		d.Try()
-		d.ReleaseGroupLayout(d.NewGroupLayout(nil))
-		if d.Catch() != nil && d.inbox.err.hasCause("Parent device is lost") {
-			d.inbox.lost.Store(true)
-		}
-	default:
-		d.call(d.fn.CommandEncoderRelease, uintptr(d.NewEncoder()))
-	}
-	return d.inbox.lost.Load()
 }
 
 // Poll runs the callbacks of finished work, without waiting. It goes through the instance because that call

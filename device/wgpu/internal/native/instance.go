@@ -78,7 +78,7 @@ func (in *Instance) NewDevice(a Adapter, features []Feature) (*Device, error) {
 		requiredFeatures:            putSlice(c, features),
 		requiredLimits:              put(c, limits),
 		deviceLostCallbackInfo:      d.callbackInfo(d.callbacks.lost, 0),
-		uncapturedErrorCallbackInfo: uncapturedErrorCallbackInfo{callback: d.callbacks.uncaptured},
+		uncapturedErrorCallbackInfo: uncapturedErrorCallbackInfo{callback: d.callbacks.uncaptured, userdata1: d.id},
 	})
 	callWithStruct(c, d.fn.AdapterRequestDevice, d.callbackInfo(d.callbacks.device, 0), uintptr(a), descriptor)
 	if d.inbox.device == 0 {

@@ -29,9 +29,9 @@ func loadedPath(_, symbol uintptr, asked string) string {
 
 // These systems pass a WGPUStringView in two registers.
 
-func newCallback1(f func(a uintptr, message stringView, id uintptr)) uintptr {
-	return purego.NewCallback(func(a, data, length, id uintptr) {
-		f(a, stringView{data: data, length: length}, id)
+func newCallback1(f func(a uintptr, message stringView, id, token uintptr)) uintptr {
+	return purego.NewCallback(func(a, data, length, id, token uintptr) {
+		f(a, stringView{data: data, length: length}, id, token)
 	})
 }
 

@@ -47,26 +47,26 @@ func newPlainCallback(f func(status, id, token uintptr)) uintptr {
 
 // On amd64 a WGPUStringView arrives by reference, and on arm64 in two registers.
 
-func newCallback1(f func(a uintptr, message stringView, id uintptr)) uintptr {
-	return purego.NewCallback(func(a, x, y, z uintptr) uintptr {
-		message, id := splitView(x, y, z)
-		f(a, message, id)
+func newCallback1(f func(a uintptr, message stringView, id, token uintptr)) uintptr {
+	return purego.NewCallback(func(a, w, x, y, z uintptr) uintptr {
+		message, id, token := splitView(w, x, y, z)
+		f(a, message, id, token)
 		return 0
 	})
 }
 
 func newCallback2(f func(a, b uintptr, message stringView, id uintptr)) uintptr {
 	return purego.NewCallback(func(a, b, x, y, z uintptr) uintptr {
-		message, id := splitView(x, y, z)
+		message, id, _ := splitView(x, y, z, 0)
 		f(a, b, message, id)
 		return 0
 	})
 }
 
-// splitView takes a WGPUStringView and the word after it from three words of arguments.
-func splitView(x, y, z uintptr) (stringView, uintptr) {
+// splitView takes a WGPUStringView and the two words after it from four words of arguments.
+func splitView(w, x, y, z uintptr) (_ stringView, first, second uintptr) {
 	if runtime.GOARCH == "amd64" {
-		return *foreign[stringView](x), y
+		return *foreign[stringView](w), x, y
 	}
-	return stringView{data: x, length: y}, z
+	return stringView{data: w, length: x}, y, z
 }

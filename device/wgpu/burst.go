@@ -1,0 +1,150 @@
+package wgpu
+
+import (
+	"slices"
+
+	"github.com/tarn/tarn/device"
+)
+
+// wgpu tracks whole buffers, so it makes a launch wait for the one before if they write to the same page, even to
+// different slices. The wait takes longer than a small kernel does, and leaves most of the GPU idle.
+//
+// A burst is a stretch of launches that need not wait: none reads what another writes, and all their outputs are small
+// and fresh. Each output goes to a shadow, a buffer of its own, while the pages are only read. A few more launches
+// then write the shadows back, so that no other command can tell.
+
+// minSaved is how many waits a burst must save to pay for its own compute pass and the writing back.
+const minSaved = 16
+
+// recordInBursts records commands, with the stretches that are worth it as bursts.
+func (b *Backend) recordInBursts(commands []device.Command) {
+	for first := 0; first < len(commands); {
+		n := b.findBurst(commands[first:])
+		if n >= minSaved && n-b.shadows.trips() >= minSaved && b.prepareBurst(commands[first:first+n]) {
+			b.recordBurst(commands, first, first+n)
+			first += n
+			continue
+		}
+		for end := first + max(n, 1); first < end; first++ {
+			b.rec.leaveOut(first, b.record(&commands[first], first))
+		}
+	}
+}
+
+// findBurst returns how many of the first commands make a burst, and gives each of their outputs the next shadow.
+func (b *Backend) findBurst(commands []device.Command) int {
+	s := &b.shadows
+	s.homes = s.homes[:0]
+	if len(commands) < minSaved {
+		return 0
+	}
+	for i := range commands {
+		c := &commands[i]
+		k := b.kernels[c.Kernel]
+		if k == nil || !b.suitsBurst(c, k) || !s.admit(c.Args, k.params) {
+			return i
+		}
+	}
+	return len(commands)
+}
+
+// suitsBurst reports whether c is a launch all of whose outputs can have shadows.
+func (b *Backend) suitsBurst(c *device.Command, k *kernel) bool {
+	if c.Op != device.Launch || c.Fresh == 0 || c.Indirect.Buffer != 0 || len(c.Args) != len(k.params) {
+		return false
+	}
+	limits := &b.info.Limits
+	for i, arg := range c.Args {
+		if arg.Size <= 0 {
+			return false
+		}
+		if k.params[i].Binding != device.ReadWriteStorage {
+			continue
+		}
+		if c.Fresh>>i&1 == 0 || arg.Size > shadowSize || arg.Offset&(limits.BindAlignment-1) != 0 {
+			return false
+		}
+		if page, err := b.find(arg, device.Main, device.Main); err != nil || page.size > limits.MaxBinding {
+			return false
+		}
+	}
+	return true
+}
+
+func overlap(a, b device.Range) bool {
+	return a.Buffer == b.Buffer && a.Offset < b.Offset+b.Size && b.Offset < a.Offset+a.Size
+}
+
+func covers(a, b device.Range) bool {
+	return a.Buffer == b.Buffer && a.Offset <= b.Offset && b.Offset+b.Size <= a.Offset+a.Size
+}
+
+// admit gives shadows to a launch's outputs, unless there are too few or it depends on the burst so far.
+func (s *shadows) admit(args []device.Range, params []device.Param) bool {
+	earlier := len(s.homes)
+	for i, arg := range args {
+		output := params[i].Binding == device.ReadWriteStorage
+		depends := slices.ContainsFunc(s.homes[:earlier], func(home device.Range) bool {
+			return overlap(arg, home) && (!output || !covers(arg, home))
+		})
+		// Through a shadow, a kernel would not see what it wrote by another parameter.
+		aliased := output && (overlapsAny(arg, args[:i]) || overlapsAny(arg, args[i+1:]))
+		if depends || aliased || output && len(s.homes) == maxShadows {
+			s.homes = s.homes[:earlier]
+			return false
+		}
+		if output {
+			s.homes = append(s.homes, arg)
+		}
+	}
+	// Of two outputs to one place, the later stays.
+	for _, arg := range s.homes[earlier:] {
+		for i, home := range s.homes[:earlier] {
+			if overlap(arg, home) {
+				s.homes[i] = device.Range{}
+			}
+		}
+	}
+	return true
+}
+
+func overlapsAny(r device.Range, others []device.Range) bool {
+	return slices.ContainsFunc(others, func(other device.Range) bool { return overlap(r, other) })
+}
+
+// prepareBurst gets all that a burst needs. Without it, the launches run as they would have.
+func (b *Backend) prepareBurst(launches []device.Command) bool {
+	if b.prepareShadows() != nil {
+		return false
+	}
+	for i := range launches {
+		k := b.kernels[launches[i].Kernel]
+		if !k.asked {
+			k.asked = true
+			k.declared, _ = b.compile(k.source, asDeclared)
+		}
+		if k.declared == nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (b *Backend) recordBurst(commands []device.Command, first, end int) {
+	// wgpu lets only a buffer's first use in a pass go without a wait.
+	b.outsidePass()
+	s, next := &b.shadows, 0
+	for i := first; i < end; i++ {
+		c := &commands[i]
+		k := b.kernels[c.Kernel].declared
+		s.args = append(s.args[:0], c.Args...)
+		for j := range s.args {
+			if k.params[j].Binding == device.ReadWriteStorage {
+				s.args[j].Buffer, s.args[j].Offset = s.buffers[next], 0
+				next++
+			}
+		}
+		b.rec.leaveOut(i, b.dispatch(k, c.Grid, s.args))
+	}
+	b.writeBack()
+}

@@ -1,0 +1,54 @@
+package wgpu
+
+import (
+	"time"
+
+	"github.com/tarn/tarn/device"
+)
+
+// Poll reports progress without waiting.
+func (b *Backend) Poll() (device.Fence, []device.Failure, error) {
+	// The backlog's goroutine polls as it goes, and must not be kept from the turn.
+	if b.backlog.empty() && b.turn.TryLock() {
+		defer b.turn.Unlock()
+		if b.pump() == nil {
+			b.gather()
+		}
+	}
+	if err := b.failure(); err != nil {
+		return 0, nil, err
+	}
+	finished, failures := b.backlog.takeProgress()
+	return finished, failures, nil
+}
+
+// gather does what is left to do for the batches that wgpu has found finished, and lets Poll report them.
+func (b *Backend) gather() {
+	if b.stopped != nil {
+		return
+	}
+	finished := b.finished()
+	b.takeBack(finished)
+	b.backlog.note(finished, b.inspectGrids(finished))
+}
+
+func (b *Backend) finished() device.Fence { return device.Fence(b.dev.Done()) }
+
+// probeInterval spaces out the checks of an adopted device, each of which opens an error scope.
+const probeInterval = 10 * time.Millisecond
+
+// pump lets wgpu notice finished work. The check comes first because polling a lost device frees all its buffers,
+// while other goroutines may still be using their mapped bytes.
+func (b *Backend) pump() error {
+	err := b.stopped
+	if !b.dev.Shared {
+		err = b.check()
+	} else if now := time.Now(); now.After(b.nextProbe) {
+		b.nextProbe = now.Add(probeInterval)
+		err = b.check()
+	}
+	if err == nil && b.finished() < b.submitted {
+		b.dev.Poll()
+	}
+	return err
+}

@@ -1,0 +1,117 @@
+package wgpu
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/tarn/tarn/device"
+)
+
+// A staging buffer is unmapped while a batch uses it. It is asked back straight after the submit, so that the poll
+// which finds the batch finished maps it too, and Map has nothing to do.
+
+// Map returns the bytes of an Upload or Download buffer.
+func (b *Backend) Map(id device.Buffer) ([]byte, error) {
+	if data := b.mappedBytes(id); data != nil {
+		return data, nil
+	}
+	b.turn.Lock()
+	defer b.turn.Unlock()
+	buf := b.buffers[id]
+	switch {
+	case b.stopped != nil:
+		return nil, b.stopped
+	case buf == nil || buf.kind != device.Upload && buf.kind != device.Download:
+		return nil, invalid(fmt.Sprintf("buffer %d is no live Upload or Download buffer", id))
+	case buf.lastUse > b.finished():
+		return nil, invalid(fmt.Sprintf("buffer %d is in use by batch %d", id, buf.lastUse))
+	}
+	return b.mapBuffer(buf)
+}
+
+func (b *Backend) mappedBytes(id device.Buffer) []byte {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	if buf := b.buffers[id]; buf != nil && b.stopped == nil {
+		return buf.mapped
+	}
+	return nil
+}
+
+func (b *Backend) setMapped(buf *buffer, data []byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	buf.mapped = data
+}
+
+// mapBuffer maps an idle buffer, which takes at most one poll and no wait.
+func (b *Backend) mapBuffer(buf *buffer) ([]byte, error) {
+	if buf.mapped != nil {
+		return buf.mapped, nil
+	}
+	if !b.delist(buf) {
+		if err := b.check(); err != nil {
+			return nil, err
+		}
+		b.dev.StartMap(buf.handle, buf.usage, buf.size)
+	}
+	if err := b.dev.FinishMap(buf.handle); err != nil {
+		return nil, cmp.Or(b.check(), fmt.Errorf("mapping a buffer: %w", err))
+	}
+	b.setMapped(buf, b.dev.MappedRange(buf.handle, buf.usage, buf.size))
+	return buf.mapped, nil
+}
+
+// delist takes a buffer off the returning list, and reports whether it was there.
+func (b *Backend) delist(buf *buffer) bool {
+	if !buf.returning {
+		return false
+	}
+	i := slices.Index(b.returning, buf)
+	b.returning, buf.returning = slices.Delete(b.returning, i, i+1), false
+	return true
+}
+
+func (b *Backend) callOffMap(buf *buffer) {
+	if b.delist(buf) {
+		b.dev.Unmap(buf.handle)
+		_, _ = b.dev.Mapped(buf.handle) // the answer no longer matters
+	}
+}
+
+// lendStaging unmaps the buffers of the recording, and returns those to ask back once it is submitted.
+//
+// One that an unfinished batch names too is left for Map: wgpu would answer when that batch finishes. So are all on an
+// adopted device, whose owner could lose it between the answer and our taking the bytes, which aborts.
+func (b *Backend) lendStaging() (wanted []*buffer) {
+	wanted = b.rec.staging[:0]
+	for _, buf := range b.rec.staging {
+		if buf.lastUse == b.rec.fence {
+			continue
+		}
+		if buf.lastUse <= b.finished() && !b.dev.Shared {
+			wanted = append(wanted, buf)
+		}
+		buf.lastUse = b.rec.fence
+		if b.callOffMap(buf); buf.mapped != nil {
+			b.setMapped(buf, nil)
+			b.dev.Unmap(buf.handle)
+		}
+	}
+	return wanted
+}
+
+func (b *Backend) askBack(staging []*buffer) {
+	for _, buf := range staging {
+		b.dev.StartMap(buf.handle, buf.usage, buf.size)
+		b.returning, buf.returning = append(b.returning, buf), true
+	}
+}
+
+// takeBack maps the staging buffers of the batches up to finished.
+func (b *Backend) takeBack(finished device.Fence) {
+	for len(b.returning) > 0 && b.returning[0].lastUse <= finished {
+		_, _ = b.mapBuffer(b.returning[0]) // Map tries again, and reports what it meets
+	}
+}
