@@ -29,6 +29,9 @@ func Zeroed() AllocOption { return AllocOption{zeroed: true} }
 // Alloc returns a buffer of size bytes, which may be 0. Its contents are unspecified unless it is [Zeroed]. Alloc
 // waits only if the device has to make room. It fails with [ErrTooBig] or an [OutOfMemoryError].
 func (s *Stream) Alloc(size int64, options ...AllocOption) (Buffer, error) {
+	if len(options) == 0 && !s.derived && s.sites == nil {
+		return s.actor.AllocPlain(size)
+	}
 	label, zeroed := merge(options)
 	return s.actor.Alloc(size, label, s.sites.Here(), core.Manner{Mode: s.mode, Scope: s.scope, Zeroed: zeroed})
 }

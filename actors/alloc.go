@@ -2,8 +2,33 @@ package actors
 
 import "github.com/tarn/tarn/internal/core"
 
-// Alloc takes the turn and does what an Alloc message does. It alone does not go through
-// Proto.Actor's dispatch, which would add a fifth to its time.
+// AllocPlain is Alloc with only a size. It carries nothing else, since what is stored under the turn must reach the
+// cache before the turn can be given up.
+func (s *stream) AllocPlain(size int64) (core.Buffer, error) {
+	if a := s.tryPlain(size); a != nil {
+		return a.FirstOwner(), nil
+	}
+	return s.Alloc(size, "", nil, core.Manner{})
+}
+
+func (s *stream) tryPlain(size int64) (a *core.Allocation) {
+	s.box.turn.Lock()
+	handled := false
+	defer func() {
+		if !handled {
+			s.box.crash(recover())
+		}
+		s.box.turn.Unlock()
+	}()
+	if !s.box.behind() && s.refusal() == nil && s.service.plan.Load() == nil {
+		a = s.state.AllocPlain(size)
+	}
+	handled = true
+	return a
+}
+
+// Alloc takes the turn and does what an Alloc message does. It does not go through Proto.Actor's dispatch, which
+// would add a fifth to its time.
 func (s *stream) Alloc(size int64, label string, site *core.Site, manner core.Manner) (b core.Buffer, err error) {
 	if s.box.turn.Lock(); s.box.behind() {
 		if !manner.Try {

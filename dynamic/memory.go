@@ -63,7 +63,8 @@ func New(layout Layout, env *core.Env) (*Memory, error) {
 	return m, nil
 }
 
-func (m *Memory) heapFor(size int64) *heap.Heap {
+// HeapFor returns the heap that serves a size, or nil unless the layout is Adaptive.
+func (m *Memory) HeapFor(size int64) *heap.Heap {
 	if size <= policy.SmallAlloc {
 		return m.small
 	}
@@ -73,7 +74,7 @@ func (m *Memory) heapFor(size int64) *heap.Heap {
 // Reserve places an allocation of positive size in existing room, and reports whether there was any.
 func (m *Memory) Reserve(a *core.Allocation) bool {
 	if m.small != nil {
-		return m.heapFor(a.Size).Place(a)
+		return m.HeapFor(a.Size).Place(a)
 	}
 	return m.route(a)
 }
@@ -100,7 +101,7 @@ func (m *Memory) route(a *core.Allocation) bool {
 // Want returns the page that would serve a size for which Reserve found no room.
 func (m *Memory) Want(size int64) (core.Want, error) {
 	if m.small != nil {
-		h := m.heapFor(size)
+		h := m.HeapFor(size)
 		want := policy.Page(core.AlignUp(size, m.env.Align), h.Reserved)
 		want.Size, want.Pool = min(core.AlignUp(want.Size, m.env.Align), m.env.MaxPage), h
 		return want, nil

@@ -38,7 +38,7 @@ func (s *State) Dynamic() *dynamic.Memory { return s.dynamic }
 // Collect frees the slices of the allocations that have ended. They can be reused at once: all work on them is
 // already in the device's log, ahead of any that their next owner can add.
 func (s *State) Collect() {
-	for a := s.home.Ended(); a != nil; a = s.home.Recycle(a) {
+	for a := range s.home.Ended() {
 		if a.Tainted.Load() {
 			s.env.Supply.Forget(a)
 		}
@@ -83,15 +83,42 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 	case r.Mode != core.Persistent || !s.persistent.Reserve(a):
 		return core.Buffer{}, false
 	}
-	home.Issue()
-	s.buffers++
-	s.live += a.Size
-	s.padded += core.AlignUp(a.Size, env.Align)
-	s.peak = max(s.peak, s.live)
+	home.Issue(a)
+	s.count(a.Size)
 	if s.capture != nil || home.Service.Watched() {
 		s.announce(a, grant)
 	}
 	return a.FirstOwner(), true
+}
+
+// AllocPlain is Alloc for the most frequent request, which has only a size, in the most frequent state: default pools
+// with room, and no plan, capture or observer. Otherwise it returns nil, and Alloc must follow.
+func (s *State) AllocPlain(size int64) *core.Allocation {
+	env, home := s.env, s.home
+	if uint64(size-1) >= uint64(env.MaxPage) || s.capture != nil || env.Persistence != core.PersistenceEnabled || home.Service.Watched() {
+		return nil
+	}
+	if home.HasEnded() {
+		s.Collect()
+	}
+	a := home.Next()
+	a.Size, a.Mode, a.Used = size, core.Auto, false
+	if a.Label != "" || a.Site != nil {
+		a.Label, a.Site = "", nil
+	}
+	if h := s.dynamic.HeapFor(size); h == nil || !h.Place(a) {
+		return nil
+	}
+	home.Issue(a)
+	s.count(size)
+	return a
+}
+
+func (s *State) count(size int64) {
+	s.buffers++
+	s.live += size
+	s.padded += core.AlignUp(size, s.env.Align)
+	s.peak = max(s.peak, s.live)
 }
 
 func (s *State) announce(a *core.Allocation, grant *core.Grant) {

@@ -1,6 +1,7 @@
 package wgpu
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/tarn/tarn/device"
@@ -18,32 +19,39 @@ const minSaved = 16
 
 // recordInBursts records commands, with the stretches that are worth it as bursts.
 func (b *Backend) recordInBursts(commands []device.Command) {
+	s := &b.shadows
 	for first := 0; first < len(commands); {
 		n := b.findBurst(commands[first:])
-		if n >= minSaved && n-b.shadows.trips() >= minSaved && b.prepareBurst(commands[first:first+n]) {
-			b.recordBurst(commands, first, first+n)
-			first += n
-			continue
+		end := first + max(n, 1)
+		if n >= minSaved && n-s.trips() >= minSaved && b.prepareBurst() {
+			b.recordBurst(commands[first:end], first)
+		} else {
+			for i := first; i < end; i++ {
+				b.rec.leaveOut(i, b.record(&commands[i], i))
+			}
 		}
-		for end := first + max(n, 1); first < end; first++ {
-			b.rec.leaveOut(first, b.record(&commands[first], first))
+		// A launch finds its bind group in the cache only if it gets the shadows that it had last time. So they are
+		// counted from the last launch that had to wait, wherever batches happen to begin and end.
+		s.first = (s.first + len(s.homes)) % maxShadows
+		if n == 0 && commands[first].Op == device.Launch ||
+			end < len(commands) && commands[end].Op == device.Launch && n > 0 && len(s.homes) < maxShadows {
+			s.first = 0
 		}
+		first = end
 	}
 }
 
 // findBurst returns how many of the first commands make a burst, and gives each of their outputs the next shadow.
 func (b *Backend) findBurst(commands []device.Command) int {
 	s := &b.shadows
-	s.homes = s.homes[:0]
-	if len(commands) < minSaved {
-		return 0
-	}
+	s.homes, s.kernels = s.homes[:0], s.kernels[:0]
 	for i := range commands {
 		c := &commands[i]
 		k := b.kernels[c.Kernel]
 		if k == nil || !b.suitsBurst(c, k) || !s.admit(c.Args, k.params) {
 			return i
 		}
+		s.kernels = append(s.kernels, k)
 	}
 	return len(commands)
 }
@@ -81,29 +89,30 @@ func covers(a, b device.Range) bool {
 
 // admit gives shadows to a launch's outputs, unless there are too few or it depends on the burst so far.
 func (s *shadows) admit(args []device.Range, params []device.Param) bool {
-	earlier := len(s.homes)
+	homes := s.homes
+	var replaced uint64
 	for i, arg := range args {
 		output := params[i].Binding == device.ReadWriteStorage
-		depends := slices.ContainsFunc(s.homes[:earlier], func(home device.Range) bool {
-			return overlap(arg, home) && (!output || !covers(arg, home))
-		})
-		// Through a shadow, a kernel would not see what it wrote by another parameter.
-		aliased := output && (overlapsAny(arg, args[:i]) || overlapsAny(arg, args[i+1:]))
-		if depends || aliased || output && len(s.homes) == maxShadows {
-			s.homes = s.homes[:earlier]
-			return false
-		}
-		if output {
-			s.homes = append(s.homes, arg)
-		}
-	}
-	// Of two outputs to one place, the later stays.
-	for _, arg := range s.homes[earlier:] {
-		for i, home := range s.homes[:earlier] {
-			if overlap(arg, home) {
-				s.homes[i] = device.Range{}
+		for j := range s.homes {
+			if home := &s.homes[j]; home.Buffer == arg.Buffer && overlap(arg, *home) {
+				if !output || !covers(arg, *home) {
+					return false
+				}
+				replaced |= 1 << j
 			}
 		}
+		if !output {
+			continue
+		}
+		// Through a shadow, a kernel would not see what it wrote by another parameter.
+		if len(homes) == maxShadows || overlapsAny(arg, args[:i]) || overlapsAny(arg, args[i+1:]) {
+			return false
+		}
+		homes = append(homes, arg)
+	}
+	// Of two outputs to one place, the later stays.
+	for s.homes = homes; replaced != 0; replaced &= replaced - 1 {
+		homes[bits.TrailingZeros64(replaced)] = device.Range{}
 	}
 	return true
 }
@@ -112,13 +121,12 @@ func overlapsAny(r device.Range, others []device.Range) bool {
 	return slices.ContainsFunc(others, func(other device.Range) bool { return overlap(r, other) })
 }
 
-// prepareBurst gets all that a burst needs. Without it, the launches run as they would have.
-func (b *Backend) prepareBurst(launches []device.Command) bool {
+// prepareBurst gets all that the burst just found needs. Without it, the launches run as they would have.
+func (b *Backend) prepareBurst() bool {
 	if b.prepareShadows() != nil {
 		return false
 	}
-	for i := range launches {
-		k := b.kernels[launches[i].Kernel]
+	for _, k := range b.shadows.kernels {
 		if !k.asked {
 			k.asked = true
 			k.declared, _ = b.compile(k.source, asDeclared)
@@ -130,21 +138,21 @@ func (b *Backend) prepareBurst(launches []device.Command) bool {
 	return true
 }
 
-func (b *Backend) recordBurst(commands []device.Command, first, end int) {
+// recordBurst takes the launches of the burst just found, and the index of the first in its batch.
+func (b *Backend) recordBurst(launches []device.Command, index int) {
 	// wgpu lets only a buffer's first use in a pass go without a wait.
 	b.outsidePass()
-	s, next := &b.shadows, 0
-	for i := first; i < end; i++ {
-		c := &commands[i]
-		k := b.kernels[c.Kernel].declared
+	s, output := &b.shadows, 0
+	for i := range launches {
+		c, k := &launches[i], s.kernels[i].declared
 		s.args = append(s.args[:0], c.Args...)
 		for j := range s.args {
 			if k.params[j].Binding == device.ReadWriteStorage {
-				s.args[j].Buffer, s.args[j].Offset = s.buffers[next], 0
-				next++
+				s.args[j].Buffer, s.args[j].Offset = s.buffers[s.shadowOf(output)], 0
+				output++
 			}
 		}
-		b.rec.leaveOut(i, b.dispatch(k, c.Grid, s.args))
+		b.rec.leaveOut(index+i, b.dispatch(k, c.Grid, s.args))
 	}
 	b.writeBack()
 }

@@ -147,11 +147,11 @@ func (b *Backend) newModule(source string) (native.Module, error) {
 	return module, nil
 }
 
-// planGroups gives what is only read dynamic offsets while the device allows, so that one bind group serves many
-// launches. Writable storage never gets them: wgpu would later zero what a kernel wrote through one.
+// planGroups gives uniforms dynamic offsets while the device allows, so that one bind group serves every launch.
+// Storage never gets them: wgpu would later zero what a kernel wrote through one, and they are slow on NVIDIA.
 func (b *Backend) planGroups(bindings []wgsl.Binding, how access) ([]group, error) {
 	var groups []group
-	uniforms, inputs := b.limits.MaxDynamicUniformBuffersPerPipelineLayout, b.limits.MaxDynamicStorageBuffersPerPipelineLayout
+	dynamic := b.limits.MaxDynamicUniformBuffersPerPipelineLayout
 	for i, binding := range bindings {
 		if binding.Group >= b.limits.MaxBindGroups {
 			return nil, fmt.Errorf("%w: %s is in group %d, and the device has %d groups",
@@ -163,10 +163,9 @@ func (b *Backend) planGroups(bindings []wgsl.Binding, how access) ([]group, erro
 		slot := native.Slot{Binding: binding.Index, Uniform: binding.Binding == device.UniformBlock, MinSize: max(1, binding.MinSize)}
 		slot.MinSize = roundUp(slot.MinSize, granule(slot))
 		slot.ReadOnly = how == asDeclared && binding.Binding == device.ReadOnlyStorage
-		if slot.Uniform && uniforms > 0 {
-			slot.Dynamic, uniforms = true, uniforms-1
-		} else if slot.ReadOnly && inputs > 0 {
-			slot.Dynamic, inputs = true, inputs-1
+		if slot.Uniform && dynamic > 0 {
+			slot.Dynamic = true
+			dynamic--
 		}
 		g := &groups[binding.Group]
 		g.slots = append(g.slots, slot)

@@ -37,10 +37,15 @@ type shadows struct {
 	table  device.Buffer
 	places []byte
 
-	// homes has the range that each shadow in use stands for, or the zero Range if a later one does instead.
-	homes []device.Range
-	args  []device.Range
+	// The rest describes one burst. homes has where each output belongs, or the zero Range if a later output has
+	// replaced it. They take the shadows from first on, in a ring.
+	homes   []device.Range
+	first   int
+	kernels []*kernel
+	args    []device.Range
 }
+
+func (s *shadows) shadowOf(output int) int { return (s.first + output) % maxShadows }
 
 // loadFor returns how many shadows a trip can bind beside its page.
 func loadFor(bindings uint32) int { return min(maxLoad, 1<<(bits.Len32(max(bindings, 2)-1)-1)) }
@@ -96,7 +101,7 @@ func (b *Backend) prepareShadows() (err error) {
 	return nil
 }
 
-// eachTrip yields the first shadow of each trip and the one after its last.
+// eachTrip yields the first output of each trip and the one after its last.
 func (s *shadows) eachTrip() iter.Seq2[int, int] {
 	return func(yield func(first, end int) bool) {
 		for first, end := 0, 0; first < len(s.homes); first = end {
@@ -104,7 +109,7 @@ func (s *shadows) eachTrip() iter.Seq2[int, int] {
 			if end = first + 1; page == 0 {
 				continue
 			}
-			for end < len(s.homes) && end%s.load != 0 && (s.homes[end].Buffer == page || s.homes[end].Buffer == 0) {
+			for end < len(s.homes) && s.shadowOf(end)%s.load != 0 && (s.homes[end].Buffer == page || s.homes[end].Buffer == 0) {
 				end++
 			}
 			if !yield(first, end) {
@@ -125,11 +130,12 @@ func (s *shadows) trips() (n int) {
 func (b *Backend) writeBack() {
 	s := &b.shadows
 	for first, end := range s.eachTrip() {
-		base, at := first-first%s.load, len(s.places)
+		skipped := s.shadowOf(first) % s.load
+		base, at := s.shadowOf(first)-skipped, len(s.places)
 		s.places = append(s.places, make([]byte, placesSize)...)
 		var most int64
 		for i := first; i < end; i++ {
-			home, place := s.homes[i], s.places[at+(i-base)*placeSize:]
+			home, place := s.homes[i], s.places[at+(skipped+i-first)*placeSize:]
 			words := roundUp(home.Size, word) / word
 			binary.LittleEndian.PutUint32(place, uint32(home.Offset/word))
 			binary.LittleEndian.PutUint32(place[word:], uint32(words))
@@ -144,7 +150,7 @@ func (b *Backend) writeBack() {
 			device.Range{Buffer: page, Size: b.buffers[page].size},
 			device.Range{Buffer: s.table, Offset: int64(at), Size: placesSize})
 		const step = tripThreads * wordsPerThread
-		if err := b.dispatch(s.kernel, device.Grid{X: uint32(roundUp(most, step) / step), Y: uint32(end - base), Z: 1}, s.args); err != nil {
+		if err := b.dispatch(s.kernel, device.Grid{X: uint32(roundUp(most, step) / step), Y: uint32(skipped + end - first), Z: 1}, s.args); err != nil {
 			panic(fmt.Errorf("writing back a burst that was checked: %w", err))
 		}
 	}

@@ -54,14 +54,16 @@ type Home struct {
 	Name    string
 
 	// Under the stream's turn.
-	spare          *Allocation
+	spare, marker  *Allocation
+	seen           uint32 // the marker's number, or 0
 	chunks         [][]Allocation
 	nextID, lastID uint64
 
-	// Packed is set, with the stream's turn, when its pages have no room to spare. Recycling anything clears it.
-	Packed atomic.Bool
-	// inbox holds the allocations that ended since the stream last looked. Any goroutine may push.
-	inbox atomic.Pointer[Allocation]
+	packed   atomic.Bool
+	packedAt atomic.Uint32
+	// inbox lists the allocations that have ended, newest first, down to the marker. Any goroutine may add to it.
+	// It holds numbers because an atomic step on a pointer is a call into the runtime.
+	inbox atomic.Uint32
 
 	_ Gap // keeps the device's writes off the stream's cache line
 
@@ -93,12 +95,12 @@ func (h *Home) grow() {
 	for i := len(chunk) - 1; i >= 0; i-- {
 		a := &chunk[i]
 		a.of, a.Home, a.next, h.spare = a, h, h.spare, a
+		a.number = uint32(len(h.chunks)*maxChunk + i)
 	}
 }
 
 // Issue makes the record from [Home.Next] live.
-func (h *Home) Issue() {
-	a := h.spare
+func (h *Home) Issue(a *Allocation) {
 	h.spare = a.next
 	if h.nextID == h.lastID {
 		h.lastID = h.Service.ids.Add(idBlock)
@@ -111,34 +113,65 @@ func (h *Home) Issue() {
 // FirstOwner returns the handle of an allocation that has just been issued.
 func (a *Allocation) FirstOwner() Buffer { return Buffer{ticket: &a.ticket, gen: a.Gen, size: a.Size} }
 
-// HasEnded reports whether any allocation waits to be recycled.
-func (h *Home) HasEnded() bool { return h.inbox.Load() != nil }
-
-// Ended takes the allocations that ended since the last call. Pass each in turn to [Home.Recycle].
-func (h *Home) Ended() *Allocation {
-	if !h.HasEnded() {
-		return nil
+// post adds an allocation that has ended to the inbox, whose newest was last seen to be the one given.
+func (h *Home) post(a *Allocation, newest uint32) {
+	for a.earlier = newest; !h.inbox.CompareAndSwap(a.earlier, a.number); {
+		a.earlier = h.inbox.Load()
 	}
-	if h.Packed.Load() {
-		h.Packed.Store(false)
-	}
-	return h.inbox.Swap(nil)
 }
 
-// Recycle makes an ended record spare, and returns the next ended one.
-func (h *Home) Recycle(a *Allocation) *Allocation {
-	next := a.next
-	a.ID, a.Page = 0, nil
-	// A record whose generations have run out is never used again, so no stale handle can match it.
-	if a.state.Load() != genMask {
-		a.next, h.spare = h.spare, a
+// HasEnded reports whether any allocation has ended since the last [Home.Ended].
+func (h *Home) HasEnded() bool { return h.inbox.Load() != h.seen }
+
+// Ended yields the allocations that have ended since the last call, and makes each record spare afterwards. The loop
+// must run to its end.
+//
+// Emptying the inbox would be an atomic step, so its newest record stays there, to mark how far the stream has got.
+func (h *Home) Ended() iter.Seq[*Allocation] {
+	return func(yield func(*Allocation) bool) {
+		newest, mark := h.inbox.Load(), h.seen
+		if newest == mark {
+			return
+		}
+		if h.packed.Load() {
+			h.packed.Store(false)
+		}
+		h.seen = newest
+		for number := newest; number != mark; {
+			a := h.record(number)
+			yield(a)
+			a.ID, a.Page = 0, nil
+			if number = a.earlier; a.number == newest {
+				a, h.marker = h.marker, a
+			}
+			// A record whose generations have run out is never used again, so no stale handle can match it.
+			if a != nil && a.state.Load() != genMask {
+				a.next, h.spare = h.spare, a
+			}
+		}
 	}
-	return next
 }
+
+func (h *Home) record(number uint32) *Allocation {
+	return &h.chunks[number/maxChunk-1][number%maxChunk]
+}
+
+// SetPacked says, with the stream's turn, whether its pages have no room to spare.
+func (h *Home) SetPacked(packed bool) {
+	h.packedAt.Store(h.seen)
+	h.packed.Store(packed)
+}
+
+// Packed reports whether that was last said, and nothing has ended since. It needs no turn.
+func (h *Home) Packed() bool { return h.packed.Load() && h.inbox.Load() == h.packedAt.Load() }
 
 // Shrink lets the garbage collector have the table. No record may be in use. Stale handles keep their own records
 // alive, and so stay stale.
-func (h *Home) Shrink() { h.spare, h.chunks = nil, nil }
+func (h *Home) Shrink() {
+	h.spare, h.marker, h.chunks, h.seen = nil, nil, nil, 0
+	h.inbox.Store(0)
+	h.packedAt.Store(0)
+}
 
 // Live yields the allocations that have not ended, each held while it is visited. The caller has the stream's turn.
 func (h *Home) Live() iter.Seq[*Allocation] {

@@ -68,6 +68,7 @@ type Stream interface {
 	Home() *core.Home
 	// Alloc takes the fields of a core.Request, so that they travel in registers.
 	Alloc(size int64, label string, site *core.Site, manner core.Manner) (core.Buffer, error)
+	AllocPlain(size int64) (core.Buffer, error)
 	// Do performs a launch, copy or fill, or a write of data.
 	Do(op *core.Op, data []byte) error
 	// Read fills data or, for a Check, only waits. If done is not nil, Read returns once the operation has its place

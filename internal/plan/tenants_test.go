@@ -29,7 +29,7 @@ func TestARangeIsLetExactlyWhenNoLiveTenantHasAnyOfIt(t *testing.T) {
 			refused++
 			continue
 		}
-		home.Issue()
+		home.Issue(a)
 		live = append(live, candidate)
 		for len(live) > (step/2000%2)*200+2 {
 			at := random.IntN(len(live))

@@ -26,7 +26,7 @@ func TestASuccessfulLaunchSendsNothingToTheErrorGraph(t *testing.T) {
 	buffer := func(offset int64) core.Buffer {
 		a := home.Next()
 		a.Page, a.Offset, a.Size = page, offset, 256
-		home.Issue()
+		home.Issue(a)
 		return a.FirstOwner()
 	}
 	x, y, spoiled := buffer(0), buffer(256), buffer(512)

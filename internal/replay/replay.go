@@ -111,26 +111,37 @@ func (p *Player) Play(ctx context.Context) error {
 	return nil
 }
 
-// run plays some events. With an error it returns the index of the event. It is what gets timed, so the plain
-// allocation and release come first and call tarn directly.
+// run plays some events. With an error it returns the index of the event.
 func (p *Player) run(ctx context.Context, ops []op) (int, error) {
-	plain := !p.Verify && !p.labelled
+	if !p.Verify && !p.labelled {
+		return p.runPlain(ops)
+	}
 	for i := range ops {
-		o := &ops[i]
-		if slot := o.slot; plain && o.kind == trace.KindFree {
-			slot.alloc = -1
-			if err := slot.buffer.Release(); err != nil {
-				return i, err
-			}
-		} else if plain && o.kind == trace.KindAlloc {
-			var err error
-			p.current, slot.alloc = o.alloc, o.alloc
-			if slot.buffer, err = o.stream.Alloc(o.bytes); err != nil {
-				slot.alloc = -1
-				return i, err
-			}
-		} else if err := p.play(ctx, o); err != nil {
+		if err := p.play(ctx, &ops[i]); err != nil {
 			return i, err
+		}
+	}
+	return 0, nil
+}
+
+// runPlain is what gets timed, so it calls tarn directly.
+func (p *Player) runPlain(ops []op) (int, error) {
+	for i := range ops {
+		switch o := &ops[i]; o.kind {
+		case trace.KindFree:
+			o.slot.alloc = -1
+			if err := o.slot.buffer.Release(); err != nil {
+				return i, err
+			}
+		case trace.KindAlloc:
+			p.current = o.alloc
+			b, err := o.stream.Alloc(o.bytes)
+			if err != nil {
+				return i, err
+			}
+			o.slot.buffer, o.slot.alloc = b, o.alloc
+		default:
+			p.service.Step()
 		}
 	}
 	return 0, nil
