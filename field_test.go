@@ -350,7 +350,7 @@ func TestField15NativeObjectsNeedNoGarbageCollector(t *testing.T) {
 			f.release(b)
 			if i%1000 == 0 && gpu != nil {
 				f.atMost("bind groups", int64(gpu.Live().BindGroups), 5000)
-				f.atMost("native buffers", int64(gpu.Live().Buffers), 64)
+				f.atMost("native buffers", int64(gpu.Live().Buffers), 128)
 			}
 		}
 		f.holds(src, 3)

@@ -73,3 +73,22 @@ func TestWarmReplayAllocatesNothing(t *testing.T) {
 	f.equal("pages created", backend.Counts().MainCreated, created)
 	f.equal("launches", f.report().Totals.Launches, 10+4*1000*10)
 }
+
+func TestWarmSmallReadAllocatesNothing(t *testing.T) {
+	if poolsLeak {
+		t.Skip("under the race detector sync.Pool drops operations")
+	}
+	f, _ := onNull(t)
+	b, data := f.alloc(f.s, KiB), make([]byte, 4)
+	f.equal("heap allocations", heapAllocations(f, func() error { return f.s.ReadInto(t.Context(), data, b) }), 0)
+}
+
+func TestPlainAllocationInheritsNothingFromTheRecordsLastUse(t *testing.T) {
+	f, _ := onNull(t)
+	f.release(f.alloc(f.s, KiB, tarn.Label("before")))
+	f.alloc(f.s, KiB)
+	places := f.watch()
+	if _, labelled := places.last["before"]; labelled || len(places.last) != 1 {
+		t.Errorf("the live buffers are %v", places.last)
+	}
+}

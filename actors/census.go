@@ -82,7 +82,7 @@ func (s *service) takeCensus(d *demand, how patience) (c census) {
 				rise = max(rise, peak-low)
 				first := len(c.pages)
 				c.add(st)
-				st.home.SetPacked(!slices.ContainsFunc(c.pages[first:], policy.Offers))
+				st.home.Packed.Store(!slices.ContainsFunc(c.pages[first:], policy.Offers))
 				small, large := st.state.Dynamic().Heaps()
 				placed := small.Placed() + large.Placed()
 				c.allocated += max(placed-st.counted, 0)

@@ -46,6 +46,8 @@ func (d *deviceActor) Receive(ctx actor.Context) {
 		d.result = message.run(d.queue)
 	case *waiter:
 		d.result = message.run(d.queue)
+	case *transfer:
+		d.result = message.run(d.queue)
 	case step:
 		d.result = message.run(d.queue)
 	case *actor.Stopping:

@@ -25,12 +25,12 @@ type standing struct {
 
 // worthVisiting reports whether the stream may have room to spare.
 func (s *stream) worthVisiting() bool {
-	return s.notable.Load() && !s.home.Packed()
+	return s.notable.Load() && (s.home.HasEnded() || !s.home.Packed.Load())
 }
 
 // note hears that the stream has gained a page. The caller has the turn.
 func (s *stream) note(page *core.Page) {
-	s.home.SetPacked(false)
+	s.home.Packed.Store(false)
 	if !s.notable.Load() && (page.Size > policy.Negligible || s.state.Report(core.Summary).Usage.Reserved > policy.Negligible) {
 		s.notable.Store(true)
 	}

@@ -2,6 +2,7 @@ package actors
 
 import (
 	"context"
+	"sync"
 
 	"github.com/tarn/tarn/internal/bulk"
 	"github.com/tarn/tarn/internal/core"
@@ -22,6 +23,12 @@ type transfer struct {
 	err  error // of the stream actor's part
 }
 
+// smallRead is the most that is copied with the device's turn, which is quicker than taking it again.
+const smallRead = 4 << 10
+
+// smallReads recycles the transfers of small reads and of syncs. Nothing points to one that has succeeded.
+var smallReads = sync.Pool{New: func() any { return new(transfer) }}
+
 func (t *transfer) run(q *queue.Queue) (err error) {
 	switch {
 	case t.op != nil && t.kind == core.Check:
@@ -29,7 +36,10 @@ func (t *transfer) run(q *queue.Queue) (err error) {
 	case t.op != nil:
 		return q.Begin(t.op, &t.Transfer)
 	case t.kind == core.Read:
-		t.chunk, err = q.Receive(&t.Transfer)
+		for t.chunk, err = q.Receive(&t.Transfer); t.chunk != nil && len(t.chunk) <= smallRead; {
+			t.data = t.data[copy(t.data, t.chunk):]
+			t.chunk, err = q.Receive(&t.Transfer)
+		}
 	case t.kind == core.Write:
 		t.chunk, err = q.Send(&t.Transfer)
 	case q.Finished(t.Fence):
@@ -40,7 +50,7 @@ func (t *transfer) run(q *queue.Queue) (err error) {
 	return err
 }
 
-// finish runs a transfer that has its place to its end, copying each chunk without any turn.
+// finish runs a transfer that has its place to its end, copying each large chunk without any turn.
 func (d *deviceActor) finish(t *transfer) error {
 	t.op = nil
 	for {
@@ -76,13 +86,19 @@ func (s *stream) Read(ctx context.Context, op *core.Op, data []byte, done func(e
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	t := &transfer{ctx: ctx, kind: op.Kind, op: op, data: data, done: done}
+	t, _ := smallReads.Get().(*transfer)
+	t.ctx, t.kind, t.op, t.data, t.done = ctx, op.Kind, op, data, done
 	if err := s.ask(ctx, t, &t.err); err != nil || done != nil {
 		return err
 	}
 	// The read has its place, and must not keep a released buffer's memory while it waits.
 	op.Done()
-	return s.service.device.finish(t)
+	err := s.service.device.finish(t)
+	if err == nil && len(data) <= smallRead {
+		*t = transfer{}
+		smallReads.Put(t)
+	}
+	return err
 }
 
 // startRead gives a read or a sync its place in the log. Unless it has a done function, the caller must then finish

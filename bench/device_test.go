@@ -29,6 +29,16 @@ var scale = tarn.Source{Name: "scale", WGSL: `
 	@group(0) @binding(2) var<uniform> factor: f32;
 	@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) { dst[id.x] = src[id.x] * factor; }`}
 
+// slow is double with a detour of some microseconds, which the compiler cannot know to be needless.
+var slow = tarn.Source{Name: "slow", WGSL: `
+	@group(0) @binding(0) var<storage, read> src: array<f32>;
+	@group(0) @binding(1) var<storage, read_write> dst: array<f32>;
+	@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) {
+		var x = src[id.x];
+		for (var i = 0u; i < arrayLength(&src); i++) { x = min(x * 1.5, src[id.x]); }
+		dst[id.x] = x * 2.0;
+	}`}
+
 // warmLoop times all runs of work but a first one.
 func warmLoop(b *testing.B, work func()) {
 	work()
@@ -62,6 +72,8 @@ func BenchmarkLaunch(b *testing.B) {
 	b.Run("by=tarn-kept", launches{source: double, kept: 256}.on(service))
 	b.Run("by=tarn-uniform", launches{source: scale, uniforms: []tarn.Arg{tarn.Uniform(float32(2))}}.on(service))
 	b.Run("by=tarn-chained", launches{source: double, kept: 1, chained: true}.on(service))
+	b.Run("by=tarn-slow-kept", launches{source: slow, kept: 256}.on(service))
+	b.Run("by=tarn-slow-chained", launches{source: slow, kept: 1, chained: true}.on(service))
 }
 
 func (l launches) on(service *tarn.Service) func(*testing.B) {

@@ -38,7 +38,7 @@ func (s *State) Dynamic() *dynamic.Memory { return s.dynamic }
 // Collect frees the slices of the allocations that have ended. They can be reused at once: all work on them is
 // already in the device's log, ahead of any that their next owner can add.
 func (s *State) Collect() {
-	for a := range s.home.Ended() {
+	for a := s.home.Ended(); a != nil; a = s.home.Recycle(a) {
 		if a.Tainted.Load() {
 			s.env.Supply.Forget(a)
 		}

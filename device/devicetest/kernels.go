@@ -29,6 +29,30 @@ var mixKernel = device.Source{
 	},
 }
 
+// forkKernel wholly overwrites two outputs, with words that depend on its input and on both their lengths.
+var forkKernel = device.Source{
+	Name: "fork",
+	WGSL: `
+@group(0) @binding(0) var<storage, read_write> left: array<u32>;
+@group(0) @binding(1) var<storage, read> src: array<u32>;
+@group(1) @binding(0) var<storage, read_write> right: array<u32>;
+@compute @workgroup_size(1) fn main() {
+	for (var i = 0u; i < arrayLength(&left); i++) { left[i] = src[0] * 3u + arrayLength(&right) + i; }
+	for (var i = 0u; i < arrayLength(&right); i++) { right[i] = src[0] * 5u + arrayLength(&left) + i; }
+}`,
+	Host: func(_ device.Grid, args [][]byte) error {
+		for _, out := range []struct {
+			own, other []byte
+			factor     uint32
+		}{{args[0], args[2], 3}, {args[2], args[0], 5}} {
+			for i := range len(out.own) / 4 {
+				setWord(out.own, i, word(args[1], 0)*out.factor+uint32(len(out.other)/4+i))
+			}
+		}
+		return nil
+	},
+}
+
 var lengthKernel = device.Source{
 	Name: "length",
 	WGSL: `

@@ -32,6 +32,7 @@ type rig struct {
 
 	// commands is the next batch.
 	commands            []device.Command
+	deferrable          bool
 	submitted, finished device.Fence
 	// expected has the commands that must fail, and reported those that have.
 	expected, reported []place
@@ -180,7 +181,7 @@ func (r *rig) queueLaunch(c device.Command, grid device.Grid) {
 func (r *rig) submit() {
 	r.Helper()
 	r.submitted++
-	failures, err := r.backend.Submit(device.Batch{Fence: r.submitted, After: r.submitted - 1, Commands: r.commands})
+	failures, err := r.backend.Submit(device.Batch{Fence: r.submitted, After: r.submitted - 1, Commands: r.commands, Deferrable: r.deferrable})
 	if err != nil {
 		r.Fatalf("Submit: %v", err)
 	}

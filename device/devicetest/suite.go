@@ -74,5 +74,7 @@ var checks = []check{
 	{"GridsReachEveryAxis", gridsReachEveryAxis},
 	{"IndirectGridsAreReadWhenTheLaunchRuns", indirectGridsAreReadWhenTheLaunchRuns},
 	{"AFailingLaunchSparesItsBatch", aFailingLaunchSparesItsBatch},
+	{"DeferrableBatchesKeepTheirOrder", deferrableBatchesKeepTheirOrder},
+	{"FreshOutputsReachThoseWhoReadThem", freshOutputsReachThoseWhoReadThem},
 	{"BuffersAndKernelsCanBeReplaced", buffersAndKernelsCanBeReplaced},
 }

@@ -98,6 +98,12 @@ func TestTheSuiteCatchesFlawedBackends(t *testing.T) {
 		{"AFailingLaunchSparesItsBatch", mutant{failures: func([]device.Failure) []device.Failure { return nil }}},
 		{"AFailingLaunchSparesItsBatch", mutant{failures: func(f []device.Failure) []device.Failure { return append(f, f...) }}},
 		{"AFailingLaunchSparesItsBatch", mutant{failures: func(f []device.Failure) []device.Failure { slices.Reverse(f); return f }}},
+		{"DeferrableBatchesKeepTheirOrder", mutant{batch: slices.Reverse[[]device.Command]}},
+		{"FreshOutputsReachThoseWhoReadThem", mutant{batch: func(commands []device.Command) {
+			if len(commands) > 1 && commands[0].Fresh != 0 && commands[1].Fresh != 0 {
+				slices.Reverse(commands[:len(commands)/2])
+			}
+		}}},
 		{"CompileListsParametersInOrder", mutant{params: slices.Reverse[[]device.Param]}},
 		{"CloseWaitsForSubmittedWork", mutant{hasty: true}},
 	} {

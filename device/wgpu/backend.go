@@ -40,6 +40,7 @@ type Backend struct {
 	skipZeroing bool
 
 	backlog backlog
+	aside   aside
 
 	// turn keeps the caller and the backlog's goroutine from using dev, or anything below, at once.
 	turn sync.Mutex
@@ -67,6 +68,7 @@ type Backend struct {
 
 	submitted device.Fence
 	nextProbe time.Time
+	polled    time.Duration // from epoch
 }
 
 var (
@@ -92,6 +94,7 @@ func newBackend(dev *native.Device, title string, options Options) (*Backend, er
 		shadows:     shadows{load: loadFor(limits.MaxStorageBuffersPerShaderStage)},
 	}
 	b.backlog.open(b.catchUp)
+	b.aside.open(dev.Finisher())
 	// The scratch buffer comes first, so that data can still be moved when memory is full.
 	if err := b.openScratch(); err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -149,6 +152,7 @@ func (b *Backend) Close() error {
 		return nil
 	}
 	b.backlog.close()
+	b.aside.close()
 	var err error
 	for b.stopped == nil && b.finished() < b.submitted {
 		if err = b.pump(); b.finished() < b.submitted {
@@ -161,6 +165,9 @@ func (b *Backend) Close() error {
 	b.mu.Unlock()
 
 	b.dev.SetPrivate(0)
+	if b.rec.next != 0 {
+		b.dev.ReleaseEncoder(b.rec.next)
+	}
 	b.groups.clear()
 	for _, k := range b.kernels {
 		b.releaseKernel(k)
@@ -198,6 +205,12 @@ func (b *Backend) failure() error {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	return b.stopped
+}
+
+// try starts an error scope. Scopes nest, and this one must not catch the errors of what is being finished aside.
+func (b *Backend) try() {
+	b.aside.wait()
+	b.dev.Try()
 }
 
 // catch ends an error scope, and gives its error the right type.

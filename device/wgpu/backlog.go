@@ -3,26 +3,17 @@ package wgpu
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
 	"sync"
 
 	"github.com/tarn/tarn/device"
 )
 
-func knob(name string, n int) int {
-	if v, err := strconv.Atoi(os.Getenv(name)); err == nil {
-		return v
-	}
-	return n
-}
-
-var (
+const (
 	// worthDeferring is how many commands take longer to encode than a goroutine takes to wake.
-	worthDeferring = knob("DEFER", 64)
+	worthDeferring = 64
 	// maxMerged bounds the batches in one submit, and so how long the turn is held and the device goes unfed.
-	maxMerged = knob("MERGE", 4)
+	maxMerged = 8
 )
 
 // backlog lets a goroutine of the backend's own encode batches, which takes wgpu several times as long as it takes
@@ -125,8 +116,8 @@ func (b *Backend) catchUp() bool {
 
 // startOldest submits some of the backlog, and reports whether there was any.
 func (b *Backend) startOldest() bool {
-	var room [32]device.Batch
-	batches := b.backlog.take(room[:maxMerged])
+	var room [maxMerged]device.Batch
+	batches := b.backlog.take(room[:])
 	if len(batches) == 0 {
 		return false
 	}

@@ -66,7 +66,7 @@ const budgetHeadroom = 32 << 20
 func (b *Backend) newBuffer(usage native.Usage, size int64) (*buffer, error) {
 	buf := &buffer{usage: usage, size: size}
 	mapped := usage&native.MapWrite != 0
-	b.dev.Try()
+	b.try()
 	buf.handle = b.dev.NewBuffer(usage, size, mapped)
 	if b.budgeted {
 		// wgpu admits a buffer by its own size but may take a larger block for it, and then loses the device at the

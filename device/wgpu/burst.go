@@ -21,7 +21,7 @@ const minSaved = 16
 func (b *Backend) recordInBursts(commands []device.Command) {
 	s := &b.shadows
 	for first := 0; first < len(commands); {
-		n := b.findBurst(commands[first:])
+		n, waits := b.findBurst(commands[first:])
 		end := first + max(n, 1)
 		if n >= minSaved && n-s.trips() >= minSaved && b.prepareBurst() {
 			b.recordBurst(commands[first:end], first)
@@ -32,9 +32,7 @@ func (b *Backend) recordInBursts(commands []device.Command) {
 		}
 		// A launch finds its bind group in the cache only if it gets the shadows that it had last time. So they are
 		// counted from the last launch that had to wait, wherever batches happen to begin and end.
-		s.first = (s.first + len(s.homes)) % maxShadows
-		if n == 0 && commands[first].Op == device.Launch ||
-			end < len(commands) && commands[end].Op == device.Launch && n > 0 && len(s.homes) < maxShadows {
+		if s.first = s.shadowOf(len(s.homes)); waits {
 			s.first = 0
 		}
 		first = end
@@ -42,23 +40,27 @@ func (b *Backend) recordInBursts(commands []device.Command) {
 }
 
 // findBurst returns how many of the first commands make a burst, and gives each of their outputs the next shadow.
-func (b *Backend) findBurst(commands []device.Command) int {
+// It also says whether the burst ends at a launch that has to wait for it.
+func (b *Backend) findBurst(commands []device.Command) (n int, waits bool) {
 	s := &b.shadows
 	s.homes, s.kernels = s.homes[:0], s.kernels[:0]
 	for i := range commands {
 		c := &commands[i]
+		if c.Op != device.Launch || len(s.homes) == maxShadows {
+			return i, false
+		}
 		k := b.kernels[c.Kernel]
 		if k == nil || !b.suitsBurst(c, k) || !s.admit(c.Args, k.params) {
-			return i
+			return i, true
 		}
 		s.kernels = append(s.kernels, k)
 	}
-	return len(commands)
+	return len(commands), false
 }
 
-// suitsBurst reports whether c is a launch all of whose outputs can have shadows.
+// suitsBurst reports whether all the outputs of a launch can have shadows.
 func (b *Backend) suitsBurst(c *device.Command, k *kernel) bool {
-	if c.Op != device.Launch || c.Fresh == 0 || c.Indirect.Buffer != 0 || len(c.Args) != len(k.params) {
+	if c.Fresh == 0 || c.Indirect.Buffer != 0 || len(c.Args) != len(k.params) {
 		return false
 	}
 	limits := &b.info.Limits

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tarn/tarn/device"
 )
@@ -75,6 +76,7 @@ func TestDriverThatLosesTheDeviceDoesNotAbort(t *testing.T) {
 				a, unmapped := r.create(device.Main, 4), r.create(device.Download, 4)
 				r.do(copyOf(r.create(device.Download, 4), a))
 				t.Setenv("VULKAN_FAULT", "lost")
+				time.Sleep(2 * stillFresh)
 				var err error
 				switch call {
 				case "Poll":

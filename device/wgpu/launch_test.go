@@ -254,7 +254,7 @@ func TestWarmLaunchesDoNotAllocate(t *testing.T) {
 			r.must(r.record(&commands[i], i))
 		}
 	})
-	r.discard(r.dev.Finish(r.outsidePass()))
+	r.dev.ReleaseCommands(r.dev.Finish(r.outsidePass()))
 	if allocations != 0 && !raceEnabled {
 		t.Errorf("%v allocations for 16 launches", allocations)
 	}

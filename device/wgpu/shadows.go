@@ -20,7 +20,7 @@ const (
 	placeSize  = 16
 	placesSize = maxLoad * placeSize
 	// maxTrips bounds those of one submit.
-	maxTrips       = 128
+	maxTrips       = 256
 	wordsPerThread = 4
 	tripThreads    = 256
 )

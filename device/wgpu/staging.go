@@ -75,8 +75,7 @@ func (b *Backend) delist(buf *buffer) bool {
 
 func (b *Backend) callOffMap(buf *buffer) {
 	if b.delist(buf) {
-		b.dev.Unmap(buf.handle)
-		_, _ = b.dev.Mapped(buf.handle) // the answer no longer matters
+		b.dev.CallOffMap(buf.handle)
 	}
 }
 
@@ -102,10 +101,17 @@ func (b *Backend) lendStaging() (wanted []*buffer) {
 	return wanted
 }
 
+// askBack asks for the fence of the last submit, and for its staging buffers.
 func (b *Backend) askBack(staging []*buffer) {
 	for _, buf := range staging {
 		b.dev.StartMap(buf.handle, buf.usage, buf.size)
 		b.returning, buf.returning = append(b.returning, buf), true
+	}
+	if len(staging) == 1 {
+		// If a later batch calls the request off, that batch's fence tells of this one too.
+		b.dev.SignalByMap(staging[0].handle, uint64(b.submitted))
+	} else {
+		b.dev.Signal(uint64(b.submitted))
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/wgpu/internal/native"
@@ -11,8 +12,9 @@ import (
 
 // recording is the state of the encoder in use. Its slices are kept between batches to spare the heap.
 type recording struct {
-	fence   device.Fence
-	encoder native.Encoder
+	fence         device.Fence
+	encoder, next native.Encoder
+	encoded       []native.Commands
 	// pass is 0 between compute passes. kernel and bound say what is set in it.
 	pass   native.Pass
 	kernel *kernel
@@ -58,7 +60,10 @@ func (b *Backend) start(batches []device.Batch) {
 	}
 	// Even when idle, a poll is how wgpu learns that the driver lost the device, short of aborting in the submit.
 	// The encoding then fails, but on an adopted device it would first call the owner's handler, which may abort.
-	if b.dev.Poll(); b.dev.Shared && b.check() != nil {
+	if time.Since(epoch)-b.polled > stillFresh {
+		b.poll()
+	}
+	if b.dev.Shared && b.check() != nil {
 		return
 	}
 	switch err := b.attempt(batches, nil); {
@@ -74,13 +79,13 @@ func (b *Backend) start(batches []device.Batch) {
 
 // attempt submits batches without their refused commands, or returns wgpu's reason for refusing the rest.
 func (b *Backend) attempt(batches []device.Batch, refused []error) error {
-	commands, err := b.encode(batches, refused)
+	err := b.encode(batches, refused)
 	// With every command left out, an error is somebody else's.
 	if b.stopped != nil || err != nil && (refused == nil || slices.Contains(refused, nil)) {
-		b.discard(commands)
+		b.discard()
 		return err
 	}
-	b.submit(commands)
+	b.submit()
 	b.backlog.note(0, b.rec.failures)
 	return nil
 }
@@ -105,10 +110,8 @@ func (b *Backend) tryAlone(batch device.Batch, index int) error {
 	batch.Commands = batch.Commands[index : index+1]
 	var err error
 	for range 2 { // an error that does not come again was somebody else's
-		var commands native.Commands
-		commands, err = b.encode([]device.Batch{batch}, nil)
-		b.discard(commands)
-		if err == nil {
+		err = b.encode([]device.Batch{batch}, nil)
+		if b.discard(); err == nil {
 			break
 		}
 	}
@@ -117,12 +120,18 @@ func (b *Backend) tryAlone(batch device.Batch, index int) error {
 
 // encode records the commands that have no error in refused, which is nil or belongs to the only batch. It leaves out
 // and lists those too that fail our own checks. The error is wgpu's, and means that the result must not be submitted.
-func (b *Backend) encode(batches []device.Batch, refused []error) (native.Commands, error) {
-	b.dev.Try()
-	b.rec.encoder = b.dev.NewEncoder()
+func (b *Backend) encode(batches []device.Batch, refused []error) error {
+	b.try()
+	if b.rec.encoder, b.rec.next = b.rec.next, 0; b.rec.encoder == 0 {
+		b.rec.encoder = b.dev.NewEncoder()
+	}
 	b.rec.staging, b.rec.failures = b.rec.staging[:0], nil
 	b.scratch.nextJob = 0
-	for _, batch := range batches {
+	for i, batch := range batches {
+		if i > 0 && i == (len(batches)+1)/2 && runtime.GOMAXPROCS(0) >= coresToSplit {
+			b.aside.start(b.outsidePass())
+			b.rec.encoder = b.dev.NewEncoder()
+		}
 		if b.rec.fence = batch.Fence; refused == nil {
 			b.recordInBursts(batch.Commands)
 			continue
@@ -135,12 +144,13 @@ func (b *Backend) encode(batches []device.Batch, refused []error) (native.Comman
 		}
 	}
 	b.sendPlaces()
-	encoded := b.dev.Finish(b.outsidePass())
+	last := b.dev.Finish(b.outsidePass())
+	b.rec.encoded = append(b.aside.collect(b.rec.encoded[:0]), last)
 	err := b.catch()
 	if err != nil {
 		b.groups.clear() // any that were just made may be invalid
 	}
-	return encoded, err
+	return err
 }
 
 // leaveOut notes why a command was not recorded, unless err is nil.
@@ -163,17 +173,19 @@ func (b *Backend) record(c *device.Command, index int) error {
 	return invalid(fmt.Sprintf("unknown operation %d", c.Op))
 }
 
-func (b *Backend) discard(commands native.Commands) {
-	b.dev.ReleaseCommands(commands)
+func (b *Backend) discard() {
+	b.dev.ReleaseCommands(b.rec.encoded...)
 	b.forgetGrids()
 }
 
-func (b *Backend) submit(commands native.Commands) {
+func (b *Backend) submit() {
 	staging := b.lendStaging()
-	b.dev.Submit(commands)
+	b.dev.Submit(b.rec.encoded...)
 	b.submitted = b.rec.fence
 	b.askBack(staging)
-	b.dev.Signal(uint64(b.submitted))
+	if !b.dev.Shared {
+		b.rec.next = b.dev.NewEncoder() // while the device is busy, and not while it waits for the next batch
+	}
 }
 
 // outsidePass returns the encoder, ready for a command other than a dispatch.

@@ -2,25 +2,16 @@
 package bulk
 
 import (
-	"os"
 	"runtime"
-	"strconv"
 	"sync"
 	"sync/atomic"
 )
 
-func knob(name string, n int) int {
-	if v, err := strconv.Atoi(os.Getenv(name)); err == nil {
-		return v
-	}
-	return n
-}
-
-var (
+const (
 	// share is the least that is worth waking another core for.
 	share    = 1 << 20
-	maxCores = knob("CORES", 4)
-	piece    = knob("PIECE", 256) << 10
+	maxCores = 4
+	piece    = 256 << 10
 )
 
 // Copy is the built-in copy, for slices that do not overlap.

@@ -30,10 +30,8 @@ type ticket struct {
 // Allocation is the record behind a [Buffer]. Records are reused, so only a hold keeps the fields meaningful.
 type Allocation struct {
 	ticket
-	next *Allocation // in Home's spare list
-	// number is its place in Home's table, and earlier that of the next record in Home's inbox.
-	number, earlier uint32
-	Home            *Home // never changes
+	next *Allocation // in Home's inbox or spare list
+	Home *Home       // never changes
 
 	// The home stream sets these before it hands out a handle. A move changes Page and Offset, with the turns of
 	// both that stream and the device, so either turn suffices to read them.
@@ -100,14 +98,16 @@ func (a *Allocation) Owned() bool { return a.state.Load()&orphaned == 0 || a.oth
 
 // end passes the record to its stream, which frees the slice at its next turn.
 func (a *Allocation) end() {
-	if a.Home.Service.Watched() {
-		a.announceEnd()
+	home := a.Home
+	if home.Service.Watched() {
+		home.Service.Emit(Event{Kind: BufferReleased, Buffer: a.ID, Size: a.Size})
 	}
-	a.Home.post(a, a.Home.inbox.Load())
-}
-
-func (a *Allocation) announceEnd() {
-	a.Home.Service.Emit(Event{Kind: BufferReleased, Buffer: a.ID, Size: a.Size})
+	for {
+		a.next = home.inbox.Load()
+		if home.inbox.CompareAndSwap(a.next, a) {
+			return
+		}
+	}
 }
 
 // Page is one device buffer of main memory.

@@ -64,19 +64,11 @@ func (a *Allocation) NewOwner() Buffer {
 
 // Release gives up this owner's claim. It never waits, and is safe straight after queuing work on the buffer.
 func (b Buffer) Release() error {
-	// The common case: the first owner, with nothing else holding the allocation. This is Allocation.end, with the
-	// loads made beforehand, since none passes an atomic step.
-	if t := b.ticket; t != nil && b.gen&isView == 0 && t == &t.of.ticket {
-		a := t.of
-		home := a.Home
-		service, newest := home.Service, home.inbox.Load()
-		if !service.closed.Load() && t.state.CompareAndSwap(b.gen, b.gen+genOne) {
-			if service.Watched() {
-				a.announceEnd()
-			}
-			home.post(a, newest)
-			return nil
-		}
+	// The common case: the first owner, with nothing else holding the allocation.
+	if t := b.ticket; t != nil && b.gen&isView == 0 && t == &t.of.ticket && !t.of.Home.Service.closed.Load() &&
+		t.state.CompareAndSwap(b.gen, b.gen+genOne) {
+		t.of.end()
+		return nil
 	}
 	return b.releaseShared()
 }

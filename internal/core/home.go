@@ -54,16 +54,14 @@ type Home struct {
 	Name    string
 
 	// Under the stream's turn.
-	spare, marker  *Allocation
-	seen           uint32 // the marker's number, or 0
+	spare          *Allocation
 	chunks         [][]Allocation
 	nextID, lastID uint64
 
-	packed   atomic.Bool
-	packedAt atomic.Uint32
-	// inbox lists the allocations that have ended, newest first, down to the marker. Any goroutine may add to it.
-	// It holds numbers because an atomic step on a pointer is a call into the runtime.
-	inbox atomic.Uint32
+	// Packed is set, with the stream's turn, when its pages have no room to spare. Recycling anything clears it.
+	Packed atomic.Bool
+	// inbox holds the allocations that ended since the stream last looked. Any goroutine may push.
+	inbox atomic.Pointer[Allocation]
 
 	_ Gap // keeps the device's writes off the stream's cache line
 
@@ -95,7 +93,6 @@ func (h *Home) grow() {
 	for i := len(chunk) - 1; i >= 0; i-- {
 		a := &chunk[i]
 		a.of, a.Home, a.next, h.spare = a, h, h.spare, a
-		a.number = uint32(len(h.chunks)*maxChunk + i)
 	}
 }
 
@@ -113,65 +110,34 @@ func (h *Home) Issue(a *Allocation) {
 // FirstOwner returns the handle of an allocation that has just been issued.
 func (a *Allocation) FirstOwner() Buffer { return Buffer{ticket: &a.ticket, gen: a.Gen, size: a.Size} }
 
-// post adds an allocation that has ended to the inbox, whose newest was last seen to be the one given.
-func (h *Home) post(a *Allocation, newest uint32) {
-	for a.earlier = newest; !h.inbox.CompareAndSwap(a.earlier, a.number); {
-		a.earlier = h.inbox.Load()
+// HasEnded reports whether any allocation waits to be recycled.
+func (h *Home) HasEnded() bool { return h.inbox.Load() != nil }
+
+// Ended takes the allocations that ended since the last call. Pass each in turn to [Home.Recycle].
+func (h *Home) Ended() *Allocation {
+	if !h.HasEnded() {
+		return nil
 	}
-}
-
-// HasEnded reports whether any allocation has ended since the last [Home.Ended].
-func (h *Home) HasEnded() bool { return h.inbox.Load() != h.seen }
-
-// Ended yields the allocations that have ended since the last call, and makes each record spare afterwards. The loop
-// must run to its end.
-//
-// Emptying the inbox would be an atomic step, so its newest record stays there, to mark how far the stream has got.
-func (h *Home) Ended() iter.Seq[*Allocation] {
-	return func(yield func(*Allocation) bool) {
-		newest, mark := h.inbox.Load(), h.seen
-		if newest == mark {
-			return
-		}
-		if h.packed.Load() {
-			h.packed.Store(false)
-		}
-		h.seen = newest
-		for number := newest; number != mark; {
-			a := h.record(number)
-			yield(a)
-			a.ID, a.Page = 0, nil
-			if number = a.earlier; a.number == newest {
-				a, h.marker = h.marker, a
-			}
-			// A record whose generations have run out is never used again, so no stale handle can match it.
-			if a != nil && a.state.Load() != genMask {
-				a.next, h.spare = h.spare, a
-			}
-		}
+	if h.Packed.Load() {
+		h.Packed.Store(false)
 	}
+	return h.inbox.Swap(nil)
 }
 
-func (h *Home) record(number uint32) *Allocation {
-	return &h.chunks[number/maxChunk-1][number%maxChunk]
+// Recycle makes an ended record spare, and returns the next ended one.
+func (h *Home) Recycle(a *Allocation) *Allocation {
+	next := a.next
+	a.ID, a.Page = 0, nil
+	// A record whose generations have run out is never used again, so no stale handle can match it.
+	if a.state.Load() != genMask {
+		a.next, h.spare = h.spare, a
+	}
+	return next
 }
-
-// SetPacked says, with the stream's turn, whether its pages have no room to spare.
-func (h *Home) SetPacked(packed bool) {
-	h.packedAt.Store(h.seen)
-	h.packed.Store(packed)
-}
-
-// Packed reports whether that was last said, and nothing has ended since. It needs no turn.
-func (h *Home) Packed() bool { return h.packed.Load() && h.inbox.Load() == h.packedAt.Load() }
 
 // Shrink lets the garbage collector have the table. No record may be in use. Stale handles keep their own records
 // alive, and so stay stale.
-func (h *Home) Shrink() {
-	h.spare, h.marker, h.chunks, h.seen = nil, nil, nil, 0
-	h.inbox.Store(0)
-	h.packedAt.Store(0)
-}
+func (h *Home) Shrink() { h.spare, h.chunks = nil, nil }
 
 // Live yields the allocations that have not ended, each held while it is visited. The caller has the stream's turn.
 func (h *Home) Live() iter.Seq[*Allocation] {

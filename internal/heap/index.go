@@ -113,10 +113,11 @@ func before(a, b *node) bool {
 	return a.offset < b.offset
 }
 
-// priority is a hash, so that the treap is balanced whatever the order of insertion, and the same in every run.
-func priority(i uint32) uint32 {
-	h := i * 0x9e3779b1
-	return (h ^ h>>15) * 0x85ebca77
+// priority is a hash, so that the treap is balanced whatever the order of insertion. It hashes the hole's place, so
+// that a workload that repeats meets the same trees again, and the processor can predict the way through them.
+func priority(n *node) uint64 {
+	high, low := bits.Mul64(uint64(n.offset)+n.age<<40, 0x9e3779b97f4a7c15)
+	return (high ^ low) * 0xd6e8feb86659fd93
 }
 
 func toward(from, n *node) *uint32 {
@@ -133,7 +134,7 @@ func (x *index) insertAmong(nodes []node, i uint32) {
 		n.right, nodes[*link].left, *link = *link, i, i
 		return
 	}
-	for p := priority(i); *link != none && priority(*link) > p; {
+	for p := priority(n); *link != none && priority(&nodes[*link]) > p; {
 		link = toward(&nodes[*link], n)
 	}
 	// Split what hangs here into the holes before n and those after it.
@@ -164,7 +165,7 @@ func (x *index) removeAmong(nodes []node, i uint32) {
 	// The merger of its children takes its place.
 	left, right := n.left, n.right
 	for left != none && right != none {
-		if priority(left) > priority(right) {
+		if priority(&nodes[left]) > priority(&nodes[right]) {
 			*link, link = left, &nodes[left].right
 			left = *link
 		} else {

@@ -34,7 +34,7 @@ var operations = []operation{
 	{12, (*launcher).replace}, {2, (*launcher).drop}, {8, (*launcher).write}, {4, (*launcher).fill},
 	{8, (*launcher).copy}, {16, (*launcher).compute}, {6, (*launcher).chain}, {1, (*launcher).plant},
 	{14, (*launcher).read}, {8, (*launcher).readAsync}, {2, (*launcher).sync}, {1, (*launcher).pin},
-	{1, (*launcher).dryRun}, {2, (*launcher).graph}, {1, (*launcher).reopen},
+	{1, (*launcher).dryRun}, {2, (*launcher).graph}, {1, (*launcher).reopen}, {1, (*launcher).fan},
 }
 
 func (r *run) launch(ctx context.Context, number int, round uint64) {
@@ -308,6 +308,30 @@ func (l *launcher) chain() {
 		first, second := l.anyTerms(false), l.anyTerms(true)
 		if l.through(l.stream(), first, second, dst.view, src.view) {
 			dst.value = second.apply(dst.value, first.apply(value{}, src.value))
+		}
+	})
+}
+
+// fan computes many small new buffers from one, which a backend may do side by side, and then folds them all into dst.
+func (l *launcher) fan() {
+	l.combine(func(dst *cell, src contents) {
+		if dst.words > 16*kib {
+			return
+		}
+		s := l.stream()
+		var spread, fold []actors.Request
+		for range 16 + l.IntN(64) {
+			between, ok := l.obtain(s, &actors.Alloc{Size: 4 * dst.words})
+			if !ok {
+				break
+			}
+			first, second := l.anyTerms(false), terms{Src: l.Uint32() | 1, Dst: 1}
+			spread = append(spread, l.launchOf(first, between, src.view))
+			fold = append(fold, l.launchOf(second, dst.view, between), &actors.Release{Buffer: between})
+			dst.value = second.apply(dst.value, first.apply(value{}, src.value))
+		}
+		if len(spread) > 0 {
+			l.do(s, append(spread, fold...)...)
 		}
 	})
 }

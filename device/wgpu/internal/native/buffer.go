@@ -27,11 +27,18 @@ func (d *Device) StartMap(b Buffer, usage Usage, size int64) {
 	if usage&MapWrite != 0 {
 		mode = mapModeWrite
 	}
+	d.inbox.askMap(b)
 	callWithStruct(&d.caller, d.fn.BufferMapAsync, d.callbackInfo(d.callbacks.mapped, uintptr(b)), uintptr(b), mode, 0, uintptr(size))
 }
 
-// Mapped takes the answer to StartMap, if a poll has brought it or Unmap has called the request off.
-func (d *Device) Mapped(b Buffer) (answered bool, err error) { return d.inbox.takeMap(b) }
+// Mapped takes the answer to StartMap, if a poll has brought it.
+func (d *Device) Mapped(b Buffer) (answered bool, err error) { return d.inbox.takeMap(b, false) }
+
+// CallOffMap undoes StartMap, whether or not it has its answer.
+func (d *Device) CallOffMap(b Buffer) {
+	_, _ = d.inbox.takeMap(b, true) // the answer no longer matters
+	d.Unmap(b)
+}
 
 // FinishMap polls until StartMap has its answer or the device is lost. For an idle buffer one poll is enough, unless
 // another thread's poll is delivering the answer.

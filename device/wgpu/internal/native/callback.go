@@ -50,26 +50,63 @@ type inbox struct {
 	uncaptured atomic.Pointer[Error]
 
 	mu   sync.Mutex
-	maps map[Buffer]*Error // the answers to StartMap that nobody has taken; nil is success
+	maps map[Buffer]mapRequest // until their answers are taken
+}
+
+type mapRequest struct {
+	answered bool
+	err      *Error
+	token    uint64 // for done, or 0
+}
+
+// finish raises done. Two polling threads can deliver tokens out of order.
+func (in *inbox) finish(token uint64) {
+	for old := in.done.Load(); old < token && !in.done.CompareAndSwap(old, token); {
+		old = in.done.Load()
+	}
+}
+
+func (in *inbox) askMap(b Buffer) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.maps == nil {
+		in.maps = map[Buffer]mapRequest{}
+	}
+	in.maps[b] = mapRequest{}
+}
+
+// attach gives a request a token, unless it has its answer.
+func (in *inbox) attach(b Buffer, token uint64) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.maps[b].answered {
+		return false
+	}
+	in.maps[b] = mapRequest{token: token}
+	return true
 }
 
 func (in *inbox) answerMap(b Buffer, err *Error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.maps == nil {
-		in.maps = map[Buffer]*Error{}
+	if request, asked := in.maps[b]; asked {
+		in.maps[b] = mapRequest{answered: true, err: err}
+		in.finish(request.token)
 	}
-	in.maps[b] = err
 }
 
-func (in *inbox) takeMap(b Buffer) (answered bool, _ error) {
+// takeMap ends a request if it has its answer, or in any case if it is being called off.
+func (in *inbox) takeMap(b Buffer, callOff bool) (answered bool, _ error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	err, answered := in.maps[b]
-	if delete(in.maps, b); err != nil {
-		return true, err
+	request := in.maps[b]
+	if request.answered || callOff {
+		delete(in.maps, b)
 	}
-	return answered, nil
+	if request.err != nil {
+		return true, request.err
+	}
+	return request.answered, nil
 }
 
 // inboxes gives callbacks their inbox by number, so that the library keeps no Go pointer and a callback that comes
@@ -132,13 +169,7 @@ var callbacks = sync.OnceValue(func() *callbackSet {
 				findInbox(id).err = errorOfKind(kind, message)
 			}
 		}),
-		done: newPlainCallback(func(_, id, token uintptr) {
-			// Two polling threads can deliver tokens out of order.
-			done := &findInbox(id).done
-			for old := done.Load(); old < uint64(token) && !done.CompareAndSwap(old, uint64(token)); {
-				old = done.Load()
-			}
-		}),
+		done: newPlainCallback(func(_, id, token uintptr) { findInbox(id).finish(uint64(token)) }),
 		mapped: newCallback1(func(status uintptr, message stringView, id, buffer uintptr) {
 			var err *Error
 			if uint32(status) != statusSuccess {

@@ -58,14 +58,22 @@ func (d *Device) HasFeature(f Feature) bool {
 func (d *Device) Poll() { d.call(d.fn.InstanceProcessEvents, d.instance) }
 
 // Submit queues and releases commands.
-func (d *Device) Submit(commands Commands) {
-	d.call(d.fn.QueueSubmit, d.Queue, 1, put(&d.caller, commands))
-	d.ReleaseCommands(commands)
+func (d *Device) Submit(commands ...Commands) {
+	d.call(d.fn.QueueSubmit, d.Queue, uintptr(len(commands)), putSlice(&d.caller, commands))
+	d.ReleaseCommands(commands...)
 }
 
 // Signal makes Done reach token once all the work now in the queue has finished.
 func (d *Device) Signal(token uint64) {
 	callWithStruct(&d.caller, d.fn.QueueOnSubmittedWorkDone, d.callbackInfo(d.callbacks.done, uintptr(token)), d.Queue)
+}
+
+// SignalByMap is Signal just after a StartMap of a buffer that the last submit names. The answer then serves for both,
+// which spares a callback. Calling off the request calls off the signal.
+func (d *Device) SignalByMap(b Buffer, token uint64) {
+	if !d.inbox.attach(b, token) {
+		d.Signal(token)
+	}
 }
 
 // Done returns the highest token that a poll has found finished.

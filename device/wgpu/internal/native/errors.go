@@ -54,7 +54,7 @@ func (d *Device) Lost() bool {
 			d.inbox.lost.Store(true)
 		}
 	default:
-		d.call(d.fn.CommandEncoderRelease, uintptr(d.NewEncoder()))
+		d.ReleaseEncoder(d.NewEncoder())
 	}
 	return d.inbox.lost.Load()
 }

@@ -1,0 +1,23 @@
+package bulk
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"runtime"
+	"testing"
+)
+
+func TestCopyAgreesWithTheBuiltIn(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2 * maxCores))
+	src := make([]byte, 5*share)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
+	sizes := []int{0, 2*share - 1, 2 * share, 3*share + 1, 4*share + piece - 1, 5 * share}
+	for _, to := range sizes {
+		for _, from := range sizes {
+			got, want := make([]byte, len(src)), make([]byte, len(src))
+			if n := Copy(got[:to], src[:from]); n != copy(want[:to], src[:from]) || !bytes.Equal(got, want) {
+				t.Errorf("%d bytes into %d: %d were copied, or wrong ones", from, to, n)
+			}
+		}
+	}
+}
