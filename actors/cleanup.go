@@ -15,7 +15,7 @@ func (s *service) Cleanup(ctx context.Context) error {
 	if err := cmp.Or(s.shared.Err(), ctx.Err()); err != nil {
 		return err
 	}
-	s.sweep(core.ExplicitCleanup)
+	s.sweep()
 	if err := s.compact(ctx, core.Explicit); err != nil {
 		return err
 	}

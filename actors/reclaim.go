@@ -98,17 +98,17 @@ func (h holes) Grow(_ *core.Page, a *core.Allocation) { h.Place(a) }
 
 // giveBack destroys every empty page, and the staging memory that nothing uses.
 func (s *service) giveBack(ctx context.Context) {
-	s.sweep(core.MemoryPressure)
+	s.sweep()
 	if s.device.settle(ctx) == nil { // otherwise the caller's next step meets the same error
 		s.device.do(func(q *queue.Queue) { q.Trim(core.Explicit) })
 	}
 }
 
 // sweep retires every empty page of every stream.
-func (s *service) sweep(reason core.Reason) {
+func (s *service) sweep() {
 	for _, st := range s.streams() {
 		st.visit(waitForTurn, func() {
-			st.state.Dynamic().Relocate(reason)
+			st.state.Dynamic().Relocate(core.MemoryWanted)
 			st.state.Cleanup(core.Explicit)
 		})
 	}

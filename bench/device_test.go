@@ -89,6 +89,7 @@ func (l launches) on(service *tarn.Service) func(*testing.B) {
 			outs[i] = alloc(b, s, smallSize)
 		}
 		last := 0
+		b.ReportAllocs() // for all n launches
 		warmLoop(b, func() {
 			args[0] = tarn.In(in)
 			for range n {

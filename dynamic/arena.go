@@ -91,7 +91,7 @@ func (a *arena) relieve() {
 	if state == a.stuck {
 		return
 	}
-	if a.stuck = state; a.relocate(core.MemoryPressure) {
+	if a.stuck = state; a.relocate(core.MemoryWanted) {
 		a.stuck = arenaState{}
 	}
 }
@@ -118,7 +118,7 @@ func (a *arena) relocate(reason core.Reason) (emptied bool) {
 		return false
 	}
 	grow := func(int64) *core.Page {
-		if reason != core.ArenaFull && reason != core.CapturePrepared {
+		if reason == core.MemoryWanted {
 			return nil
 		}
 		// A refusal leaves the page in place, which is all that the error could say.

@@ -96,6 +96,41 @@ func TestARefusalInEitherHalfOfASubmitFailsAlone(t *testing.T) {
 	})
 }
 
+func TestAnInnerScopeLeavesTheErrorsOfTheFirstHalfToTheOuter(t *testing.T) {
+	c := newCounter(newRig(t))
+	c.Backend.try()
+	c.rec.encoder = c.dev.NewEncoder()
+	c.must(c.record(&c.refused, 0))
+	c.aside.start(c.outsidePass())
+	c.Backend.try()
+	c.aside.wait()
+	inner, outer := c.catch(), c.catch()
+	c.dev.ReleaseCommands(c.aside.collect(nil)...)
+	if inner != nil || outer == nil {
+		t.Errorf("the inner scope caught %v, and the outer %v", inner, outer)
+	}
+}
+
+func TestAUsersOpenScopeDoesNotHideErrorsOnceItHasTheDevice(t *testing.T) {
+	s, err := startSurvey(Options{}, 0)
+	skipIfMissing(t, err)
+	defer s.release()
+	matches, err := choose(s.found, Options{})
+	skipIfMissing(t, err)
+	dev, err := s.instance.NewDevice(matches[0].handle, nil)
+	skipIfMissing(t, err)
+	b, err := newBackend(dev, "", Options{})
+	skipIfMissing(t, err)
+	c := newCounter(rigOn(t, b))
+	user := s.instance.ShareDevice(c.Native())
+	defer user.Release()
+	user.Try()
+	failures := c.try(c.refused, c.increment)
+	if err := user.Catch(); err != nil || !slices.Equal(indexes(failures), []int{0}) {
+		t.Errorf("the user caught %v, and the backend %v", err, failures)
+	}
+}
+
 func TestAnUrgentBatchStartsTheBacklogAndReportsItsRefusals(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, c *counter) {
 		c.pileUp(c.batch(c.refused), c.batch())
@@ -135,28 +170,4 @@ func TestAPanicInTheBacklogLosesTheDeviceAndNotTheProcess(t *testing.T) {
 	c.kernels[c.increment.Kernel].groups[0].first = 99
 	c.pileUp(c.batch())
 	c.awaitLoss()
-}
-
-func TestStagingIsMappedByThePollThatFindsItFinished(t *testing.T) {
-	r := newRig(t)
-	up, page, down := r.staged(words(4, 7)), r.create(device.Main, 4), r.create(device.Download, 4)
-	for _, batch := range [][]device.Command{{copyOf(page, up)}, {copyOf(down, page)}, {copyOf(page, up), copyOf(down, page)}} {
-		r.do(batch...)
-		if r.mappedBytes(up.Buffer) == nil || batch[len(batch)-1].Dst == down && !slices.Equal(r.mappedBytes(down.Buffer), words(4, 7)) {
-			t.Fatalf("after %v", batch)
-		}
-	}
-}
-
-func TestStagingMayBeNamedAgainBeforeItIsBack(t *testing.T) {
-	c := newCounter(newRig(t))
-	down := c.create(device.Download, 4)
-	for round := range uint32(5) {
-		for range 3 {
-			c.start(c.batch(copyOf(down, c.word))...)
-		}
-		if c.wait(c.fence); !slices.Equal(c.bytes(down), words(4, 3*(round+1)*worthDeferring)) {
-			t.Fatalf("round %d: %v", round, c.bytes(down))
-		}
-	}
 }

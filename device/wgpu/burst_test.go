@@ -137,6 +137,10 @@ func TestABadLaunchInABurstFailsAlone(t *testing.T) {
 
 func TestLaunchesFindTheirBindGroupsWhereverBatchesEnd(t *testing.T) {
 	f := newFan(newRig(t), 150)
+	inputs := f.create(device.Main, f.page.Size)
+	for i := range f.launches {
+		f.launches[i].Args[0] = part(inputs, int64(i)*slotSize, 4)
+	}
 	dependent := launchOf(f.launches[0].Kernel, f.slot(150), f.slot(150))
 	var groups int
 	for round, cut := range []int{0, 20, 45, 64, 101} {
@@ -160,7 +164,10 @@ func TestDestroyingAKernelOrPageForgetsItsBursts(t *testing.T) {
 		if got := f.shadowed(); round == 0 && got != 40 {
 			t.Fatalf("%d launches had shadows", got)
 		}
-		r.DestroyKernel(f.launches[0].Kernel)
+		before := r.Live().BindGroups
+		if r.DestroyKernel(f.launches[0].Kernel); r.Live().BindGroups != before-40 {
+			t.Errorf("%d bind groups with the kernel, and %d without", before, r.Live().BindGroups)
+		}
 		r.Destroy(f.page.Buffer)
 		if r.shadows.first = 0; round == 0 {
 			first = r.Live()

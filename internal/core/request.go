@@ -124,8 +124,7 @@ type Reason uint8
 // The reasons.
 const (
 	ArenaFull Reason = iota
-	MemoryPressure
-	ExplicitCleanup
+	MemoryWanted // by the budget, the driver or a cleanup, so no page may be added
 	CapturePrepared
 )
 
