@@ -34,7 +34,8 @@ func (l *backlog) open(work func() bool) {
 	go func() {
 		defer close(l.gone)
 		for range l.wake {
-			for work() { //nolint:revive // the condition does the work
+			for more := true; more; {
+				more = work()
 			}
 		}
 	}()

@@ -146,7 +146,7 @@ func TestAnUrgentBatchStartsTheBacklogAndReportsItsRefusals(t *testing.T) {
 }
 
 func TestLosingTheDeviceEndsTheBacklog(t *testing.T) {
-	onEachDevice(t, func(t *testing.T, c *counter) {
+	onEachDevice(t, func(_ *testing.T, c *counter) {
 		c.do(c.increment)
 		c.dev.Destroy()
 		c.pileUp(c.batch(), c.batch())

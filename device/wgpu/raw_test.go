@@ -82,13 +82,14 @@ func (r *raw) throttle(n uint64) {
 
 func (r *raw) mapNow(b native.Buffer, kind device.Kind, size int64) []byte {
 	r.StartMap(b, usages[kind], size)
-	for answered, err := false, error(nil); !answered; {
+	for {
 		r.Poll()
-		if answered, err = r.Mapped(b); err != nil {
+		if answered, err := r.Mapped(b); err != nil {
 			r.tb.Fatal(err)
+		} else if answered {
+			return r.MappedRange(b, usages[kind], size)
 		}
 	}
-	return r.MappedRange(b, usages[kind], size)
 }
 
 func (r *raw) read(b native.Buffer, offset, size int64) []byte {

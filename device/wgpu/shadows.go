@@ -104,7 +104,8 @@ func (b *Backend) prepareShadows() (err error) {
 // eachTrip yields the first output of each trip and the one after its last.
 func (s *shadows) eachTrip() iter.Seq2[int, int] {
 	return func(yield func(first, end int) bool) {
-		for first, end := 0, 0; first < len(s.homes); first = end {
+		var end int
+		for first := 0; first < len(s.homes); first = end {
 			page := s.homes[first].Buffer
 			if end = first + 1; page == 0 {
 				continue

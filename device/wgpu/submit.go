@@ -45,7 +45,8 @@ func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
 		return b.backlog.takeFailures(), nil
 	}
 	defer b.turn.Unlock()
-	for b.startOldest() { //nolint:revive // the condition does the work
+	for !b.backlog.empty() {
+		b.startOldest()
 	}
 	if b.start([]device.Batch{batch}); b.stopped != nil {
 		return nil, b.stopped

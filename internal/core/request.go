@@ -123,8 +123,8 @@ type Reason uint8
 
 // The reasons.
 const (
-	ArenaFull Reason = iota
-	MemoryWanted // by the budget, the driver or a cleanup, so no page may be added
+	ArenaFull    Reason = iota
+	MemoryWanted        // by the budget, the driver or a cleanup, so no page may be added
 	CapturePrepared
 )
 
