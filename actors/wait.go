@@ -93,8 +93,8 @@ func (d *deviceActor) wait(ctx context.Context, s step, service *core.Service) e
 			polling = d.tryToPoll()
 		}
 		switch waited := time.Since(epoch) - start; {
-		case polling && d.progress == nil && waited < spinFor:
-			spin(waited)
+		case polling && d.progress == nil && waited < napFor:
+			pause(waited, s)
 		case !w.listening:
 			w.listening = true
 		case polling:
@@ -129,16 +129,25 @@ func (d *deviceActor) sleep(ctx context.Context, w *waiter) (polling bool) {
 	return false
 }
 
+// A poller spins at first, then naps, and then dozes. It rests for a fixed share of what it has waited so far.
 const (
-	// A sleep takes about a millisecond however short it is asked to be, so short waits spin.
-	spinFor    = 2 * time.Millisecond
-	yieldAfter = 100 * time.Microsecond
-	spinStep   = 200 * time.Nanosecond // leaves the turn to others between polls
-	maxSleep   = 2 * time.Millisecond
+	restShare = 16
+	spinFor   = time.Millisecond
+	// An operation waits for room behind a full queue, so being late costs it nothing.
+	spinForRoom = 50 * time.Microsecond
+	yieldAfter  = 100 * time.Microsecond
+	spinStep    = 200 * time.Nanosecond // leaves the turn to others between polls
+	napFor      = restShare * time.Millisecond
+	maxSleep    = 2 * time.Millisecond
 )
 
-// spin lets a moment pass before the next poll.
-func spin(waited time.Duration) {
+// pause lets a moment pass before the next poll for a step.
+func pause(waited time.Duration, s step) {
+	if _, forRoom := s.(*work); waited > spinFor || forRoom && waited > spinForRoom {
+		runtime.Gosched() // a nap keeps its core from other goroutines for a while
+		nap(waited / restShare)
+		return
+	}
 	// Yielding wakes an idle thread, which takes longer than a quick wait does.
 	if waited > yieldAfter {
 		runtime.Gosched()
@@ -151,7 +160,7 @@ func spin(waited time.Duration) {
 func (d *deviceActor) doze(ctx context.Context, changed <-chan struct{}, waited time.Duration) {
 	var alarm <-chan time.Time
 	if d.progress == nil {
-		alarm = time.After(min(waited/16, maxSleep))
+		alarm = time.After(min(waited/restShare, maxSleep))
 	}
 	select {
 	case <-d.progress:

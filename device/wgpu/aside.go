@@ -5,7 +5,7 @@ import "github.com/tarn/tarn/device/wgpu/internal/native"
 // coresToSplit is how many it takes for a third thread, after a launcher's and the backlog's, to be of use.
 const coresToSplit = 4
 
-// aside finishes the first half of a long submit on another goroutine, while the second half is recorded. Finishing is
+// aside finishes the first part of a long submit on another goroutine, while the rest is recorded. Finishing is
 // where wgpu validates commands and gives them to the driver, which is most of their cost.
 type aside struct {
 	encoders chan native.Encoder

@@ -76,12 +76,12 @@ func TestCloseRunsTheBacklog(t *testing.T) {
 	}
 }
 
-func TestARefusalInEitherHalfOfASubmitFailsAlone(t *testing.T) {
+func TestARefusalInEitherPartOfASubmitFailsAlone(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, c *counter) {
 		for bad := range 4 {
 			batches := slices.Repeat([][]device.Command{c.batch()}, 4)
 			batches[bad] = c.batch(c.refused)
-			// A growing stand-in opens an error scope of its own while the first half is being finished.
+			// A growing stand-in opens an error scope of its own while the first part is being finished.
 			if standIn := c.standIns[device.ReadOnlyStorage]; standIn != nil {
 				standIn.size = 0
 			}
@@ -96,7 +96,7 @@ func TestARefusalInEitherHalfOfASubmitFailsAlone(t *testing.T) {
 	})
 }
 
-func TestAnInnerScopeLeavesTheErrorsOfTheFirstHalfToTheOuter(t *testing.T) {
+func TestAnInnerScopeLeavesTheErrorsOfTheFirstPartToTheOuter(t *testing.T) {
 	c := newCounter(newRig(t))
 	c.Backend.try()
 	c.rec.encoder = c.dev.NewEncoder()

@@ -129,7 +129,8 @@ func (b *Backend) encode(batches []device.Batch, refused []error) error {
 	b.rec.staging, b.rec.failures = b.rec.staging[:0], nil
 	b.scratch.nextJob = 0
 	for i, batch := range batches {
-		if i > 0 && i == (len(batches)+1)/2 && runtime.GOMAXPROCS(0) >= coresToSplit {
+		// The first part is the larger, since this goroutine has all the recording to do.
+		if i > 0 && i == len(batches)*5/8 && runtime.GOMAXPROCS(0) >= coresToSplit {
 			b.aside.start(b.outsidePass())
 			b.rec.encoder = b.dev.NewEncoder()
 		}
