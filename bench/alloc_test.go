@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -94,9 +95,11 @@ func BenchmarkStreams(b *testing.B) {
 			for i := range players {
 				players[i] = newPlayer(b, service, name)
 			}
-			run := func(passes int) {
+			// The streams share out the passes, so that none stands idle while one on a slower core finishes.
+			run := func(each int) {
+				var begun atomic.Int64
 				together(b, n, func(i int) (err error) {
-					for j := 0; j < passes && err == nil; j++ {
+					for err == nil && begun.Add(1) <= int64(n*each) {
 						err = pass(b, players[i])
 					}
 					return err
