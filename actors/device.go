@@ -42,7 +42,7 @@ func (f stepFunc) run(q *queue.Queue) error { return f(q) }
 
 func (d *deviceActor) Receive(ctx actor.Context) {
 	switch message := ctx.Message().(type) {
-	case *work:
+	case *work: // these three are steps too, but are quicker to find by their own types
 		d.result = message.run(d.queue)
 	case *waiter:
 		d.result = message.run(d.queue)

@@ -3,7 +3,6 @@ package bench
 import (
 	"bytes"
 	"errors"
-	"math"
 	"runtime"
 	"slices"
 	"testing"
@@ -18,25 +17,25 @@ const (
 	largeSize = 256 << 20
 )
 
-var double = tarn.Source{Name: "double", WGSL: `
+var increment = tarn.Source{Name: "increment", WGSL: `
 	@group(0) @binding(0) var<storage, read> src: array<f32>;
 	@group(0) @binding(1) var<storage, read_write> dst: array<f32>;
-	@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) { dst[id.x] = src[id.x] * 2.0; }`}
+	@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) { dst[id.x] = src[id.x] + 1.0; }`}
 
-var scale = tarn.Source{Name: "scale", WGSL: `
+var add = tarn.Source{Name: "add", WGSL: `
 	@group(0) @binding(0) var<storage, read> src: array<f32>;
 	@group(0) @binding(1) var<storage, read_write> dst: array<f32>;
-	@group(0) @binding(2) var<uniform> factor: f32;
-	@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) { dst[id.x] = src[id.x] * factor; }`}
+	@group(0) @binding(2) var<uniform> amount: f32;
+	@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) { dst[id.x] = src[id.x] + amount; }`}
 
-// slow is double with a detour of some microseconds, which the compiler cannot know to be needless.
+// slow is increment with a detour of some microseconds, which the compiler cannot know to be needless.
 var slow = tarn.Source{Name: "slow", WGSL: `
 	@group(0) @binding(0) var<storage, read> src: array<f32>;
 	@group(0) @binding(1) var<storage, read_write> dst: array<f32>;
 	@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) {
 		var x = src[id.x];
 		for (var i = 0u; i < arrayLength(&src); i++) { x = min(x * 1.5, src[id.x]); }
-		dst[id.x] = x * 2.0;
+		dst[id.x] = x + 1.0;
 	}`}
 
 // warmLoop times all runs of work but a first one.
@@ -68,10 +67,10 @@ type launches struct {
 // BenchmarkLaunch times small launches, up to the moment when the GPU has finished them.
 func BenchmarkLaunch(b *testing.B) {
 	service := open(b, tarn.Config{Backend: gpu(b)})
-	onThreads(b, launches{source: double}.on(service))
-	b.Run("by=tarn-kept", launches{source: double, kept: 256}.on(service))
-	b.Run("by=tarn-uniform", launches{source: scale, uniforms: []tarn.Arg{tarn.Uniform(float32(2))}}.on(service))
-	b.Run("by=tarn-chained", launches{source: double, kept: 1, chained: true}.on(service))
+	onThreads(b, launches{source: increment}.on(service))
+	b.Run("by=tarn-kept", launches{source: increment, kept: 256}.on(service))
+	b.Run("by=tarn-uniform", launches{source: add, uniforms: []tarn.Arg{tarn.Uniform(float32(1))}}.on(service))
+	b.Run("by=tarn-chained", launches{source: increment, kept: 1, chained: true}.on(service))
 	b.Run("by=tarn-slow-kept", launches{source: slow, kept: 256}.on(service))
 	b.Run("by=tarn-slow-chained", launches{source: slow, kept: 1, chained: true}.on(service))
 }
@@ -82,15 +81,17 @@ func (l launches) on(service *tarn.Service) func(*testing.B) {
 		s := newStream(b, service)
 		k, err := service.Compile(l.source)
 		check(b, err)
-		in, err := tarn.Upload(s, slices.Repeat([]float32{1.5}, smallSize/4))
-		check(b, err)
-		args, outs := append([]tarn.Arg{{}, {}}, l.uniforms...), make([]tarn.Buffer, l.kept+1)
+		in, args, outs := alloc(b, s, smallSize), append([]tarn.Arg{{}, {}}, l.uniforms...), make([]tarn.Buffer, l.kept+1)
 		for i := range outs {
 			outs[i] = alloc(b, s, smallSize)
 		}
-		last := 0
+		input, last := make([]float32, 64), 0
 		b.ReportAllocs() // for all n launches
 		warmLoop(b, func() {
+			for i := range input {
+				input[i]++ // so that no earlier result passes for this one
+			}
+			check(b, s.Write(in, tarn.AsBytes(input)))
 			args[0] = tarn.In(in)
 			for range n {
 				if last++; last == len(outs) {
@@ -106,12 +107,15 @@ func (l launches) on(service *tarn.Service) func(*testing.B) {
 			check(b, s.Sync(b.Context()))
 		})
 		per(b, n)
-		want := float32(3)
+		want := input[0] + 1
 		if l.chained {
-			want = float32(math.Inf(1))
+			want, outs = input[0]+n, outs[last:last+1]
 		}
-		if got, err := tarn.Download[float32](b.Context(), s, outs[last]); err != nil || got[0] != want {
-			b.Fatal("wrong result", err)
+		for _, out := range outs {
+			got, err := tarn.Download[float32](b.Context(), s, out)
+			if err != nil || slices.ContainsFunc(got[:len(input)], func(x float32) bool { return x != want }) {
+				b.Fatal("wrong result", err)
+			}
 		}
 	}
 }
@@ -121,7 +125,7 @@ func BenchmarkGraph(b *testing.B) {
 	const launches = 100
 	service := open(b, tarn.Config{})
 	s := newStream(b, service)
-	k, err := service.Compile(double)
+	k, err := service.Compile(increment)
 	check(b, err)
 	x, y := alloc(b, s, smallSize), alloc(b, s, smallSize)
 	issue := func() (err error) {

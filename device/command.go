@@ -10,8 +10,8 @@ type Batch struct {
 	After    Fence
 	Commands []Command
 	// Deferrable lets the backend hand the batch to its device after Submit has returned, with no further call.
-	// Any other batch is in the device's queue by then, with all before it, and Submit has reported which of their
-	// commands the device refused.
+	// A backend that does so catches up in the Submit of any other batch, which then also reports the commands that
+	// were refused on the way.
 	Deferrable bool
 }
 

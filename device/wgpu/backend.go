@@ -68,7 +68,6 @@ type Backend struct {
 
 	submitted device.Fence
 	nextProbe time.Time
-	polled    time.Duration // from epoch
 }
 
 var (
@@ -110,16 +109,24 @@ func (b *Backend) Info() device.Info { return b.info }
 
 // Native returns the WGPUDevice and its WGPUQueue, or zeros after Close. They are borrowed.
 //
-// Error scopes belong to a device and not to a thread. So a scope that is open while the backend is at work, in a call
-// or on a deferred batch, may catch the backend's errors, and the backend's scopes may catch yours. On a device from [Open], errors outside any scope
+// Error scopes belong to a device and not to a thread. So a scope that is open during a call to the backend may catch
+// the backend's errors, and the backend's scopes may catch yours. On a device from [Open], errors outside any scope
 // are dropped.
+//
+// From the first call on, as on an adopted device, the backend defers no batch and so does nothing between calls.
+// Launches then cost their caller several times as long.
 func (b *Backend) Native() (device, queue uintptr) {
+	if b.dev.Private() {
+		b.turn.Lock()
+		b.startAll()
+		b.dev.SetPrivate(0)
+		b.turn.Unlock()
+	}
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	if b.closed {
 		return 0, 0
 	}
-	b.dev.SetPrivate(0)
 	return b.dev.Handle, b.dev.Queue
 }
 

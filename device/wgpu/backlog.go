@@ -115,6 +115,12 @@ func (b *Backend) catchUp() bool {
 	return b.startOldest()
 }
 
+func (b *Backend) startAll() {
+	for !b.backlog.empty() {
+		b.startOldest()
+	}
+}
+
 // startOldest submits some of the backlog, and reports whether there was any.
 func (b *Backend) startOldest() bool {
 	var room [maxMerged]device.Batch

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/tarn/tarn/device"
 )
@@ -46,25 +47,26 @@ func (c *counter) pileUp(batches ...[]device.Command) {
 	}
 }
 
-// onEachDevice runs a test with each way of catching errors.
-func onEachDevice(t *testing.T, test func(*testing.T, *counter)) {
-	t.Run("private", func(t *testing.T) { test(t, newCounter(newRig(t))) })
-	t.Run("handed out", func(t *testing.T) {
-		r := newRig(t)
-		r.Native()
-		test(t, newCounter(r))
-	})
-	t.Run("adopted", func(t *testing.T) { test(t, newCounter(newFramework(t).adopt(t))) })
+// until yields until done, and only turns a hang into a failure.
+func (r *rig) until(what string, done func() bool) {
+	for deadline := time.Now().Add(time.Minute); !done(); runtime.Gosched() {
+		if time.Now().After(deadline) {
+			r.tb.Fatalf("never: %s", what)
+		}
+	}
+}
+
+// started returns the last batch in the device's queue.
+func (r *rig) started() device.Fence {
+	r.turn.Lock()
+	defer r.turn.Unlock()
+	return r.submitted
 }
 
 func TestDeferredBatchesStartWithNoFurtherCall(t *testing.T) {
 	c := newCounter(newRig(t))
 	c.pileUp(slices.Repeat([][]device.Command{c.batch()}, 2*maxMerged+1)...)
-	for started := false; !started; runtime.Gosched() {
-		c.turn.Lock()
-		started = c.submitted == c.fence
-		c.turn.Unlock()
-	}
+	c.until("all are started", func() bool { return c.started() == c.fence })
 	c.expect(c.word, (2*maxMerged+1)*worthDeferring)
 }
 
@@ -77,23 +79,22 @@ func TestCloseRunsTheBacklog(t *testing.T) {
 }
 
 func TestARefusalInEitherPartOfASubmitFailsAlone(t *testing.T) {
-	onEachDevice(t, func(t *testing.T, c *counter) {
-		for bad := range 4 {
-			batches := slices.Repeat([][]device.Command{c.batch()}, 4)
-			batches[bad] = c.batch(c.refused)
-			// A growing stand-in opens an error scope of its own while the first part is being finished.
-			if standIn := c.standIns[device.ReadOnlyStorage]; standIn != nil {
-				standIn.size = 0
-			}
-			batches[2] = append([]device.Command{launchOf(c.increment.Kernel, device.Range{}, c.create(device.Main, 4))}, batches[2]...)
-			c.pileUp(batches...)
-			failures := c.wait(c.fence)
-			if len(failures) != 1 || failures[0].Fence != c.fence-3+device.Fence(bad) || failures[0].Index != len(batches[bad])-1 {
-				t.Fatalf("batch %d: %v", bad, failures)
-			}
+	c := newCounter(newRig(t))
+	for bad := range 4 {
+		batches := slices.Repeat([][]device.Command{c.batch()}, 4)
+		batches[bad] = c.batch(c.refused)
+		// A growing stand-in opens an error scope of its own while the first part is being finished.
+		if standIn := c.standIns[device.ReadOnlyStorage]; standIn != nil {
+			standIn.size = 0
 		}
-		c.expect(c.word, 16*worthDeferring)
-	})
+		batches[2] = append([]device.Command{launchOf(c.increment.Kernel, device.Range{}, c.create(device.Main, 4))}, batches[2]...)
+		c.pileUp(batches...)
+		failures := c.wait(c.fence)
+		if len(failures) != 1 || failures[0].Fence != c.fence-3+device.Fence(bad) || failures[0].Index != len(batches[bad])-1 {
+			t.Fatalf("batch %d: %v", bad, failures)
+		}
+	}
+	c.expect(c.word, 16*worthDeferring)
 }
 
 func TestAnInnerScopeLeavesTheErrorsOfTheFirstPartToTheOuter(t *testing.T) {
@@ -132,36 +133,46 @@ func TestAUsersOpenScopeDoesNotHideErrorsOnceItHasTheDevice(t *testing.T) {
 }
 
 func TestAnUrgentBatchStartsTheBacklogAndReportsItsRefusals(t *testing.T) {
-	onEachDevice(t, func(t *testing.T, c *counter) {
-		c.pileUp(c.batch(c.refused), c.batch())
-		failures := c.start(c.refused, c.increment)
-		c.turn.Lock()
-		submitted := c.submitted
-		c.turn.Unlock()
-		if submitted != c.fence || !slices.Equal(indexes(failures), []int{worthDeferring, 0}) || failures[0].Fence != c.fence-2 {
-			t.Fatalf("submitted %d of %d, with %v", submitted, c.fence, failures)
-		}
-		c.expect(c.word, 2*worthDeferring+1)
-	})
+	c := newCounter(newRig(t))
+	c.pileUp(c.batch(c.refused), c.batch())
+	failures := c.start(c.refused, c.increment)
+	submitted := c.started()
+	if submitted != c.fence || !slices.Equal(indexes(failures), []int{worthDeferring, 0}) || failures[0].Fence != c.fence-2 {
+		t.Fatalf("submitted %d of %d, with %v", submitted, c.fence, failures)
+	}
+	c.expect(c.word, 2*worthDeferring+1)
 }
 
 func TestLosingTheDeviceEndsTheBacklog(t *testing.T) {
-	onEachDevice(t, func(_ *testing.T, c *counter) {
-		c.do(c.increment)
-		c.dev.Destroy()
-		c.pileUp(c.batch(), c.batch())
-		c.awaitLoss()
-	})
+	c := newCounter(newRig(t))
+	c.do(c.increment)
+	c.dev.Destroy()
+	c.pileUp(c.batch(), c.batch())
+	c.awaitLoss()
 }
 
 func (c *counter) awaitLoss() {
-	for {
-		if done, _, err := c.Poll(); errors.Is(err, device.ErrLost) {
-			return
-		} else if err != nil || done == c.fence {
+	c.until("the loss is reported", func() bool {
+		done, _, err := c.Poll()
+		if done == c.fence || err != nil && !errors.Is(err, device.ErrLost) {
 			c.tb.Fatalf("batch %d finished, with %v", done, err)
 		}
-		runtime.Gosched()
+		return err != nil
+	})
+}
+
+func TestNothingIsDeferredOnceSomebodyElseHasTheDevice(t *testing.T) {
+	handedOut := newCounter(newRig(t))
+	handedOut.pileUp(slices.Repeat([][]device.Command{handedOut.batch()}, 3*maxMerged)...)
+	if handedOut.Native(); handedOut.started() != handedOut.fence {
+		t.Error("Native left a backlog")
+	}
+	for _, c := range []*counter{handedOut, newCounter(newFramework(t).adopt(t))} {
+		c.fence++
+		failures, err := c.Submit(device.Batch{Fence: c.fence, Commands: c.batch(c.refused), Deferrable: true})
+		if c.must(err); len(failures) != 1 {
+			t.Errorf("Submit reported %v", failures)
+		}
 	}
 }
 

@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/wgpu/internal/native"
 )
 
 func inChild() bool { return os.Getenv("TARN_TEST_CHILD") != "" }
@@ -76,7 +76,6 @@ func TestDriverThatLosesTheDeviceDoesNotAbort(t *testing.T) {
 				a, unmapped := r.create(device.Main, 4), r.create(device.Download, 4)
 				r.do(copyOf(r.create(device.Download, 4), a))
 				t.Setenv("VULKAN_FAULT", "lost")
-				time.Sleep(2 * stillFresh)
 				var err error
 				switch call {
 				case "Poll":
@@ -98,6 +97,20 @@ func TestDriverThatLosesTheDeviceDoesNotAbort(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestDriverThatLosesTheDeviceDuringAnEncodingDoesNotAbort(t *testing.T) {
+	onFaultyDriver(t, func(r *rig) {
+		c := newCounter(r)
+		finish := c.dev.Finisher()
+		c.aside.close()
+		c.aside.open(func(e native.Encoder) native.Commands {
+			defer t.Setenv("VULKAN_FAULT", "lost")
+			return finish(e)
+		})
+		c.pileUp(c.batch(), c.batch())
+		c.awaitLoss()
+	})
 }
 
 func TestMappedBytesSurviveTheLossOfTheDevice(t *testing.T) {

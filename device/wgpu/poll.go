@@ -48,17 +48,7 @@ func (b *Backend) pump() error {
 		err = b.check()
 	}
 	if err == nil && b.finished() < b.submitted {
-		b.poll()
+		b.dev.Poll()
 	}
 	return err
-}
-
-// stillFresh is how long a poll vouches for the device. It is less than a batch takes to encode.
-const stillFresh = 50 * time.Microsecond
-
-var epoch = time.Now()
-
-func (b *Backend) poll() {
-	b.polled = time.Since(epoch)
-	b.dev.Poll()
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"time"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/wgpu/internal/native"
@@ -12,7 +11,8 @@ import (
 
 // recording is the state of the encoder in use. Its slices are kept between batches to spare the heap.
 type recording struct {
-	fence         device.Fence
+	fence device.Fence
+	// next, unless 0, is an encoder made ahead of need.
 	encoder, next native.Encoder
 	encoded       []native.Commands
 	// pass is 0 between compute passes. kernel and bound say what is set in it.
@@ -38,16 +38,15 @@ func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
 	if err := b.failure(); err != nil {
 		return nil, err
 	}
-	if !batch.Deferrable {
+	// Whoever else has the device could not tell when our error scopes are open.
+	if !batch.Deferrable || !b.dev.Private() {
 		b.turn.Lock()
 	} else if len(batch.Commands) >= worthDeferring && runtime.GOMAXPROCS(0) > 1 || !b.turn.TryLock() {
 		b.backlog.add(batch)
 		return b.backlog.takeFailures(), nil
 	}
 	defer b.turn.Unlock()
-	for !b.backlog.empty() {
-		b.startOldest()
-	}
+	b.startAll()
 	if b.start([]device.Batch{batch}); b.stopped != nil {
 		return nil, b.stopped
 	}
@@ -56,15 +55,8 @@ func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
 
 // start submits batches, all together unless wgpu refuses one of their commands. It may find the device lost.
 func (b *Backend) start(batches []device.Batch) {
-	if b.check() != nil {
-		return
-	}
-	// Even when idle, a poll is how wgpu learns that the driver lost the device, short of aborting in the submit.
-	// The encoding then fails, but on an adopted device it would first call the owner's handler, which may abort.
-	if time.Since(epoch)-b.polled > stillFresh {
-		b.poll()
-	}
-	if b.dev.Shared && b.check() != nil {
+	// Encoding for a lost device fails, but on an adopted one it would first call the owner's handler, which may abort.
+	if b.stopped != nil || b.dev.Shared && b.check() != nil {
 		return
 	}
 	switch err := b.attempt(batches, nil); {
@@ -81,8 +73,15 @@ func (b *Backend) start(batches []device.Batch) {
 // attempt submits batches without their refused commands, or returns wgpu's reason for refusing the rest.
 func (b *Backend) attempt(batches []device.Batch, refused []error) error {
 	err := b.encode(batches, refused)
-	// With every command left out, an error is somebody else's.
-	if b.stopped != nil || err != nil && (refused == nil || slices.Contains(refused, nil)) {
+	if refused != nil && !slices.Contains(refused, nil) {
+		err = nil // with every command left out, it is somebody else's
+	}
+	// A poll is how wgpu learns that the driver has lost the device, short of aborting in the submit. So one comes as
+	// late as it can.
+	if err == nil && b.check() == nil {
+		b.dev.Poll()
+	}
+	if err != nil || b.check() != nil {
 		b.discard()
 		return err
 	}

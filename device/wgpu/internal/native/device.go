@@ -2,7 +2,8 @@ package native
 
 import "sync/atomic"
 
-// Device is a WGPUDevice with its queue. One goroutine uses it at a time, but any may read the exported fields.
+// Device is a WGPUDevice with its queue. One goroutine uses it at a time, unless a method says otherwise, but any may
+// read the exported fields.
 type Device struct {
 	Handle, Queue uintptr
 	// Shared means that another owner made the device, so its handlers get the errors outside our scopes.

@@ -5,6 +5,9 @@ package native
 // leaves unchanged. A buffer of 0 ends the privacy. Any goroutine may call it.
 func (d *Device) SetPrivate(probe Buffer) { d.probe.Store(uintptr(probe)) }
 
+// Private reports whether the device is private. Any goroutine may call it.
+func (d *Device) Private() bool { return d.probe.Load() != 0 }
+
 // try is a Try that has yet to meet its Catch.
 type try struct {
 	scoped bool
@@ -13,7 +16,7 @@ type try struct {
 
 // Try starts catching errors. They may come from any thread that uses the device.
 func (d *Device) Try() {
-	scoped := d.probe.Load() == 0
+	scoped := !d.Private()
 	if d.tries = append(d.tries, try{scoped, d.inbox.uncaptured.Swap(nil)}); scoped {
 		d.call(d.fn.DevicePushErrorScope, d.Handle, filterOutOfMemory)
 		d.call(d.fn.DevicePushErrorScope, d.Handle, filterValidation)
