@@ -18,7 +18,8 @@ type (
 	//	Release() error // frees it once queued launches and graphs are done with it
 	Kernel = core.Kernel
 
-	// Grid counts workgroups. In a launch, a Y or Z of 0 means 1, and an X of 0 means that nothing runs.
+	// Grid counts workgroups. In a launch, a Y or Z of 0 means 1, and an X of 0 means that nothing runs and no
+	// taint changes.
 	Grid = device.Grid
 
 	// Arg is one argument of a launch: [In], [Out], [InOut], [Uniform] or [UniformBytes].

@@ -8,6 +8,7 @@ import (
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/host"
+	"github.com/tarn/tarn/device/wgpu"
 	"github.com/tarn/tarn/dynamic"
 )
 
@@ -147,4 +148,20 @@ func TestOnlyBytesThatMeanNothingAreCalledFresh(t *testing.T) {
 			t.Errorf("%s: read %s, want %s", name, got, c.want)
 		}
 	}
+}
+
+func TestIndependentLaunchesIntoNewBuffersRunAsBursts(t *testing.T) {
+	f := onWGPU.plain(t)
+	src := f.filled(f.s, KiB, 3)
+	f.ok(f.s.Flush())
+	var outs []tarn.Buffer
+	for i := range byte(128) {
+		outs = append(outs, f.alloc(f.s, KiB))
+		f.ok(f.add(f.s, outs[i], src, i))
+	}
+	for i, out := range outs {
+		f.holds(out, byte(3+i))
+	}
+	gpu, _ := f.inner.(*wgpu.Backend)
+	f.equal("launches in bursts", gpu.BurstLaunches(), 128)
 }

@@ -136,7 +136,7 @@ const (
 	// An operation waits for room behind a full queue, so being late costs it nothing.
 	spinForRoom = 50 * time.Microsecond
 	yieldAfter  = 100 * time.Microsecond
-	spinStep    = 200 * time.Nanosecond // leaves the turn to others between polls
+	spinStep    = 100 * time.Nanosecond // leaves the turn to others between polls
 	napFor      = restShare * time.Millisecond
 	maxSleep    = 2 * time.Millisecond
 )

@@ -23,6 +23,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tarn/tarn/device"
@@ -30,7 +31,8 @@ import (
 )
 
 // Backend is a [device.Storage] and a [device.Compute] on one wgpu device.
-// Info, Native, NativeBuffer and Live may be called from any goroutine at any time, and the rest one at a time.
+// Info, Native, NativeBuffer, Live and BurstLaunches may be called from any goroutine at any time, and the rest one at
+// a time.
 type Backend struct {
 	dev    *native.Device
 	info   device.Info
@@ -39,8 +41,9 @@ type Backend struct {
 	budgeted    bool
 	skipZeroing bool
 
-	backlog backlog
-	aside   aside
+	backlog       backlog
+	aside         aside
+	burstLaunches atomic.Int64
 
 	// turn keeps the caller and the backlog's goroutine from using dev, or anything below, at once.
 	turn sync.Mutex

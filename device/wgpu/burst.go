@@ -17,6 +17,10 @@ import (
 // minSaved is how many waits a burst must save to pay for its own compute pass and the writing back.
 const minSaved = 16
 
+// BurstLaunches counts the launches submitted so far that ran side by side with their neighbours, as part of a burst.
+// Any goroutine may call it.
+func (b *Backend) BurstLaunches() int64 { return b.burstLaunches.Load() }
+
 // recordInBursts records commands, with the stretches that are worth it as bursts.
 func (b *Backend) recordInBursts(commands []device.Command) {
 	s := &b.shadows
@@ -157,4 +161,5 @@ func (b *Backend) recordBurst(launches []device.Command, index int) {
 		b.rec.leaveOut(index+i, b.dispatch(k, c.Grid, s.args))
 	}
 	b.writeBack()
+	b.rec.burstLaunches += int64(len(launches))
 }

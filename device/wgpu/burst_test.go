@@ -73,8 +73,8 @@ func TestOnlyLongStretchesOfFreshOutputsGetShadows(t *testing.T) {
 			if c.change != nil {
 				c.change(f)
 			}
-			if got := f.shadowed(); got != c.wantShadowed {
-				t.Errorf("%d launches had shadows, want %d", got, c.wantShadowed)
+			if got := f.shadowed(); got != c.wantShadowed || f.BurstLaunches() != int64(got) {
+				t.Errorf("%d launches had shadows and %d were counted, want %d", got, f.BurstLaunches(), c.wantShadowed)
 			}
 		})
 	}

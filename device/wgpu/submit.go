@@ -22,7 +22,8 @@ type recording struct {
 	// staging lists the Upload and Download buffers named, some of them more than once.
 	staging []*buffer
 	// failures lists the commands left out.
-	failures []device.Failure
+	failures      []device.Failure
+	burstLaunches int64
 
 	key     []device.Range
 	offsets []uint32
@@ -125,7 +126,7 @@ func (b *Backend) encode(batches []device.Batch, refused []error) error {
 	if b.rec.encoder, b.rec.next = b.rec.next, 0; b.rec.encoder == 0 {
 		b.rec.encoder = b.dev.NewEncoder()
 	}
-	b.rec.staging, b.rec.failures = b.rec.staging[:0], nil
+	b.rec.staging, b.rec.failures, b.rec.burstLaunches = b.rec.staging[:0], nil, 0
 	b.scratch.nextJob = 0
 	for i, batch := range batches {
 		// The first part is the larger, since this goroutine has all the recording to do.
@@ -184,6 +185,7 @@ func (b *Backend) submit() {
 	b.dev.Submit(b.rec.encoded...)
 	b.submitted = b.rec.fence
 	b.askBack(staging)
+	b.burstLaunches.Add(b.rec.burstLaunches)
 	if !b.dev.Shared {
 		b.rec.next = b.dev.NewEncoder() // while the device is busy, and not while it waits for the next batch
 	}
