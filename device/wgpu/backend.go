@@ -42,7 +42,6 @@ type Backend struct {
 	skipZeroing bool
 
 	backlog       backlog
-	aside         aside
 	burstLaunches atomic.Int64
 
 	// turn keeps the caller and the backlog's goroutine from using dev, or anything below, at once.
@@ -55,6 +54,7 @@ type Backend struct {
 	// stopped is why no more work is taken: the device is lost or closed.
 	stopped error
 
+	found   *buffer // by the last find
 	kernels map[device.Kernel]*kernel
 	// lastID numbers buffers and kernels. Numbers are never reused, so a stale one finds nothing.
 	lastID uint64
@@ -96,7 +96,6 @@ func newBackend(dev *native.Device, title string, options Options) (*Backend, er
 		shadows:     shadows{load: loadFor(limits.MaxStorageBuffersPerShaderStage)},
 	}
 	b.backlog.open(b.catchUp)
-	b.aside.open(dev.Finisher())
 	// The scratch buffer comes first, so that data can still be moved when memory is full.
 	if err := b.openScratch(); err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -162,7 +161,6 @@ func (b *Backend) Close() error {
 		return nil
 	}
 	b.backlog.close()
-	b.aside.close()
 	var err error
 	for b.stopped == nil && b.finished() < b.submitted {
 		if err = b.pump(); b.finished() < b.submitted {
@@ -215,12 +213,6 @@ func (b *Backend) failure() error {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	return b.stopped
-}
-
-// try starts an error scope. Scopes nest, and this one must not catch the errors of what is being finished aside.
-func (b *Backend) try() {
-	b.aside.wait()
-	b.dev.Try()
 }
 
 // catch ends an error scope, and gives its error the right type.

@@ -10,7 +10,7 @@ import (
 	"github.com/tarn/tarn/device"
 )
 
-// counter is a word that batches increment, on enough threads for the backend to use all its goroutines.
+// counter is a word that batches increment, on enough threads for the backend to defer them.
 type counter struct {
 	*rig
 	word      device.Range
@@ -20,7 +20,7 @@ type counter struct {
 }
 
 func newCounter(r *rig) *counter {
-	before := runtime.GOMAXPROCS(coresToSplit)
+	before := runtime.GOMAXPROCS(2)
 	r.tb.Cleanup(func() { runtime.GOMAXPROCS(before) })
 	c := &counter{rig: r, word: r.filled(device.Main, words(4))}
 	c.increment = launchOf(r.kernel(incrementSource), c.word, c.word)
@@ -78,16 +78,11 @@ func TestCloseRunsTheBacklog(t *testing.T) {
 	}
 }
 
-func TestARefusalInEitherPartOfASubmitFailsAlone(t *testing.T) {
+func TestARefusalAmongMergedBatchesFailsAlone(t *testing.T) {
 	c := newCounter(newRig(t))
 	for bad := range 4 {
 		batches := slices.Repeat([][]device.Command{c.batch()}, 4)
 		batches[bad] = c.batch(c.refused)
-		// A growing stand-in opens an error scope of its own while the first part is being finished.
-		if standIn := c.standIns[device.ReadOnlyStorage]; standIn != nil {
-			standIn.size = 0
-		}
-		batches[2] = append([]device.Command{launchOf(c.increment.Kernel, device.Range{}, c.create(device.Main, 4))}, batches[2]...)
 		c.pileUp(batches...)
 		failures := c.wait(c.fence)
 		if len(failures) != 1 || failures[0].Fence != c.fence-3+device.Fence(bad) || failures[0].Index != len(batches[bad])-1 {
@@ -95,21 +90,6 @@ func TestARefusalInEitherPartOfASubmitFailsAlone(t *testing.T) {
 		}
 	}
 	c.expect(c.word, 16*worthDeferring)
-}
-
-func TestAnInnerScopeLeavesTheErrorsOfTheFirstPartToTheOuter(t *testing.T) {
-	c := newCounter(newRig(t))
-	c.Backend.try()
-	c.rec.encoder = c.dev.NewEncoder()
-	c.must(c.record(&c.refused, 0))
-	c.aside.start(c.outsidePass())
-	c.Backend.try()
-	c.aside.wait()
-	inner, outer := c.catch(), c.catch()
-	c.dev.ReleaseCommands(c.aside.collect(nil)...)
-	if inner != nil || outer == nil {
-		t.Errorf("the inner scope caught %v, and the outer %v", inner, outer)
-	}
 }
 
 func TestAUsersOpenScopeDoesNotHideErrorsOnceItHasTheDevice(t *testing.T) {

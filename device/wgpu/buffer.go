@@ -8,6 +8,7 @@ import (
 )
 
 type buffer struct {
+	id     device.Buffer // 0 unless it is in the backend's table
 	handle native.Buffer
 	kind   device.Kind
 	usage  native.Usage
@@ -53,6 +54,7 @@ func (b *Backend) create(kind device.Kind, size int64) (device.Buffer, error) {
 	buf.kind = kind
 	b.lastID++
 	id := device.Buffer(b.lastID)
+	buf.id = id
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.buffers[id] = buf
@@ -66,7 +68,7 @@ const budgetHeadroom = 32 << 20
 func (b *Backend) newBuffer(usage native.Usage, size int64) (*buffer, error) {
 	buf := &buffer{usage: usage, size: size}
 	mapped := usage&native.MapWrite != 0
-	b.try()
+	b.dev.Try()
 	buf.handle = b.dev.NewBuffer(usage, size, mapped)
 	if b.budgeted {
 		// wgpu admits a buffer by its own size but may take a larger block for it, and then loses the device at the
@@ -94,6 +96,7 @@ func (b *Backend) Destroy(id device.Buffer) {
 	b.mu.Lock()
 	delete(b.buffers, id)
 	b.mu.Unlock()
+	b.found = nil
 	if buf.bound {
 		b.groups.dropBuffer(id)
 	}
@@ -111,7 +114,11 @@ func (b *Backend) freeBuffer(buf *buffer) {
 
 // find returns the buffer that holds r, if r is inside it and it has one of the kinds.
 func (b *Backend) find(r device.Range, kind, otherKind device.Kind) (*buffer, error) {
-	buf := b.buffers[r.Buffer]
+	// Neighbouring commands mostly name the same page.
+	if b.found == nil || b.found.id != r.Buffer {
+		b.found = b.buffers[r.Buffer]
+	}
+	buf := b.found
 	switch {
 	case buf == nil:
 		return nil, invalid(fmt.Sprintf("buffer %d does not exist", r.Buffer))

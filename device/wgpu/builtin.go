@@ -16,7 +16,7 @@ func (b *Backend) newBuiltin(source string, buf *buffer) (*builtin, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.try()
+	b.dev.Try()
 	made := &builtin{k, b.dev.NewGroup(k.groups[0].layout, []native.GroupEntry{{Buffer: buf.handle, Size: buf.size}})}
 	if err := b.catch(); err != nil {
 		b.releaseBuiltin(made)

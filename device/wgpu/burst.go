@@ -2,7 +2,6 @@ package wgpu
 
 import (
 	"math/bits"
-	"slices"
 
 	"github.com/tarn/tarn/device"
 )
@@ -47,13 +46,16 @@ func (b *Backend) recordInBursts(commands []device.Command) {
 // It also says whether the burst ends at a launch that has to wait for it.
 func (b *Backend) findBurst(commands []device.Command) (n int, waits bool) {
 	s := &b.shadows
-	s.homes, s.kernels = s.homes[:0], s.kernels[:0]
+	s.homes, s.hulls, s.current, s.kernels = s.homes[:0], s.hulls[:0], 0, s.kernels[:0]
+	var k *kernel
 	for i := range commands {
 		c := &commands[i]
 		if c.Op != device.Launch || len(s.homes) == maxShadows {
 			return i, false
 		}
-		k := b.kernels[c.Kernel]
+		if i == 0 || c.Kernel != commands[i-1].Kernel {
+			k = b.kernels[c.Kernel]
+		}
 		if k == nil || !b.suitsBurst(c, k) || !s.admit(c.Args, k.params) {
 			return i, true
 		}
@@ -99,13 +101,12 @@ func (s *shadows) admit(args []device.Range, params []device.Param) bool {
 	var replaced uint64
 	for i, arg := range args {
 		output := params[i].Binding == device.ReadWriteStorage
-		for j := range s.homes {
-			if home := &s.homes[j]; home.Buffer == arg.Buffer && overlap(arg, *home) {
-				if !output || !covers(arg, *home) {
-					return false
-				}
-				replaced |= 1 << j
+		for met := s.meets(arg); met != 0; met &= met - 1 {
+			j := bits.TrailingZeros64(met)
+			if !output || !covers(arg, homes[j]) {
+				return false
 			}
+			replaced |= 1 << j
 		}
 		if !output {
 			continue
@@ -117,14 +118,46 @@ func (s *shadows) admit(args []device.Range, params []device.Param) bool {
 		homes = append(homes, arg)
 	}
 	// Of two outputs to one place, the later stays.
-	for s.homes = homes; replaced != 0; replaced &= replaced - 1 {
-		homes[bits.TrailingZeros64(replaced)] = device.Range{}
+	s.current &^= replaced
+	for j := len(s.homes); j < len(homes); j++ {
+		s.current |= 1 << j
+		s.widen(homes[j])
 	}
+	s.homes = homes
 	return true
 }
 
+// meets returns the current outputs that r overlaps.
+func (s *shadows) meets(r device.Range) (met uint64) {
+	if !overlapsAny(r, s.hulls) {
+		return 0
+	}
+	for rest := s.current; rest != 0; rest &= rest - 1 {
+		if j := bits.TrailingZeros64(rest); overlap(r, s.homes[j]) {
+			met |= 1 << j
+		}
+	}
+	return met
+}
+
+// widen makes the hulls cover an output.
+func (s *shadows) widen(home device.Range) {
+	if n := len(s.hulls); n == 0 || s.hulls[n-1].Buffer != home.Buffer {
+		s.hulls = append(s.hulls, home)
+		return
+	}
+	hull := &s.hulls[len(s.hulls)-1]
+	start, end := min(hull.Offset, home.Offset), max(hull.Offset+hull.Size, home.Offset+home.Size)
+	hull.Offset, hull.Size = start, end-start
+}
+
 func overlapsAny(r device.Range, others []device.Range) bool {
-	return slices.ContainsFunc(others, func(other device.Range) bool { return overlap(r, other) })
+	for i := range others {
+		if overlap(r, others[i]) {
+			return true
+		}
+	}
+	return false
 }
 
 // prepareBurst gets all that the burst just found needs. Without it, the launches run as they would have.

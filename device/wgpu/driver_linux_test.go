@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/tarn/tarn/device"
-	"github.com/tarn/tarn/device/wgpu/internal/native"
 )
 
 func inChild() bool { return os.Getenv("TARN_TEST_CHILD") != "" }
@@ -101,15 +100,12 @@ func TestDriverThatLosesTheDeviceDoesNotAbort(t *testing.T) {
 
 func TestDriverThatLosesTheDeviceDuringAnEncodingDoesNotAbort(t *testing.T) {
 	onFaultyDriver(t, func(r *rig) {
-		c := newCounter(r)
-		finish := c.dev.Finisher()
-		c.aside.close()
-		c.aside.open(func(e native.Encoder) native.Commands {
-			defer t.Setenv("VULKAN_FAULT", "lost")
-			return finish(e)
-		})
-		c.pileUp(c.batch(), c.batch())
-		c.awaitLoss()
+		f := newFan(r, 40)
+		// A first burst compiles in the middle of its encoding.
+		t.Setenv("VULKAN_FAULT", "lost at the next pipeline")
+		if _, err := r.Submit(device.Batch{Fence: r.fence + 1, Commands: f.launches}); !errors.Is(err, device.ErrLost) {
+			t.Errorf("got %v", err)
+		}
 	})
 }
 

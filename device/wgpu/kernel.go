@@ -138,7 +138,7 @@ func (b *Backend) translate(parsed *wgsl.Module) (module native.Module, entry st
 }
 
 func (b *Backend) newModule(source string) (native.Module, error) {
-	b.try()
+	b.dev.Try()
 	module := b.dev.NewModule(source)
 	if err := b.catch(); err != nil {
 		b.dev.ReleaseModule(module)
@@ -182,7 +182,7 @@ func granule(slot native.Slot) int64 {
 }
 
 func (b *Backend) link(k *kernel, module native.Module, entry string) error {
-	b.try()
+	b.dev.Try()
 	layouts := make([]native.GroupLayout, len(k.groups))
 	for i := range k.groups {
 		layouts[i] = b.dev.NewGroupLayout(k.groups[i].slots)

@@ -37,15 +37,19 @@ type shadows struct {
 	table  device.Buffer
 	places []byte
 
-	// The rest describes one burst. homes has where each output belongs, or the zero Range if a later output has
-	// replaced it. They take the shadows from first on, in a ring.
-	homes   []device.Range
-	first   int
+	// The rest describes one burst. homes has where each output belongs. They take the shadows from first on, in a ring.
+	homes []device.Range
+	first int
+	// current has a bit for each output that no later one has replaced.
+	current uint64
+	// hulls cover the homes, with one for each stretch of them on a page. Most ranges are cleared by these alone.
+	hulls   []device.Range
 	kernels []*kernel
 	args    []device.Range
 }
 
-func (s *shadows) shadowOf(output int) int { return (s.first + output) % maxShadows }
+func (s *shadows) replaced(output int) bool { return s.current>>output&1 == 0 }
+func (s *shadows) shadowOf(output int) int  { return (s.first + output) % maxShadows }
 
 // loadFor returns how many shadows a trip can bind beside its page.
 func loadFor(bindings uint32) int { return min(maxLoad, 1<<(bits.Len32(max(bindings, 2)-1)-1)) }
@@ -106,11 +110,11 @@ func (s *shadows) eachTrip() iter.Seq2[int, int] {
 	return func(yield func(first, end int) bool) {
 		var end int
 		for first := 0; first < len(s.homes); first = end {
-			page := s.homes[first].Buffer
-			if end = first + 1; page == 0 {
+			if end = first + 1; s.replaced(first) {
 				continue
 			}
-			for end < len(s.homes) && s.shadowOf(end)%s.load != 0 && (s.homes[end].Buffer == page || s.homes[end].Buffer == 0) {
+			page := s.homes[first].Buffer
+			for end < len(s.homes) && s.shadowOf(end)%s.load != 0 && (s.homes[end].Buffer == page || s.replaced(end)) {
 				end++
 			}
 			if !yield(first, end) {
@@ -136,6 +140,9 @@ func (b *Backend) writeBack() {
 		s.places = append(s.places, make([]byte, placesSize)...)
 		var most int64
 		for i := first; i < end; i++ {
+			if s.replaced(i) {
+				continue
+			}
 			home, place := s.homes[i], s.places[at+(skipped+i-first)*placeSize:]
 			words := roundUp(home.Size, word) / word
 			binary.LittleEndian.PutUint32(place, uint32(home.Offset/word))

@@ -14,7 +14,7 @@ type recording struct {
 	fence device.Fence
 	// next, unless 0, is an encoder made ahead of need.
 	encoder, next native.Encoder
-	encoded       []native.Commands
+	encoded       native.Commands
 	// pass is 0 between compute passes. kernel and bound say what is set in it.
 	pass   native.Pass
 	kernel *kernel
@@ -122,18 +122,13 @@ func (b *Backend) tryAlone(batch device.Batch, index int) error {
 // encode records the commands that have no error in refused, which is nil or belongs to the only batch. It leaves out
 // and lists those too that fail our own checks. The error is wgpu's, and means that the result must not be submitted.
 func (b *Backend) encode(batches []device.Batch, refused []error) error {
-	b.try()
+	b.dev.Try()
 	if b.rec.encoder, b.rec.next = b.rec.next, 0; b.rec.encoder == 0 {
 		b.rec.encoder = b.dev.NewEncoder()
 	}
 	b.rec.staging, b.rec.failures, b.rec.burstLaunches = b.rec.staging[:0], nil, 0
 	b.scratch.nextJob = 0
-	for i, batch := range batches {
-		// The first part is the larger, since this goroutine has all the recording to do.
-		if i > 0 && i == len(batches)*5/8 && runtime.GOMAXPROCS(0) >= coresToSplit {
-			b.aside.start(b.outsidePass())
-			b.rec.encoder = b.dev.NewEncoder()
-		}
+	for _, batch := range batches {
 		if b.rec.fence = batch.Fence; refused == nil {
 			b.recordInBursts(batch.Commands)
 			continue
@@ -146,8 +141,7 @@ func (b *Backend) encode(batches []device.Batch, refused []error) error {
 		}
 	}
 	b.sendPlaces()
-	last := b.dev.Finish(b.outsidePass())
-	b.rec.encoded = append(b.aside.collect(b.rec.encoded[:0]), last)
+	b.rec.encoded = b.dev.Finish(b.outsidePass())
 	err := b.catch()
 	if err != nil {
 		b.groups.clear() // any that were just made may be invalid
@@ -176,13 +170,13 @@ func (b *Backend) record(c *device.Command, index int) error {
 }
 
 func (b *Backend) discard() {
-	b.dev.ReleaseCommands(b.rec.encoded...)
+	b.dev.ReleaseCommands(b.rec.encoded)
 	b.forgetGrids()
 }
 
 func (b *Backend) submit() {
 	staging := b.lendStaging()
-	b.dev.Submit(b.rec.encoded...)
+	b.dev.Submit(b.rec.encoded)
 	b.submitted = b.rec.fence
 	b.askBack(staging)
 	b.burstLaunches.Add(b.rec.burstLaunches)

@@ -1,5 +1,6 @@
 // Stands in for libvulkan.so.1 and passes every call on to the file that REAL_VULKAN names.
 // While VULKAN_FAULT is "lost" or "full", it plays a driver that has lost its device or has no memory left.
+// "lost at the next pipeline" becomes "lost" when one is created.
 // It writes how many bytes the driver holds to the file that VULKAN_HELD names, and reports them as the use of
 // a 50 GiB memory budget.
 #include <dlfcn.h>
@@ -23,6 +24,7 @@ static int (*real_submit)(void *, uint32_t, void *, void *);
 static int (*real_allocate)(void *, allocate_info *, void *, void **);
 static void (*real_free)(void *, void *, void *);
 static int (*real_extensions)(void *, const char *, uint32_t *, extension *);
+static int (*real_pipelines)(void *, void *, uint32_t, void *, void *, void *);
 static int (*real_create)(void *, device_info *, void *, void **);
 static void (*real_properties)(void *, budget *);
 
@@ -51,6 +53,11 @@ static void account(void *old, void *memory, uint64_t size) {
 static int my_counter(void *d, void *s, uint64_t *v) { return fault("lost") ? DEVICE_LOST : real_counter(d, s, v); }
 static int my_wait(void *d, void *i, uint64_t t) { return fault("lost") ? DEVICE_LOST : real_wait(d, i, t); }
 static int my_submit(void *q, uint32_t n, void *s, void *f) { return fault("lost") ? DEVICE_LOST : real_submit(q, n, s, f); }
+
+static int my_pipelines(void *device, void *cache, uint32_t n, void *infos, void *callbacks, void *pipelines) {
+	if (fault("lost at the next pipeline")) setenv("VULKAN_FAULT", "lost", 1);
+	return real_pipelines(device, cache, n, infos, callbacks, pipelines);
+}
 
 static int my_allocate(void *device, allocate_info *info, void *callbacks, void **memory) {
 	int result = fault("full") ? OUT_OF_DEVICE_MEMORY : real_allocate(device, info, callbacks, memory);
@@ -96,6 +103,7 @@ static void *my_device_lookup(void *device, const char *name) {
 	REPLACE("vkGetSemaphoreCounterValue", counter);
 	REPLACE("vkWaitSemaphores", wait);
 	REPLACE("vkQueueSubmit", submit);
+	REPLACE("vkCreateComputePipelines", pipelines);
 	REPLACE("vkAllocateMemory", allocate);
 	REPLACE("vkFreeMemory", free);
 	return found;

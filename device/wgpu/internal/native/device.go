@@ -59,9 +59,9 @@ func (d *Device) HasFeature(f Feature) bool {
 func (d *Device) Poll() { d.call(d.fn.InstanceProcessEvents, d.instance) }
 
 // Submit queues and releases commands.
-func (d *Device) Submit(commands ...Commands) {
-	d.call(d.fn.QueueSubmit, d.Queue, uintptr(len(commands)), putSlice(&d.caller, commands))
-	d.ReleaseCommands(commands...)
+func (d *Device) Submit(commands Commands) {
+	d.call(d.fn.QueueSubmit, d.Queue, 1, put(&d.caller, commands))
+	d.ReleaseCommands(commands)
 }
 
 // Signal makes Done reach token once all the work now in the queue has finished.

@@ -9,26 +9,14 @@ func (d *Device) NewEncoder() Encoder {
 func (d *Device) ReleaseEncoder(e Encoder) { d.call(d.fn.CommandEncoderRelease, uintptr(e)) }
 
 // Finish releases e and returns its commands. Most errors in them are reported only now.
-func (d *Device) Finish(e Encoder) Commands { return finish(&d.caller, d.fn, e) }
-
-// Finisher returns a Finish for a second goroutine, which may run beside the device's other methods.
-func (d *Device) Finisher() func(Encoder) Commands {
-	c := new(caller)
-	return func(e Encoder) Commands { return finish(c, d.fn, e) }
-}
-
-func finish(c *caller, fn *functions, e Encoder) Commands {
-	commands := Commands(c.call(fn.CommandEncoderFinish, uintptr(e), 0))
-	c.call(fn.CommandEncoderRelease, uintptr(e))
+func (d *Device) Finish(e Encoder) Commands {
+	commands := Commands(d.call(d.fn.CommandEncoderFinish, uintptr(e), 0))
+	d.ReleaseEncoder(e)
 	return commands
 }
 
 // ReleaseCommands drops commands that will not be submitted.
-func (d *Device) ReleaseCommands(commands ...Commands) {
-	for _, c := range commands {
-		d.call(d.fn.CommandBufferRelease, uintptr(c))
-	}
-}
+func (d *Device) ReleaseCommands(c Commands) { d.call(d.fn.CommandBufferRelease, uintptr(c)) }
 
 // Copy records a copy between two different buffers, in multiples of 4 bytes.
 func (d *Device) Copy(e Encoder, dst Buffer, to int64, src Buffer, from, size int64) {
