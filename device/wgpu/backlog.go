@@ -13,7 +13,7 @@ const (
 	// worthDeferring is how many commands take longer to encode than a goroutine takes to wake.
 	worthDeferring = 64
 	// maxMerged bounds the batches in one submit, and so how long the turn is held and the device goes unfed.
-	maxMerged = 8
+	maxMerged = 4
 )
 
 // backlog lets a goroutine of the backend's own encode batches, which takes wgpu several times as long as it takes
