@@ -153,6 +153,16 @@ func TestLostDeviceGivesErrorsEverywhere(t *testing.T) {
 	}
 }
 
+func TestABufferIsUnknownStraightAfterItsDestruction(t *testing.T) {
+	r := newRig(t)
+	gone := r.create(device.Main, 4)
+	r.do(fillOf(gone, 0))
+	r.Destroy(gone.Buffer)
+	if failures := r.try(fillOf(gone, 0)); len(failures) != 1 || !errors.Is(failures[0].Err, device.ErrUnsupported) {
+		t.Errorf("failures: %v", failures)
+	}
+}
+
 func TestMisuseIsRefused(t *testing.T) {
 	r := newRig(t)
 	for _, size := range []int64{0, -4, 6, r.Info().Limits.MaxBuffer + 4} {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -120,6 +121,27 @@ func TestKernelSeesItsOwnWritesThroughAnotherParameter(t *testing.T) {
 	if got := f.shadowed(); got != 39 {
 		t.Errorf("%d launches had shadows", got)
 	}
+}
+
+func TestALaunchWaitsForAnyEarlierOutputInWhateverOrderTheyLie(t *testing.T) {
+	f := newFan(newRig(t), 40)
+	k, result := f.launches[0].Kernel, f.create(device.Main, 4)
+	random := rand.New(rand.NewPCG(1, 2))
+	for slot := range int64(40) {
+		random.Shuffle(40, func(i, j int) { f.launches[i], f.launches[j] = f.launches[j], f.launches[i] })
+		f.do(slices.Concat([]device.Command{fillOf(f.page, 7)}, f.launches, []device.Command{fresh(launchOf(k, f.slot(1+slot), result), 0b10)})...)
+		f.expect(result, 9)
+	}
+}
+
+func TestAReplacedOutputIsWrittenNowhere(t *testing.T) {
+	f := newFan(newRig(t), 40)
+	other := f.create(device.Main, f.page.Size)
+	// The trip to the page passes over the shadow of an output that belonged elsewhere.
+	f.launches[5].Args[1], f.launches[39].Args[1] = part(other, 0, 8), part(other, 0, 8)
+	f.do(f.launches...)
+	f.expect(f.slot(0), 7, 7)
+	f.expect(other, 8, 0)
 }
 
 func TestABadLaunchInABurstFailsAlone(t *testing.T) {
