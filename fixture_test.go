@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"testing"
 
 	"github.com/tarn/tarn"
@@ -13,6 +12,7 @@ import (
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/wgpu"
+	"github.com/tarn/tarn/internal/gputest"
 )
 
 const (
@@ -46,15 +46,7 @@ func (p platform) backend(t *testing.T) computeStorage {
 	if p == onHost {
 		return host.New(host.Options{})
 	}
-	gpu, err := wgpu.Open(wgpu.Options{})
-	missing := errors.Is(err, wgpu.ErrNoLibrary) || errors.Is(err, wgpu.ErrVersion) || errors.Is(err, wgpu.ErrNoAdapter)
-	if missing && os.Getenv("TARN_REQUIRE_WGPU") != "1" {
-		t.Skip(err)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	return gpu
+	return gputest.Open(t)
 }
 
 // hardware shrinks a device. Every one has an alignment of 256, so that figures agree across platforms.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,7 +16,7 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
-	"github.com/tarn/tarn/device/wgpu"
+	"github.com/tarn/tarn/internal/gputest"
 	"github.com/tarn/tarn/internal/view/viewtest"
 )
 
@@ -26,9 +25,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func onEachDevice(t *testing.T, test func(t *testing.T, name string)) {
 	t.Run("host", func(t *testing.T) { test(t, "host") })
 	t.Run("wgpu", func(t *testing.T) {
-		if _, err := wgpu.Adapters(wgpu.Options{}); err != nil && os.Getenv("TARN_REQUIRE_WGPU") != "1" {
-			t.Skip(err)
-		}
+		gputest.Need(t)
 		test(t, "wgpu")
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/csv"
 	"errors"
 	"fmt"
+	"github.com/tarn/tarn/internal/gputest"
 	"io"
 	"os"
 	"path/filepath"
@@ -253,8 +254,8 @@ func TestVerifiedReplayPassesTheAuditOnRealDevices(t *testing.T) {
 	path := churnTrace(t)
 	for _, name := range []string{"host", "wgpu"} {
 		t.Run(name, func(t *testing.T) {
-			if name == "wgpu" && gpuMissing() != nil {
-				t.Skip(gpuMissing())
+			if name == "wgpu" {
+				gputest.Need(t)
 			}
 			var moved int64
 			for _, flags := range []string{"", "--pools largest", "--pools exclusive", "--plan --passes 2", "--max-buffer 2MiB"} {

@@ -22,7 +22,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/host"
-	"github.com/tarn/tarn/device/wgpu"
+	"github.com/tarn/tarn/internal/gputest"
 )
 
 // leakChecked fails a run of the tests that leaves goroutines behind.
@@ -34,15 +34,6 @@ func (m leakChecked) Run() (status int) {
 }
 
 func TestMain(m *testing.M) { testscript.Main(leakChecked{m}, map[string]func(){"tarn": main}) }
-
-// gpuMissing returns why tests of wgpu should skip, or nil if they should run.
-func gpuMissing() error {
-	if os.Getenv("TARN_REQUIRE_WGPU") == "1" {
-		return nil
-	}
-	_, err := wgpu.Adapters(wgpu.Options{})
-	return err
-}
 
 const snapshotFile = "../../internal/trace/testdata/resnet18-snapshot.pickle.gz"
 
@@ -91,7 +82,7 @@ func TestScripts(t *testing.T) {
 			if name != "wgpu" {
 				return false, fmt.Errorf("unknown condition %q", name)
 			}
-			return gpuMissing() == nil, nil
+			return gputest.Wanted(), nil
 		},
 	})
 }
@@ -172,9 +163,7 @@ func TestSelfTestFailsOnADeviceThatComputesNothing(t *testing.T) {
 }
 
 func TestLimitedGPUStillComputes(t *testing.T) {
-	if err := gpuMissing(); err != nil {
-		t.Skip(err)
-	}
+	gputest.Need(t)
 	gpu, err := openDevice("wgpu", 1<<20)
 	if err != nil {
 		t.Fatal(err)

@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/tarn/tarn/device"
 )
@@ -43,15 +42,6 @@ func (c *counter) pileUp(batches ...[]device.Command) {
 		failures, err := c.Submit(device.Batch{Fence: c.fence, Commands: commands, Deferrable: true})
 		if c.must(err); len(failures) > 0 {
 			c.tb.Fatal(failures)
-		}
-	}
-}
-
-// until yields until done, and only turns a hang into a failure.
-func (r *rig) until(what string, done func() bool) {
-	for deadline := time.Now().Add(time.Minute); !done(); runtime.Gosched() {
-		if time.Now().After(deadline) {
-			r.tb.Fatalf("never: %s", what)
 		}
 	}
 }

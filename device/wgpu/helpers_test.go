@@ -80,16 +80,23 @@ func (r *rig) start(commands ...device.Command) []device.Failure {
 	return failures
 }
 
-func (r *rig) wait(fence device.Fence) (failures []device.Failure) {
-	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); runtime.Gosched() {
-		done, more, err := r.Poll()
-		r.must(err)
-		if failures = append(failures, more...); done >= fence {
-			return failures
+// until yields until done, and only turns a hang into a failure.
+func (r *rig) until(what string, done func() bool) {
+	for deadline := time.Now().Add(time.Minute); !done(); runtime.Gosched() {
+		if time.Now().After(deadline) {
+			r.tb.Fatalf("never: %s", what)
 		}
 	}
-	r.tb.Fatalf("batch %d never finished", fence)
-	return nil
+}
+
+func (r *rig) wait(fence device.Fence) (failures []device.Failure) {
+	r.until("the batch finishes", func() bool {
+		done, more, err := r.Poll()
+		r.must(err)
+		failures = append(failures, more...)
+		return done >= fence
+	})
+	return failures
 }
 
 // try runs a batch to its end.

@@ -59,11 +59,7 @@ func TestOrdinaryShadersSurviveRewriting(t *testing.T) {
 				if !errors.Is(err, device.ErrCompile) || !strings.Contains(err.Error(), `"`+c.feature+`" in wgpu.Options.Features`) {
 					t.Errorf("without the feature: %v", err)
 				}
-				options := Options{Features: []string{c.feature}}
-				if _, err := Adapters(options); errors.Is(err, ErrNoAdapter) {
-					t.Skip(err)
-				}
-				r = newRigWith(t, options)
+				r = newRigWith(t, Options{Features: []string{c.feature}})
 			}
 			page := r.filled(device.Main, words(512, 3))
 			r.do(launchOf(r.kernel(c.source), part(page, 0, 4), part(page, 256, 4)))

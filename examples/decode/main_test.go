@@ -2,17 +2,15 @@ package main
 
 import (
 	"errors"
-	"os"
 	"slices"
 	"testing"
 
 	"github.com/tarn/tarn"
-	"github.com/tarn/tarn/device/host"
-	"github.com/tarn/tarn/device/wgpu"
+	"github.com/tarn/tarn/internal/gputest"
 )
 
 func TestEvictedSequencesStillGetTheirTokensWithinTheBudget(t *testing.T) {
-	onEachBackend(t, tarn.Config{Budget: budget}, func(t *testing.T, svc *tarn.Service) {
+	gputest.OnEachBackend(t, tarn.Config{Budget: budget}, func(t *testing.T, svc *tarn.Service) {
 		const length = 60
 		var queue []*sequence
 		for prompt := range uint32(6) {
@@ -34,7 +32,7 @@ func TestEvictedSequencesStillGetTheirTokensWithinTheBudget(t *testing.T) {
 }
 
 func TestASequenceThatCannotFitAloneFailsWithoutALeak(t *testing.T) {
-	onEachBackend(t, tarn.Config{Budget: budget}, func(t *testing.T, svc *tarn.Service) {
+	gputest.OnEachBackend(t, tarn.Config{Budget: budget}, func(t *testing.T, svc *tarn.Service) {
 		_, err := decode(t.Context(), svc, toyWeights(), []*sequence{{tokens: []uint32{1}}}, budget/rowSize)
 		if !errors.Is(err, tarn.ErrOutOfMemory) {
 			t.Errorf("got %v, want ErrOutOfMemory", err)
@@ -52,31 +50,4 @@ func plainDecode(prompt uint32, length int) []uint32 {
 		tokens = append(tokens, hash>>24)
 	}
 	return tokens
-}
-
-// onEachBackend runs test on the host and on wgpu. Closing the service fails the test if a buffer leaked.
-func onEachBackend(t *testing.T, config tarn.Config, test func(*testing.T, *tarn.Service)) {
-	for _, name := range []string{"host", "wgpu"} {
-		t.Run(name, func(t *testing.T) {
-			if name == "host" {
-				config.Backend = host.New(host.Options{})
-			} else if gpu, err := wgpu.Open(wgpu.Options{}); err == nil {
-				config.Backend = gpu
-			} else if os.Getenv("TARN_REQUIRE_WGPU") == "1" {
-				t.Fatal(err)
-			} else {
-				t.Skip(err)
-			}
-			svc, err := tarn.Open(config)
-			if err != nil {
-				t.Fatal(err)
-			}
-			t.Cleanup(func() {
-				if err := svc.Close(); err != nil {
-					t.Error(err)
-				}
-			})
-			test(t, svc)
-		})
-	}
 }

@@ -2,17 +2,15 @@ package main
 
 import (
 	"math/rand/v2"
-	"os"
 	"slices"
 	"testing"
 
 	"github.com/tarn/tarn"
-	"github.com/tarn/tarn/device/host"
-	"github.com/tarn/tarn/device/wgpu"
+	"github.com/tarn/tarn/internal/gputest"
 )
 
 func TestBandsGiveTheSameImageAsOnePlainLoop(t *testing.T) {
-	onEachBackend(t, tarn.Config{}, func(t *testing.T, svc *tarn.Service) {
+	gputest.OnEachBackend(t, tarn.Config{}, func(t *testing.T, svc *tarn.Service) {
 		random := rand.New(rand.NewPCG(1, 2))
 		// Rows of 64 pixels can be bound in place, and those of 101 cannot.
 		for _, size := range []struct{ width, height int }{{64, 2 * streams * bandRows}, {101, 241}, {1, 1}} {
@@ -44,31 +42,4 @@ func plainBlur(pixels []uint32, width, height int) (blurred []uint32) {
 		}
 	}
 	return blurred
-}
-
-// onEachBackend runs test on the host and on wgpu. Closing the service fails the test if a buffer leaked.
-func onEachBackend(t *testing.T, config tarn.Config, test func(*testing.T, *tarn.Service)) {
-	for _, name := range []string{"host", "wgpu"} {
-		t.Run(name, func(t *testing.T) {
-			if name == "host" {
-				config.Backend = host.New(host.Options{})
-			} else if gpu, err := wgpu.Open(wgpu.Options{}); err == nil {
-				config.Backend = gpu
-			} else if os.Getenv("TARN_REQUIRE_WGPU") == "1" {
-				t.Fatal(err)
-			} else {
-				t.Skip(err)
-			}
-			svc, err := tarn.Open(config)
-			if err != nil {
-				t.Fatal(err)
-			}
-			t.Cleanup(func() {
-				if err := svc.Close(); err != nil {
-					t.Error(err)
-				}
-			})
-			test(t, svc)
-		})
-	}
 }

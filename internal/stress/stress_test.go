@@ -12,7 +12,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/host"
-	"github.com/tarn/tarn/device/wgpu"
+	"github.com/tarn/tarn/internal/gputest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -21,16 +21,7 @@ func short(backend device.Storage, faults bool) Options {
 	return Options{Backend: backend, Streams: 6, Operations: 2000, Seed: 1, Faults: faults, Patience: 2 * time.Minute, Dump: os.Stderr}
 }
 
-func openGPU(t *testing.T) device.Storage {
-	gpu, err := wgpu.Open(wgpu.Options{})
-	missing := errors.Is(err, wgpu.ErrNoLibrary) || errors.Is(err, wgpu.ErrVersion) || errors.Is(err, wgpu.ErrNoAdapter)
-	if missing && os.Getenv("TARN_REQUIRE_WGPU") != "1" {
-		t.Skip(err)
-	} else if err != nil {
-		t.Fatal(err)
-	}
-	return gpu
-}
+func openGPU(t *testing.T) device.Storage { return gputest.Open(t) }
 
 func TestConcurrentLaunchersReadTheRightBytesOrAnExplainedError(t *testing.T) {
 	backends := map[string]func(*testing.T) device.Storage{
