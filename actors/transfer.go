@@ -42,10 +42,10 @@ func (t *transfer) run(q *queue.Queue) (err error) {
 		}
 	case t.kind == core.Write:
 		t.chunk, err = q.Send(&t.Transfer)
-	case q.Finished(t.Fence):
-		return t.Err()
 	default:
-		return queue.ErrBlocked
+		if err = q.Reached(t.Fence); err == nil {
+			err = t.Err()
+		}
 	}
 	return err
 }

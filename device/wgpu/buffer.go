@@ -19,8 +19,6 @@ type buffer struct {
 	// mapped is set while an Upload or Download buffer is mapped, and lastUse is the last batch that named it.
 	mapped  []byte
 	lastUse device.Fence
-	// returning means that it is in the backend's list of that name.
-	returning bool
 }
 
 var usages = [...]native.Usage{

@@ -26,7 +26,7 @@ func (b *Backend) recordInBursts(commands []device.Command) {
 	for first := 0; first < len(commands); {
 		n, waits := b.findBurst(commands[first:])
 		end := first + max(n, 1)
-		if n >= minSaved && n-s.trips() >= minSaved && b.prepareBurst() {
+		if n >= minSaved && b.prepareBurst(n) {
 			b.recordBurst(commands[first:end], first)
 		} else {
 			for i := first; i < end; i++ {
@@ -160,12 +160,14 @@ func overlapsAny(r device.Range, others []device.Range) bool {
 	return false
 }
 
-// prepareBurst gets all that the burst just found needs. Without it, the launches run as they would have.
-func (b *Backend) prepareBurst() bool {
-	if b.prepareShadows() != nil {
+// prepareBurst gets all that the burst just found needs, if it is worth it. Otherwise the launches run as they would have.
+func (b *Backend) prepareBurst(launches int) bool {
+	s := &b.shadows
+	trips := s.trips()
+	if launches-trips < minSaved || len(s.places)/placesSize+trips > maxTrips || b.prepareShadows() != nil {
 		return false
 	}
-	for _, k := range b.shadows.kernels {
+	for _, k := range s.kernels {
 		if !k.asked {
 			k.asked = true
 			k.declared, _ = b.compile(k.source, asDeclared)

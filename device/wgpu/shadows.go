@@ -2,7 +2,6 @@ package wgpu
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"iter"
 	"math/bits"
@@ -72,8 +71,6 @@ fn main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) group
 	}
 }`
 
-var errTableFull = errors.New("no room for more trips")
-
 func (b *Backend) prepareShadows() (err error) {
 	s := &b.shadows
 	for len(s.buffers) < maxShadows {
@@ -95,14 +92,9 @@ func (b *Backend) prepareShadows() (err error) {
 			fmt.Fprintf(&cases, "case %du: { value = shadow%[1]d[i]; }\n", i)
 		}
 		source := fmt.Sprintf(tripSource, &bindings, maxLoad, tripThreads, &cases)
-		if s.kernel, err = b.compile(device.Source{WGSL: source}, asDeclared); err != nil {
-			return err
-		}
+		s.kernel, err = b.compile(device.Source{WGSL: source}, asDeclared)
 	}
-	if len(s.places)/placesSize+s.trips() > maxTrips {
-		return errTableFull
-	}
-	return nil
+	return err
 }
 
 // eachTrip yields the first output of each trip and the one after its last.

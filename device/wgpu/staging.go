@@ -65,12 +65,11 @@ func (b *Backend) mapBuffer(buf *buffer) ([]byte, error) {
 
 // delist takes a buffer off the returning list, and reports whether it was there.
 func (b *Backend) delist(buf *buffer) bool {
-	if !buf.returning {
-		return false
-	}
 	i := slices.Index(b.returning, buf)
-	b.returning, buf.returning = slices.Delete(b.returning, i, i+1), false
-	return true
+	if i >= 0 {
+		b.returning = slices.Delete(b.returning, i, i+1)
+	}
+	return i >= 0
 }
 
 func (b *Backend) callOffMap(buf *buffer) {
@@ -105,8 +104,8 @@ func (b *Backend) lendStaging() (wanted []*buffer) {
 func (b *Backend) askBack(staging []*buffer) {
 	for _, buf := range staging {
 		b.dev.StartMap(buf.handle, buf.usage, buf.size)
-		b.returning, buf.returning = append(b.returning, buf), true
 	}
+	b.returning = append(b.returning, staging...)
 	if len(staging) == 1 {
 		// If a later batch calls the request off, that batch's fence tells of this one too.
 		b.dev.SignalByMap(staging[0].handle, uint64(b.submitted))
