@@ -12,7 +12,7 @@ import (
 
 	"github.com/tarn/tarn/dynamic"
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/units"
+	"github.com/tarn/tarn/internal/formats/units"
 )
 
 const maxConfigFile = 1 << 20

@@ -12,7 +12,7 @@ import (
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/wgpu"
-	"github.com/tarn/tarn/internal/gputest"
+	"github.com/tarn/tarn/internal/testing/gputest"
 )
 
 const (

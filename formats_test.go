@@ -12,7 +12,7 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/dynamic"
-	"github.com/tarn/tarn/internal/trace"
+	"github.com/tarn/tarn/internal/formats/trace"
 )
 
 func (f *fixture) sample(name string) *bytes.Buffer {

@@ -5,8 +5,8 @@ import (
 	"sync"
 
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/trace"
-	"github.com/tarn/tarn/internal/view"
+	"github.com/tarn/tarn/internal/formats/trace"
+	"github.com/tarn/tarn/internal/tools/view"
 )
 
 // Event is one change in main memory. Its Kind says which of Buffer, Page, Offset, Size, Stream, Label and Mode

@@ -5,7 +5,7 @@ import (
 	"io"
 
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/plan"
+	"github.com/tarn/tarn/internal/engine/plan"
 )
 
 // Plan gives each allocation of a repeating pass a fixed place, so that the pass runs with almost no waste, no

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device/devicetest"
-	"github.com/tarn/tarn/internal/units"
+	"github.com/tarn/tarn/internal/formats/units"
 )
 
 type scenario struct {

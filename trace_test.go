@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/tarn/tarn"
-	"github.com/tarn/tarn/internal/trace"
+	"github.com/tarn/tarn/internal/formats/trace"
 )
 
 func storyOf(recorded *trace.Trace) (lines []string) {

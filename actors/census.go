@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/heap"
-	"github.com/tarn/tarn/internal/policy"
+	"github.com/tarn/tarn/internal/engine/heap"
+	"github.com/tarn/tarn/internal/engine/policy"
 )
 
 // census is the shared pages of the streams that could be visited, and the demand of all.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/policy"
+	"github.com/tarn/tarn/internal/engine/policy"
 	"github.com/tarn/tarn/internal/queue"
 )
 

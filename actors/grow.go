@@ -7,8 +7,8 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/heap"
-	"github.com/tarn/tarn/internal/policy"
+	"github.com/tarn/tarn/internal/engine/heap"
+	"github.com/tarn/tarn/internal/engine/policy"
 )
 
 // broker is the state behind finding a page for a stream that has no room. The stream parks meanwhile, so it can

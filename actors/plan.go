@@ -2,7 +2,7 @@ package actors
 
 import (
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/plan"
+	"github.com/tarn/tarn/internal/engine/plan"
 )
 
 func (s *service) UsePlan(p *plan.Plan) error {

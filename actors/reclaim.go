@@ -8,8 +8,8 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/heap"
-	"github.com/tarn/tarn/internal/policy"
+	"github.com/tarn/tarn/internal/engine/heap"
+	"github.com/tarn/tarn/internal/engine/policy"
 	"github.com/tarn/tarn/internal/queue"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine"
-	"github.com/tarn/tarn/internal/plan"
+	"github.com/tarn/tarn/internal/engine/plan"
 	"github.com/tarn/tarn/internal/queue"
 	"github.com/tarn/tarn/streams"
 )

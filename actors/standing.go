@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/policy"
+	"github.com/tarn/tarn/internal/engine/policy"
 )
 
 // standing is what others may know of a stream without its turn.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"sync"
 
-	"github.com/tarn/tarn/internal/bulk"
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/bulk"
 	"github.com/tarn/tarn/internal/queue"
 )
 

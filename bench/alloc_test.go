@@ -11,9 +11,9 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/heap"
-	"github.com/tarn/tarn/internal/replay"
-	"github.com/tarn/tarn/internal/trace"
+	"github.com/tarn/tarn/internal/engine/heap"
+	"github.com/tarn/tarn/internal/formats/trace"
+	"github.com/tarn/tarn/internal/tools/replay"
 )
 
 const warmPasses = 8

@@ -12,8 +12,8 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/null"
 	"github.com/tarn/tarn/device/wgpu"
-	"github.com/tarn/tarn/internal/replay"
-	"github.com/tarn/tarn/internal/trace"
+	"github.com/tarn/tarn/internal/formats/trace"
+	"github.com/tarn/tarn/internal/tools/replay"
 )
 
 // headline are the traces on which the peers' memory was measured too.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/tarn/tarn"
-	"github.com/tarn/tarn/internal/trace"
+	"github.com/tarn/tarn/internal/formats/trace"
 )
 
 // The figures here depend on no clock, so they are tests. Run them with -v for the table in docs/performance.md.

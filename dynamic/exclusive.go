@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/heap"
+	"github.com/tarn/tarn/internal/engine/heap"
 )
 
 const (

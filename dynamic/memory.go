@@ -6,8 +6,8 @@ package dynamic
 
 import (
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/heap"
-	"github.com/tarn/tarn/internal/policy"
+	"github.com/tarn/tarn/internal/engine/heap"
+	"github.com/tarn/tarn/internal/engine/policy"
 )
 
 // pool is one of a layout's pools. Sizes passed to it are positive.

@@ -2,7 +2,7 @@ package dynamic
 
 import (
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/heap"
+	"github.com/tarn/tarn/internal/engine/heap"
 )
 
 // sliced cuts pages of one size into slices.

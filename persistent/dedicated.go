@@ -2,7 +2,7 @@ package persistent
 
 import (
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/heap"
+	"github.com/tarn/tarn/internal/engine/heap"
 )
 
 // dedicated gives each allocation a fresh page, and retires the page with it.

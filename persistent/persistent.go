@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/heap"
+	"github.com/tarn/tarn/internal/engine/heap"
 )
 
 // Small requests share pages, since a device buffer costs far more to create than they do to hold. A shared page is

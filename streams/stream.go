@@ -6,7 +6,7 @@ package streams
 import (
 	"github.com/tarn/tarn/dynamic"
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/plan"
+	"github.com/tarn/tarn/internal/engine/plan"
 	"github.com/tarn/tarn/persistent"
 )
 

@@ -16,8 +16,8 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
-	"github.com/tarn/tarn/internal/gputest"
-	"github.com/tarn/tarn/internal/view/viewtest"
+	"github.com/tarn/tarn/internal/testing/gputest"
+	"github.com/tarn/tarn/internal/tools/view/viewtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -7,7 +7,7 @@ import (
 	"encoding/csv"
 	"errors"
 	"fmt"
-	"github.com/tarn/tarn/internal/gputest"
+	"github.com/tarn/tarn/internal/testing/gputest"
 	"io"
 	"os"
 	"path/filepath"

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tarn/tarn/internal/units"
+	"github.com/tarn/tarn/internal/formats/units"
 )
 
 // size is a flag that takes a positive number of bytes. It is 0 until it is set.

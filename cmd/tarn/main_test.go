@@ -22,7 +22,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/host"
-	"github.com/tarn/tarn/internal/gputest"
+	"github.com/tarn/tarn/internal/testing/gputest"
 )
 
 // leakChecked fails a run of the tests that leaves goroutines behind.
@@ -35,7 +35,7 @@ func (m leakChecked) Run() (status int) {
 
 func TestMain(m *testing.M) { testscript.Main(leakChecked{m}, map[string]func(){"tarn": main}) }
 
-const snapshotFile = "../../internal/trace/testdata/resnet18-snapshot.pickle.gz"
+const snapshotFile = "../../internal/formats/trace/testdata/resnet18-snapshot.pickle.gz"
 
 func TestScripts(t *testing.T) {
 	snapshots, err := filepath.Abs(filepath.Dir(snapshotFile))

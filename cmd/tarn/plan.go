@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tarn/tarn/internal/planner"
-	"github.com/tarn/tarn/internal/problem"
-	"github.com/tarn/tarn/internal/table"
+	"github.com/tarn/tarn/internal/engine/planner"
+	"github.com/tarn/tarn/internal/formats/problem"
+	"github.com/tarn/tarn/internal/formats/table"
 )
 
 type planRun struct {

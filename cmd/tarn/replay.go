@@ -11,7 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/tarn/tarn/internal/replay"
+	"github.com/tarn/tarn/internal/tools/replay"
 )
 
 const maxPasses = 100_000

@@ -8,8 +8,8 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/dynamic"
-	"github.com/tarn/tarn/internal/replay"
-	"github.com/tarn/tarn/internal/trace"
+	"github.com/tarn/tarn/internal/formats/trace"
+	"github.com/tarn/tarn/internal/tools/replay"
 )
 
 // alignment is that of the null and host devices, and the greatest that WebGPU allows.

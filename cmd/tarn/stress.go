@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/tarn/tarn/internal/stress"
+	"github.com/tarn/tarn/internal/tools/stress"
 )
 
 // stressPatience is far above any operation's time, even on a software GPU that shares its cores.

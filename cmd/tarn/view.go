@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tarn/tarn/internal/replay"
-	"github.com/tarn/tarn/internal/view"
+	"github.com/tarn/tarn/internal/tools/replay"
+	"github.com/tarn/tarn/internal/tools/view"
 )
 
 type viewRun struct {

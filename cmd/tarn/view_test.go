@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tarn/tarn/internal/view/viewtest"
+	"github.com/tarn/tarn/internal/tools/view/viewtest"
 )
 
 func openView(t *testing.T, args ...string) *viewtest.Page {

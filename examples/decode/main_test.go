@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/tarn/tarn"
-	"github.com/tarn/tarn/internal/gputest"
+	"github.com/tarn/tarn/internal/testing/gputest"
 )
 
 func TestEvictedSequencesStillGetTheirTokensWithinTheBudget(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/dynamic"
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/plan"
+	"github.com/tarn/tarn/internal/engine/plan"
 )
 
 // Layout lets the actors pass a layout on without knowing the pools.

@@ -10,7 +10,7 @@ import (
 	"github.com/tarn/tarn/errorgraph"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/queue"
-	"github.com/tarn/tarn/internal/simdevice"
+	"github.com/tarn/tarn/internal/testing/simdevice"
 )
 
 func TestASuccessfulLaunchSendsNothingToTheErrorGraph(t *testing.T) {

@@ -1,0 +1,286 @@
+package heap_test
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/heap"
+)
+
+// place is a range of a page.
+type place struct {
+	page         *core.Page
+	offset, size int64
+}
+
+// model knows only where each allocation lies. Its holes are the gaps, so they are merged by construction.
+type model struct {
+	align int64
+	pages []*core.Page
+	at    map[*core.Allocation]place
+}
+
+func (m *model) blocks(page *core.Page) (blocks []core.Block) {
+	var taken []place
+	for _, p := range m.at {
+		if p.page == page {
+			taken = append(taken, p)
+		}
+	}
+	slices.SortFunc(taken, func(a, b place) int { return cmp.Compare(a.offset, b.offset) })
+	var end int64
+	for _, p := range append(taken, place{offset: page.Size}) {
+		blocks = append(blocks, core.Block{Size: p.offset - end, Free: true}, core.Block{Size: p.size})
+		end = p.offset + p.size
+	}
+	return slices.DeleteFunc(blocks, func(b core.Block) bool { return b.Size == 0 })
+}
+
+// fit puts a in the smallest hole, on the oldest page and at the lowest offset. Among small holes of one size any
+// will do, so there it accepts the place that the heap has given a.
+func (m *model) fit(a *core.Allocation) bool {
+	size := core.AlignUp(a.Size, m.align)
+	var best place
+	slices.SortFunc(m.pages, func(a, b *core.Page) int { return cmp.Compare(a.ID, b.ID) })
+	for _, page := range m.pages {
+		var offset int64
+		for _, b := range m.blocks(page) {
+			chosen := b.Size == best.size && b.Size < 256*m.align && page == a.Page && offset == a.Offset
+			if b.Free && b.Size >= size && (best.page == nil || b.Size < best.size || chosen) {
+				best = place{page, offset, b.Size}
+			}
+			offset += b.Size
+		}
+	}
+	if best.page != nil {
+		m.at[a] = place{best.page, best.offset, size}
+	}
+	return best.page != nil
+}
+
+// residents lists a page's allocations by offset.
+func (m *model) residents(page *core.Page) (all []*core.Allocation) {
+	for a, p := range m.at {
+		if p.page == page {
+			all = append(all, a)
+		}
+	}
+	slices.SortFunc(all, func(a, b *core.Allocation) int { return cmp.Compare(m.at[a].offset, m.at[b].offset) })
+	return all
+}
+
+func (m *model) remove(page *core.Page) {
+	m.pages = slices.DeleteFunc(m.pages, func(p *core.Page) bool { return p == page })
+}
+
+// trial drives a heap and its model with the same random operations. It is the heap's supply too.
+type trial struct {
+	core.Supply
+	model
+	t        *testing.T
+	random   *rand.Rand
+	heap     *heap.Heap
+	maxPage  int64
+	live     []*core.Allocation
+	idle     map[*core.Page]bool
+	yielded  []*core.Page // older than the pages made since, when they come back
+	made     uint64
+	retired  []*core.Page
+	moveFail bool
+	seen     map[string]int
+}
+
+func (r *trial) Retire(p *core.Page) { r.retired = append(r.retired, p) }
+
+func (r *trial) Move(moves []core.Move) error {
+	if r.moveFail {
+		return errors.New("the copy failed")
+	}
+	for _, m := range moves {
+		m.Allocation.Page, m.Allocation.Offset = m.Page, m.Offset
+	}
+	return nil
+}
+
+func (r *trial) newPage(size int64) *core.Page {
+	r.made++
+	return &core.Page{ID: r.made, Size: size}
+}
+
+// size often repeats, for ties, and is often close to another, so that one bin holds many sizes.
+func (r *trial) size() int64 {
+	switch r.random.IntN(3) {
+	case 0:
+		return r.align << r.random.IntN(3)
+	case 1:
+		return r.maxPage/16 + r.random.Int64N(r.maxPage/512+1)
+	}
+	return 1 + r.random.Int64N(max(r.maxPage>>r.random.IntN(12), 1))
+}
+
+func (r *trial) alloc() {
+	a := &core.Allocation{Size: r.size()}
+	placed := r.heap.Place(a)
+	fits := r.fit(a)
+	if placed != fits {
+		r.t.Fatalf("the model finds room for %d bytes: %t, and the heap disagrees", a.Size, fits)
+	}
+	if !fits {
+		page := r.newPage(max(core.AlignUp(a.Size, r.align), r.maxPage>>r.random.IntN(3)))
+		r.heap.Grow(page, a)
+		r.pages = append(r.pages, page)
+		r.fit(a)
+	}
+	r.live, r.idle[a.Page] = append(r.live, a), false
+}
+
+func (r *trial) release() {
+	at := r.random.IntN(len(r.live))
+	r.live[at].Page.Pool.Release(r.live[at])
+	delete(r.at, r.live[at])
+	r.live = slices.Delete(r.live, at, at+1)
+}
+
+func (r *trial) evacuate(page *core.Page) {
+	pinned, mayGrow := r.random.IntN(8) == 0, r.random.IntN(2) == 0
+	r.moveFail = r.random.IntN(4) == 0
+	if pinned {
+		page.Pins.Add(1)
+		defer page.Pins.Add(-1)
+	}
+	var added []*core.Page
+	moved := r.heap.Evacuate(page, r.heap, r, func(need int64) *core.Page {
+		if !mayGrow {
+			return nil
+		}
+		added = append(added, r.newPage(need))
+		return added[len(added)-1]
+	})
+
+	after := model{r.align, slices.Clone(r.pages), maps.Clone(r.at)}
+	residents := after.residents(page)
+	slices.SortStableFunc(residents, func(a, b *core.Allocation) int { return cmp.Compare(b.Size, a.Size) })
+	after.remove(page)
+	homeless := slices.DeleteFunc(slices.Clone(residents), after.fit)
+	after.pages = append(after.pages, added...)
+	homeless = slices.DeleteFunc(homeless, after.fit)
+	if want := !pinned && len(homeless) == 0 && (!r.moveFail || len(residents) == 0); moved != want {
+		r.t.Fatalf("Evacuate returned %t", moved)
+	}
+	for _, p := range after.pages {
+		// Trying a page counts as using it, even if the move is called off.
+		r.idle[p] = r.heap.Info(p).Idle
+	}
+	if moved {
+		r.model, added = after, nil
+		r.seen["move"] += len(residents)
+	}
+	r.seen["undone page"] += len(added)
+	r.wasRetired(added)
+}
+
+func (r *trial) wasRetired(want []*core.Page) {
+	if len(r.retired) != len(want) || slices.ContainsFunc(want, func(p *core.Page) bool { return !slices.Contains(r.retired, p) }) {
+		r.t.Fatalf("retired %v, want %v", r.retired, want)
+	}
+	r.retired = nil
+}
+
+func (r *trial) cleanup(kind core.Cleanup) {
+	r.heap.Cleanup(kind, r)
+	var gone []*core.Page
+	for _, p := range slices.Clone(r.pages) {
+		if len(r.residents(p)) == 0 && (kind == core.Explicit || r.idle[p]) {
+			r.remove(p)
+			gone = append(gone, p)
+		}
+		r.idle[p] = r.idle[p] || kind == core.Periodic
+	}
+	r.seen["retired page"] += len(gone)
+	r.wasRetired(gone)
+}
+
+func (r *trial) yield(page *core.Page) {
+	empty := len(r.residents(page)) == 0
+	if spare := r.heap.Spare(page.Size, page.Size); empty && spare == nil || spare != nil && len(r.residents(spare)) > 0 {
+		r.t.Fatalf("Spare returned %v", spare)
+	}
+	if r.heap.Yield(page) != empty || r.heap.Yield(page) {
+		r.t.Fatalf("Yield went wrong on a page that is empty: %t", empty)
+	}
+	if empty {
+		r.remove(page)
+		r.yielded = append(r.yielded, page)
+	}
+}
+
+func (r *trial) step(crowd int) {
+	switch n := r.random.IntN(100); {
+	case len(r.live) == 0 || n < 60 && len(r.live) < crowd:
+		r.alloc()
+	case n < 86:
+		r.release()
+	case n < 91:
+		r.evacuate(r.pages[r.random.IntN(len(r.pages))])
+	case n < 96:
+		r.yield(r.pages[r.random.IntN(len(r.pages))])
+	case n < 98 && len(r.yielded) > 0:
+		page := r.yielded[0]
+		r.heap.Add(page)
+		r.pages, r.yielded, r.idle[page] = append(r.pages, page), r.yielded[1:], false
+		r.seen["returned page"]++
+	default:
+		r.cleanup([]core.Cleanup{core.Periodic, core.Explicit}[r.random.IntN(2)])
+	}
+}
+
+func (r *trial) check() {
+	var usage core.Usage
+	for a, p := range r.at {
+		if a.Page != p.page || a.Offset != p.offset {
+			r.t.Fatalf("%d bytes are in page %d at %d, want page %d at %d", a.Size, a.Page.ID, a.Offset, p.page.ID, p.offset)
+		}
+		core.AddUsage(&usage, core.Usage{Buffers: 1, Live: a.Size, Padding: p.size - a.Size})
+	}
+	report := r.heap.Describe("", core.Full)
+	for _, page := range r.pages {
+		usage.Reserved += page.Size
+		at := slices.IndexFunc(report.Pages, func(p core.PageReport) bool { return p.ID == page.ID })
+		if want := r.blocks(page); at < 0 || !slices.Equal(report.Pages[at].Blocks, want) {
+			r.t.Fatalf("page %d should be %v, and the heap has %+v", page.ID, want, report.Pages)
+		}
+	}
+	if report.Usage != usage {
+		r.t.Fatalf("usage is %+v, want %+v", report.Usage, usage)
+	}
+}
+
+func TestHeapAgreesWithAModelOfExactBestFit(t *testing.T) {
+	seen := map[string]int{}
+	for seed := range uint64(24) {
+		t.Run("seed "+strconv.FormatUint(seed, 10), func(t *testing.T) {
+			align, maxPage := []int64{4, 32, 256}[seed%3], []int64{8 << 10, 1 << 20, 2047 << 20, 1 << 40}[seed%4]
+			r := &trial{
+				model: model{align: align, at: map[*core.Allocation]place{}}, t: t, random: rand.New(rand.NewPCG(seed, 0)),
+				heap: heap.New(align, maxPage), maxPage: maxPage, idle: map[*core.Page]bool{}, seen: seen,
+			}
+			for _, crowd := range []int{150, 2, 40} {
+				for range 400 {
+					r.step(crowd)
+					r.check()
+				}
+			}
+		})
+	}
+	for _, what := range []string{"move", "undone page", "retired page", "returned page"} {
+		if seen[what] == 0 {
+			t.Errorf("no trial had a %s", what)
+		}
+	}
+}

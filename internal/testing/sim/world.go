@@ -1,0 +1,279 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/devicetest"
+	"github.com/tarn/tarn/internal/testing/simdevice"
+)
+
+var background = context.Background()
+
+// world is a service and its model.
+type world struct {
+	settings
+	ledger
+	history
+	dice    // of the step in hand
+	counts  Counts
+	verbose bool
+	story   []string
+	problem string
+
+	device  *spy
+	faulty  devicetest.Faulty
+	service *tarn.Service
+	// auditor is a stream that only checks.
+	auditor *tarn.Stream
+
+	kernels     map[string]*kernel
+	streams     []*stream
+	allocations []*allocation
+	owners      []*owner
+	stale       []tarn.Buffer
+	pins        []*pin
+	graphs      []*graph
+	endDryRuns  []func()
+	// pass is what the last plan was recorded from.
+	pass []passStep
+
+	newest                          uint64 // the allocation that the call in hand made
+	asker                           string // the stream that it was made on
+	serial                          uint32
+	planned, movesFailLate, closing bool
+}
+
+type stream struct {
+	*tarn.Stream
+	endDryRuns []func()
+	capture    *capture
+	real       bool // this is the view to which dry runs do not apply
+}
+
+func (s stream) recording() bool { return s.capture != nil && s.capture.recording }
+
+func (w *world) dry(s stream) bool { return !s.real && len(s.endDryRuns)+len(w.endDryRuns) > 0 }
+
+// stop is the panic that ends a run.
+type stop struct{}
+
+func (w *world) note(format string, args ...any) {
+	if w.problem == "" {
+		w.problem = fmt.Sprintf(format, args...)
+	}
+}
+
+func (w *world) failf(format string, args ...any) {
+	w.note(format, args...)
+	panic(stop{})
+}
+
+func (w *world) tell(format string, args ...any) {
+	if w.verbose {
+		w.story = append(w.story, fmt.Sprintf(format, args...))
+	}
+}
+
+// expect fails unless err matches want, which may be nil.
+func (w *world) expect(err, want error) {
+	if !errors.Is(err, want) {
+		w.failf("got the error %v, want %v", err, want)
+	}
+}
+
+func (w *world) must(err error) { w.expect(err, nil) }
+
+func (w *world) unique() uint32 {
+	w.serial++
+	return w.serial
+}
+
+func play(script Script, counts Counts, verbose bool) (failure *Failure) {
+	w := &world{
+		settings: settingsOf(script.Seed), counts: counts, verbose: verbose, kernels: map[string]*kernel{},
+		ledger: ledger{pages: map[uint64]*page{}, places: map[uint64]*place{}},
+	}
+	w.tell("settings %+v", w.settings)
+	step := 1
+	defer func() {
+		if cause := recover(); cause != nil {
+			if cause != (stop{}) {
+				panic(cause)
+			}
+			failure = &Failure{Seed: script.Seed, Step: step, Problem: w.problem, Story: w.story}
+			if w.service != nil {
+				_ = w.service.Close() // it can only add leaks to the problem in hand
+			}
+		}
+	}()
+	w.open(script.Seed)
+	for _, number := range script.Steps {
+		w.dice = newDice(number, 2)
+		w.step()
+		counts["operations"]++
+		w.checkStep()
+		step++
+	}
+	w.close()
+	return nil
+}
+
+func (w *world) open(seed uint64) {
+	w.device = &spy{names: map[device.Kernel]string{}, Backend: simdevice.New(simdevice.Options{
+		Seed: seed, Capacity: w.capacity, Limits: device.Limits{Alignment: alignment, MaxBuffer: maxBuffer},
+	})}
+	w.faulty = devicetest.NewFaulty(w.device, devicetest.Options{
+		Seed: seed, Rates: devicetest.Rates{devicetest.SlowCompletion: 0.1},
+	})
+	w.faulty.FailIf(devicetest.FailedEncode, func(c device.Command) bool { return w.device.launches(c, refusedKernel) })
+	w.faulty.FailIf(devicetest.LateFailure, w.failsLate)
+	var err error
+	w.service, err = tarn.Open(tarn.Config{
+		Backend: w.faulty, Budget: w.budget, Layout: w.layout, Persistence: w.persistence,
+		NoRelocation: w.noRelocation, FlushDelay: -1, CleanupInterval: -1,
+	})
+	w.must(err)
+	_, err = w.service.Observe(w.observe)
+	w.must(err)
+	w.auditor, err = w.service.NewStream("auditor")
+	w.must(err)
+	for _, name := range kernelNames {
+		w.compile(name)
+	}
+	for range 3 {
+		w.openStream()
+	}
+}
+
+func (w *world) failsLate(c device.Command) bool {
+	return w.device.launches(c, lateKernel) || c.Op == device.Fill && c.Pattern == doomedPattern ||
+		w.movesFailLate && c.Op == device.Copy
+}
+
+// close lets go of everything, and checks that nothing is left.
+func (w *world) close() {
+	w.checkContents()
+	for len(w.streams) > 0 {
+		w.closeStream(0)
+	}
+	for len(w.graphs) > 0 {
+		w.releaseGraph(0)
+	}
+	for len(w.pins) > 0 {
+		w.unpin(0)
+	}
+	for len(w.owners) > 0 {
+		w.release(w.owners[0])
+	}
+	w.must(w.service.UsePlan(nil))
+	w.must(w.service.Cleanup(background))
+	w.checkStep()
+	report, err := w.service.Report()
+	w.must(err)
+	if report.Usage != (tarn.Usage{}) || report.Failures != 0 || w.faulty.Stats().LiveBuffers != 0 {
+		w.failf("after the last cleanup the backend has %+v, and the service:\n%v", w.faulty.Stats(), report)
+	}
+	w.counts["skipped launches"] += report.Totals.Skipped
+	w.closing = true
+	w.must(w.service.Close())
+	if stats := w.faulty.Stats(); stats.LiveBuffers != 0 || stats.LiveKernels != 0 || !stats.Closed {
+		w.failf("after Close the backend has %+v", stats)
+	}
+	w.checkBackend()
+}
+
+type operation struct {
+	weight int
+	run    func(*world)
+	// waits is set if the operation waits for the device.
+	waits bool
+}
+
+var operations = []operation{
+	{30, (*world).allocStep, false}, {14, (*world).releaseStep, false}, {4, (*world).retainStep, false},
+	{3, (*world).staleStep, false}, {26, (*world).writeStep, false}, {20, (*world).copyStep, false},
+	{12, (*world).fillStep, false}, {40, (*world).launchStep, false}, {12, (*world).flushStep, false},
+	{10, (*world).readStep, true}, {3, (*world).syncStep, true}, {1, (*world).checkContents, true},
+	{4, (*world).pinStep, true}, {3, (*world).cleanupStep, true}, {2, (*world).streamStep, false},
+	{1, (*world).layoutStep, false}, {3, (*world).dryRunStep, false}, {9, (*world).captureStep, false},
+	{5, (*world).graphStep, false}, {2, (*world).planStep, false}, {1, (*world).kernelStep, false},
+	{1, (*world).floodStep, false}, {4, (*world).temporaryStep, false},
+}
+
+func (w *world) step() {
+	const maxWeight = 40
+	for {
+		op := pick(w.dice, operations...)
+		if w.IntN(maxWeight) < op.weight && (!op.waits || !w.patient || w.oneIn(12)) {
+			op.run(w)
+			return
+		}
+	}
+}
+
+// stream picks a stream, and favours one that is capturing.
+func (w *world) stream() stream {
+	s := *pick(w.dice, w.streams...)
+	if at := slices.IndexFunc(w.streams, func(s *stream) bool { return s.capture != nil }); at >= 0 && w.oneIn(3) {
+		s = *w.streams[at]
+	}
+	if s.real = w.oneIn(8); s.real {
+		s.Stream = s.Real()
+	}
+	return s
+}
+
+func (w *world) openStream() {
+	s, err := w.service.NewStream(fmt.Sprint("s", w.unique()))
+	w.must(err)
+	w.tell("open %s", s.Name())
+	w.streams = append(w.streams, &stream{Stream: s})
+}
+
+func (w *world) closeStream(at int) {
+	s := w.streams[at]
+	w.tell("close %s", s.Name())
+	w.must(s.Close())
+	w.endCapture(s)
+	w.streams = slices.Delete(w.streams, at, at+1)
+	_, err := s.Alloc(1)
+	w.expect(err, tarn.ErrClosed)
+}
+
+func (w *world) streamStep() {
+	if n := len(w.streams); n > 1 && (n == 5 || w.oneIn(2)) {
+		w.closeStream(w.IntN(n))
+		w.counts["closed streams"]++
+	} else {
+		w.openStream()
+	}
+}
+
+func (w *world) kernelStep() {
+	k := w.kernels[pick(w.dice, kernelNames...)]
+	w.tell("recompile %q", k.name)
+	w.must(k.Release())
+	w.expect(k.Release(), tarn.ErrReleased)
+	w.compile(k.name)
+}
+
+func (w *world) dryRunStep() {
+	s := pick(w.dice, w.streams...)
+	ends, begin, name := &s.endDryRuns, s.BeginDryRun, s.Name()
+	if len(w.endDryRuns) > 0 || w.oneIn(4) {
+		ends, begin, name = &w.endDryRuns, w.service.BeginDryRun, "the service"
+	}
+	if n := len(*ends); n > 0 && !w.oneIn(8) {
+		w.tell("end a dry run on %s", name)
+		(*ends)[n-1]()
+		*ends = (*ends)[:n-1]
+	} else if w.oneIn(3) {
+		w.tell("begin a dry run on %s", name)
+		*ends = append(*ends, begin())
+	}
+}
