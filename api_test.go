@@ -66,7 +66,17 @@ func features(t *testing.T) (lines []string) {
 	return lines
 }
 
-func typeText(t types.Type) string { return types.TypeString(t, (*types.Package).Name) }
+// sealed matches an interface's unexported methods, which no program can call or implement.
+var sealed = regexp.MustCompile(`\b[a-z]\w*\([^()]*\)([;}])`)
+
+// typeText spells a type as a program would. The internal types that a signature names are package tarn's.
+func typeText(t types.Type) string {
+	text := strings.ReplaceAll(types.TypeString(t, (*types.Package).Name), "core.", "tarn.")
+	if _, ok := t.(*types.Interface); ok {
+		return sealed.ReplaceAllString(text, "unexported$1")
+	}
+	return text
+}
 
 func describeObject(name string, object types.Object) (lines []string) {
 	switch o := object.(type) {

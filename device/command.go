@@ -1,18 +1,30 @@
 package device
 
-// Fence numbers batches from 1 in the order submitted. Fence 0 has always finished.
+// Fence numbers the batches of a lane from 1 in the order submitted. Fence 0 has always finished.
 type Fence uint64
+
+// LaneFence names a batch of any lane.
+type LaneFence struct {
+	Lane  int
+	Fence Fence
+}
 
 // Batch is a list of commands, each of which sees the effects of those before it.
 type Batch struct {
 	Fence Fence
-	// After must finish, with every batch before it, before this batch starts. A OneQueue backend can ignore it.
+	// After is the batch before this one in its lane, which must finish before this one starts. A backend whose
+	// queues run in order can ignore it.
 	After    Fence
 	Commands []Command
 	// Deferrable lets the backend hand the batch to its device after Submit has returned, with no further call.
 	// A backend that does so catches up in the Submit of any other batch, which then also reports the commands that
 	// were refused on the way.
 	Deferrable bool
+	// Lane is 0 unless the backend has several. See [Abilities.Lanes].
+	Lane int
+	// Needs lists batches of other lanes, at most one for each, that must finish before this one starts. They have
+	// all been submitted. One that has a failed command counts as finished like any other.
+	Needs []LaneFence
 }
 
 // Range is part of a buffer.
@@ -60,4 +72,6 @@ type Failure struct {
 	// Index is the command's place in [Batch.Commands].
 	Index int
 	Err   error
+	// Lane is that of the batch.
+	Lane int
 }

@@ -1,7 +1,8 @@
 // Package device defines what tarn needs from a backend: [Storage], and [Compute] if it runs kernels.
 //
 // tarn makes one call at a time, though not always from the same goroutine or thread, so a backend needs no lock
-// against tarn. No method may wait for the device to finish work, except Close.
+// against tarn. No method may wait for the device to finish work, except Close. A backend that can do more, such as
+// run several queues side by side or compile beside other calls, says so in its [Abilities].
 //
 // The interfaces never gain methods. New abilities arrive as optional interfaces, such as [Signaler], and as struct
 // fields whose zero value means what it meant before. Package devicetest checks a backend against this contract.
@@ -90,9 +91,10 @@ type Info struct {
 type Ordering uint8
 
 const (
-	// OneQueue means that all streams share one queue, as in WebGPU: batches run in the order submitted.
+	// OneQueue means that the batches of a lane run in the order submitted, as in WebGPU.
 	OneQueue Ordering = iota
-	// ByFence means that batches may overlap, as on CUDA streams: each waits only for [Batch.After].
+	// ByFence means that the backend orders them by [Batch.After]. tarn treats both alike: only
+	// [Abilities.Lanes] lets batches overlap.
 	ByFence
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/null"
-	"github.com/tarn/tarn/internal/simdevice"
+	"github.com/tarn/tarn/internal/testing/simdevice"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/tarn/tarn/device"
-	"github.com/tarn/tarn/internal/simdevice"
+	"github.com/tarn/tarn/internal/testing/simdevice"
 )
 
 // verdict stands in for a test that is meant to fail.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
-	"github.com/tarn/tarn/internal/simdevice"
+	"github.com/tarn/tarn/internal/testing/simdevice"
 )
 
 func wantViolation(t *testing.T, f *fixture, want string) {

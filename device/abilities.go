@@ -1,0 +1,57 @@
+package device
+
+import "reflect"
+
+// Abilities are the ways in which a backend lets tarn go beyond one call at a time on one queue.
+type Abilities struct {
+	// Backend is the backend that makes this declaration. Lanes and ConcurrentCompile count only if it is the very
+	// value that tarn was given. A wrapper inherits the methods of a backend that it embeds, and has not thereby
+	// agreed to have its own methods bypassed or called concurrently.
+	Backend Storage
+
+	// Lanes is the number of queues that run side by side, from 1 to [MaxLanes], where 0 means 1. A backend with
+	// more than one must be a [LanePoller].
+	//
+	// Each lane numbers its own batches from 1, and runs them in order. Batches on different lanes are ordered by
+	// [Batch.Needs] alone. They may use different bytes of one buffer at once, and may read the same bytes.
+	Lanes int
+
+	// ConcurrentCompile lets [Compute.Compile] be called from several goroutines at once, and beside any other
+	// method except Close.
+	ConcurrentCompile bool
+
+	// Shared, unless nil, reports whether other code uses the device too. While it does, tarn holds no work back, and
+	// compiles nothing beside other calls. Any goroutine may call it at any time. It only restrains tarn, so it counts
+	// through a wrapper too.
+	Shared func() bool
+}
+
+// MaxLanes is the most lanes that a backend may have.
+const MaxLanes = 256
+
+// Declarer is a Storage with [Abilities].
+type Declarer interface {
+	// Abilities gives the same answer every time.
+	Abilities() Abilities
+}
+
+// LanePoller is a Storage with several lanes.
+type LanePoller interface {
+	// PollLane is [Storage.Poll] for one lane: its fence, and its failures that have not been reported. Poll itself
+	// stands for lane 0.
+	PollLane(lane int) (Fence, []Failure, error)
+}
+
+// AbilitiesOf returns the abilities that count for a backend, with Backend set to it and Lanes at least 1.
+func AbilitiesOf(backend Storage) Abilities {
+	var declared Abilities
+	if declarer, ok := backend.(Declarer); ok {
+		declared = declarer.Abilities()
+	}
+	// Comparing two values of a type that has a slice in it would panic.
+	if !reflect.ValueOf(backend).Comparable() || declared.Backend != backend {
+		return Abilities{Backend: backend, Lanes: 1, Shared: declared.Shared}
+	}
+	declared.Lanes = max(declared.Lanes, 1)
+	return declared
+}
