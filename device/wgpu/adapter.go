@@ -104,7 +104,8 @@ func Open(options Options) (*Backend, error) {
 		dev, err := s.instance.NewDevice(m.handle, wanted)
 		if err == nil {
 			var b *Backend
-			if b, err = newBackend(dev, m.title(), options); err == nil {
+			b, err = newBackend(dev, m.title(), options)
+			if err == nil {
 				return b, nil
 			}
 		}

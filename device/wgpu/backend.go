@@ -2,7 +2,7 @@
 // Vulkan, Metal or Direct3D 12.
 //
 // A launch whose indirect grid is past [device.Limits.MaxGrid] does not run, and Poll reports it as a failure.
-// An empty argument is bound to a stand-in that holds one element, since WebGPU has no empty binding; if the kernel
+// An empty argument is bound to a placeholder that holds one element, since WebGPU has no empty binding; if the kernel
 // declares it read-only, it holds zeros.
 //
 // Compile makes up for what wgpu-native leaves out of WebGPU. A kernel starts with its workgroup variables zeroed,
@@ -44,10 +44,10 @@ type Backend struct {
 	backlog       backlog
 	burstLaunches atomic.Int64
 
-	// turn keeps the caller and the backlog's goroutine from using dev, or anything below, at once.
-	turn sync.Mutex
+	// deviceMu keeps the caller and the backlog's goroutine from using dev, or anything below, at once.
+	deviceMu sync.Mutex
 
-	// mu is for reading these, and a buffer's mapped bytes, without the turn. Writing them takes both.
+	// mu is for reading these, and a buffer's mapped bytes, without deviceMu. Writing them takes both.
 	mu      sync.RWMutex
 	buffers map[device.Buffer]*buffer
 	closed  bool
@@ -59,15 +59,15 @@ type Backend struct {
 	// lastID numbers buffers and kernels. Numbers are never reused, so a stale one finds nothing.
 	lastID uint64
 
-	groups   groupCache
-	standIns [2]*buffer // by device.Binding
-	scratch  scratch
-	grids    gridWatch
-	shadows  shadows
-	rec      recording
+	groups       groupCache
+	placeholders [2]*buffer // by device.Binding
+	scratch      scratch
+	grids        gridWatch
+	spares       spares
+	rec          recording
 
-	// returning lists the staging buffers that wait to be mapped again, in the order of their batches.
-	returning []*buffer
+	// pendingMaps lists the staging buffers that wait to be mapped again, in the order of their batches.
+	pendingMaps []*buffer
 
 	submitted device.Fence
 	nextProbe time.Time
@@ -93,9 +93,9 @@ func newBackend(dev *native.Device, title string, options Options) (*Backend, er
 		buffers:     map[device.Buffer]*buffer{},
 		kernels:     map[device.Kernel]*kernel{},
 		groups:      groupCache{dev: dev, byHash: map[uint64]int{}},
-		shadows:     shadows{load: loadFor(limits.MaxStorageBuffersPerShaderStage)},
+		spares:      spares{perWriteBack: perWriteBackFor(limits.MaxStorageBuffersPerShaderStage)},
 	}
-	b.backlog.open(b.catchUp)
+	b.backlog.open(b.backlogStep)
 	// The scratch buffer comes first, so that data can still be moved when memory is full.
 	if err := b.openScratch(); err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -119,10 +119,10 @@ func (b *Backend) Info() device.Info { return b.info }
 // Launches then cost their caller several times as long.
 func (b *Backend) Native() (device, queue uintptr) {
 	if b.dev.Private() {
-		b.turn.Lock()
+		b.deviceMu.Lock()
 		b.startAll()
 		b.dev.SetPrivate(0)
-		b.turn.Unlock()
+		b.deviceMu.Unlock()
 	}
 	b.mu.RLock()
 	defer b.mu.RUnlock()
@@ -163,7 +163,8 @@ func (b *Backend) Close() error {
 	b.backlog.close()
 	var err error
 	for b.stopped == nil && b.finished() < b.submitted {
-		if err = b.pump(); b.finished() < b.submitted {
+		err = b.pollDevice()
+		if b.finished() < b.submitted {
 			time.Sleep(100 * time.Microsecond)
 		}
 	}
@@ -184,12 +185,12 @@ func (b *Backend) Close() error {
 	for _, buf := range buffers {
 		b.freeBuffer(buf)
 	}
-	for _, buf := range b.standIns {
+	for _, buf := range b.placeholders {
 		b.freeBuffer(buf)
 	}
 	b.closeScratch()
 	b.closeGrids()
-	b.releaseKernel(b.shadows.kernel)
+	b.releaseKernel(b.spares.kernel)
 	b.dev.Release()
 	return err
 }
@@ -208,7 +209,7 @@ func (b *Backend) stop(cause error) {
 	b.stopped = cause
 }
 
-// failure returns b.stopped to a caller without the turn.
+// failure returns b.stopped to a caller without deviceMu.
 func (b *Backend) failure() error {
 	b.mu.RLock()
 	defer b.mu.RUnlock()

@@ -226,7 +226,8 @@ func testMemoryPercent(t *testing.T) (refused bool) {
 		var err error
 		for err == nil && int64(len(made))*size < int64(percent)*4<<30 {
 			var id device.Buffer
-			if id, err = r.Create(device.Main, size); err == nil {
+			id, err = r.Create(device.Main, size)
+			if err == nil {
 				made = append(made, id)
 			}
 		}

@@ -12,12 +12,12 @@ import (
 const (
 	// worthDeferring is how many commands take longer to encode than a goroutine takes to wake.
 	worthDeferring = 64
-	// maxMerged bounds the batches in one submit, and so how long the turn is held and the device goes unfed.
+	// maxMerged bounds the batches in one submit, and so how long deviceMu is held and the device goes unfed.
 	maxMerged = 4
 )
 
 // backlog lets a goroutine of the backend's own encode batches, which takes wgpu several times as long as it takes
-// tarn to make them. Batches go in, and progress comes out, without the backend's turn.
+// tarn to make them. Batches go in, and progress comes out, without deviceMu.
 type backlog struct {
 	wake, gone chan struct{}
 
@@ -63,7 +63,7 @@ func (l *backlog) empty() bool {
 	return len(l.waiting) == 0
 }
 
-// take moves the oldest batches into room, as many as fit. The caller has the backend's turn.
+// take moves the oldest batches into room, as many as fit. The caller holds deviceMu.
 func (l *backlog) take(room []device.Batch) []device.Batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -103,10 +103,10 @@ func (l *backlog) takeProgress() (finished device.Fence, failures []device.Failu
 	return l.finished, failures
 }
 
-// catchUp is a step of the backlog's goroutine. No caller is there to recover from a panic, so it does.
-func (b *Backend) catchUp() bool {
-	b.turn.Lock()
-	defer b.turn.Unlock()
+// backlogStep is a step of the backlog's goroutine. No caller is there to recover from a panic, so it does.
+func (b *Backend) backlogStep() bool {
+	b.deviceMu.Lock()
+	defer b.deviceMu.Unlock()
 	defer func() {
 		if cause := recover(); cause != nil {
 			b.stop(fmt.Errorf("%w: after a panic in the backend: %v", errLost, cause))
@@ -129,6 +129,6 @@ func (b *Backend) startOldest() bool {
 		return false
 	}
 	b.start(batches)
-	b.gather()
+	b.collectFinished()
 	return true
 }

@@ -33,14 +33,15 @@ func (c *counter) batch(more ...device.Command) []device.Command {
 	return append(slices.Repeat([]device.Command{c.increment}, worthDeferring), more...)
 }
 
-// pileUp defers batches while the backlog's goroutine cannot work, so that it finds them all waiting.
-func (c *counter) pileUp(batches ...[]device.Command) {
-	c.turn.Lock()
-	defer c.turn.Unlock()
+// deferAll defers batches while the backlog's goroutine cannot work, so that it finds them all waiting.
+func (c *counter) deferAll(batches ...[]device.Command) {
+	c.deviceMu.Lock()
+	defer c.deviceMu.Unlock()
 	for _, commands := range batches {
 		c.fence++
 		failures, err := c.Submit(device.Batch{Fence: c.fence, Commands: commands, Deferrable: true})
-		if c.must(err); len(failures) > 0 {
+		c.must(err)
+		if len(failures) > 0 {
 			c.tb.Fatal(failures)
 		}
 	}
@@ -48,22 +49,23 @@ func (c *counter) pileUp(batches ...[]device.Command) {
 
 // started returns the last batch in the device's queue.
 func (r *rig) started() device.Fence {
-	r.turn.Lock()
-	defer r.turn.Unlock()
+	r.deviceMu.Lock()
+	defer r.deviceMu.Unlock()
 	return r.submitted
 }
 
 func TestDeferredBatchesStartWithNoFurtherCall(t *testing.T) {
 	c := newCounter(newRig(t))
-	c.pileUp(slices.Repeat([][]device.Command{c.batch()}, 2*maxMerged+1)...)
+	c.deferAll(slices.Repeat([][]device.Command{c.batch()}, 2*maxMerged+1)...)
 	c.until("all are started", func() bool { return c.started() == c.fence })
 	c.expect(c.word, (2*maxMerged+1)*worthDeferring)
 }
 
 func TestCloseRunsTheBacklog(t *testing.T) {
 	c := newCounter(newRig(t))
-	c.pileUp(c.batch(), c.batch())
-	if c.must(c.Close()); c.finished() != c.fence {
+	c.deferAll(c.batch(), c.batch())
+	c.must(c.Close())
+	if c.finished() != c.fence {
 		t.Errorf("batch %d of %d finished", c.finished(), c.fence)
 	}
 }
@@ -73,7 +75,7 @@ func TestARefusalAmongMergedBatchesFailsAlone(t *testing.T) {
 	for bad := range 4 {
 		batches := slices.Repeat([][]device.Command{c.batch()}, 4)
 		batches[bad] = c.batch(c.refused)
-		c.pileUp(batches...)
+		c.deferAll(batches...)
 		failures := c.wait(c.fence)
 		if len(failures) != 1 || failures[0].Fence != c.fence-3+device.Fence(bad) || failures[0].Index != len(batches[bad])-1 {
 			t.Fatalf("batch %d: %v", bad, failures)
@@ -104,7 +106,7 @@ func TestAUsersOpenScopeDoesNotHideErrorsOnceItHasTheDevice(t *testing.T) {
 
 func TestAnUrgentBatchStartsTheBacklogAndReportsItsRefusals(t *testing.T) {
 	c := newCounter(newRig(t))
-	c.pileUp(c.batch(c.refused), c.batch())
+	c.deferAll(c.batch(c.refused), c.batch())
 	failures := c.start(c.refused, c.increment)
 	submitted := c.started()
 	if submitted != c.fence || !slices.Equal(indexes(failures), []int{worthDeferring, 0}) || failures[0].Fence != c.fence-2 {
@@ -117,7 +119,7 @@ func TestLosingTheDeviceEndsTheBacklog(t *testing.T) {
 	c := newCounter(newRig(t))
 	c.do(c.increment)
 	c.dev.Destroy()
-	c.pileUp(c.batch(), c.batch())
+	c.deferAll(c.batch(), c.batch())
 	c.awaitLoss()
 }
 
@@ -133,14 +135,16 @@ func (c *counter) awaitLoss() {
 
 func TestNothingIsDeferredOnceSomebodyElseHasTheDevice(t *testing.T) {
 	handedOut := newCounter(newRig(t))
-	handedOut.pileUp(slices.Repeat([][]device.Command{handedOut.batch()}, 3*maxMerged)...)
-	if handedOut.Native(); handedOut.started() != handedOut.fence {
+	handedOut.deferAll(slices.Repeat([][]device.Command{handedOut.batch()}, 3*maxMerged)...)
+	handedOut.Native()
+	if handedOut.started() != handedOut.fence {
 		t.Error("Native left a backlog")
 	}
 	for _, c := range []*counter{handedOut, newCounter(newFramework(t).adopt(t))} {
 		c.fence++
 		failures, err := c.Submit(device.Batch{Fence: c.fence, Commands: c.batch(c.refused), Deferrable: true})
-		if c.must(err); len(failures) != 1 {
+		c.must(err)
+		if len(failures) != 1 {
 			t.Errorf("Submit reported %v", failures)
 		}
 	}
@@ -149,6 +153,6 @@ func TestNothingIsDeferredOnceSomebodyElseHasTheDevice(t *testing.T) {
 func TestAPanicInTheBacklogLosesTheDeviceAndNotTheProcess(t *testing.T) {
 	c := newCounter(newRig(t))
 	c.kernels[c.increment.Kernel].groups[0].first = 99
-	c.pileUp(c.batch())
+	c.deferAll(c.batch())
 	c.awaitLoss()
 }

@@ -31,8 +31,8 @@ var usages = [...]native.Usage{
 
 // Create makes a buffer.
 func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
-	b.turn.Lock()
-	defer b.turn.Unlock()
+	b.deviceMu.Lock()
+	defer b.deviceMu.Unlock()
 	return b.create(kind, size)
 }
 
@@ -85,8 +85,8 @@ func (b *Backend) newBuffer(usage native.Usage, size int64) (*buffer, error) {
 
 // Destroy frees a buffer. Its memory is back with wgpu's allocator when the call returns.
 func (b *Backend) Destroy(id device.Buffer) {
-	b.turn.Lock()
-	defer b.turn.Unlock()
+	b.deviceMu.Lock()
+	defer b.deviceMu.Unlock()
 	buf := b.buffers[id]
 	if buf == nil {
 		return
@@ -104,7 +104,7 @@ func (b *Backend) Destroy(id device.Buffer) {
 // freeBuffer takes nil, or a buffer that no cached bind group and no unsubmitted command names.
 func (b *Backend) freeBuffer(buf *buffer) {
 	if buf != nil {
-		b.callOffMap(buf)
+		b.cancelMap(buf)
 		b.dev.DestroyBuffer(buf.handle)
 		b.dev.ReleaseBuffer(buf.handle)
 	}

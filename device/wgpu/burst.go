@@ -10,8 +10,8 @@ import (
 // different slices. The wait takes longer than a small kernel does, and leaves most of the GPU idle.
 //
 // A burst is a stretch of launches that need not wait: none reads what another writes, and all their outputs are small
-// and fresh. Each output goes to a shadow, a buffer of its own, while the pages are only read. A few more launches
-// then write the shadows back, so that no other command can tell.
+// and fresh. Each output goes to a spare buffer of its own, while the pages are only read. A few more launches
+// then write the spares back, so that no other command can tell.
 
 // minSaved is how many waits a burst must save to pay for its own compute pass and the writing back.
 const minSaved = 16
@@ -22,7 +22,7 @@ func (b *Backend) BurstLaunches() int64 { return b.burstLaunches.Load() }
 
 // recordInBursts records commands, with the stretches that are worth it as bursts.
 func (b *Backend) recordInBursts(commands []device.Command) {
-	s := &b.shadows
+	s := &b.spares
 	for first := 0; first < len(commands); {
 		n, waits := b.findBurst(commands[first:])
 		end := first + max(n, 1)
@@ -33,30 +33,31 @@ func (b *Backend) recordInBursts(commands []device.Command) {
 				b.rec.leaveOut(i, b.record(&commands[i], i))
 			}
 		}
-		// A launch finds its bind group in the cache only if it gets the shadows that it had last time. So they are
+		// A launch finds its bind group in the cache only if it gets the spares that it had last time. So they are
 		// counted from the last launch that had to wait, wherever batches happen to begin and end.
-		if s.first = s.shadowOf(len(s.homes)); waits {
+		s.first = s.spareOf(len(s.outputs))
+		if waits {
 			s.first = 0
 		}
 		first = end
 	}
 }
 
-// findBurst returns how many of the first commands make a burst, and gives each of their outputs the next shadow.
+// findBurst returns how many of the first commands make a burst, and gives each of their outputs the next spare.
 // It also says whether the burst ends at a launch that has to wait for it.
 func (b *Backend) findBurst(commands []device.Command) (n int, waits bool) {
-	s := &b.shadows
-	s.homes, s.hulls, s.current, s.kernels = s.homes[:0], s.hulls[:0], 0, s.kernels[:0]
+	s := &b.spares
+	s.outputs, s.bounds, s.current, s.kernels = s.outputs[:0], s.bounds[:0], 0, s.kernels[:0]
 	var k *kernel
 	for i := range commands {
 		c := &commands[i]
-		if c.Op != device.Launch || len(s.homes) == maxShadows {
+		if c.Op != device.Launch || len(s.outputs) == maxSpares {
 			return i, false
 		}
 		if i == 0 || c.Kernel != commands[i-1].Kernel {
 			k = b.kernels[c.Kernel]
 		}
-		if k == nil || !b.suitsBurst(c, k) || !s.admit(c.Args, k.params) {
+		if k == nil || !b.suitsBurst(c, k) || !s.addLaunch(c.Args, k.params) {
 			return i, true
 		}
 		s.kernels = append(s.kernels, k)
@@ -64,7 +65,7 @@ func (b *Backend) findBurst(commands []device.Command) (n int, waits bool) {
 	return len(commands), false
 }
 
-// suitsBurst reports whether all the outputs of a launch can have shadows.
+// suitsBurst reports whether all the outputs of a launch can have spares.
 func (b *Backend) suitsBurst(c *device.Command, k *kernel) bool {
 	if c.Fresh == 0 || c.Indirect.Buffer != 0 || len(c.Args) != len(k.params) {
 		return false
@@ -77,7 +78,7 @@ func (b *Backend) suitsBurst(c *device.Command, k *kernel) bool {
 		if k.params[i].Binding != device.ReadWriteStorage {
 			continue
 		}
-		if c.Fresh>>i&1 == 0 || arg.Size > shadowSize || arg.Offset&(limits.BindAlignment-1) != 0 {
+		if c.Fresh>>i&1 == 0 || arg.Size > spareSize || arg.Offset&(limits.BindAlignment-1) != 0 {
 			return false
 		}
 		if page, err := b.find(arg, device.Main, device.Main); err != nil || page.size > limits.MaxBinding {
@@ -95,15 +96,15 @@ func covers(a, b device.Range) bool {
 	return a.Buffer == b.Buffer && a.Offset <= b.Offset && b.Offset+b.Size <= a.Offset+a.Size
 }
 
-// admit gives shadows to a launch's outputs, unless there are too few or it depends on the burst so far.
-func (s *shadows) admit(args []device.Range, params []device.Param) bool {
-	homes := s.homes
+// addLaunch gives spares to a launch's outputs, unless there are too few or it depends on the burst so far.
+func (s *spares) addLaunch(args []device.Range, params []device.Param) bool {
+	outputs := s.outputs
 	var replaced uint64
 	for i, arg := range args {
 		output := params[i].Binding == device.ReadWriteStorage
-		for met := s.meets(arg); met != 0; met &= met - 1 {
-			j := bits.TrailingZeros64(met)
-			if !output || !covers(arg, homes[j]) {
+		for overlapped := s.overlappedOutputs(arg); overlapped != 0; overlapped &= overlapped - 1 {
+			j := bits.TrailingZeros64(overlapped)
+			if !output || !covers(arg, outputs[j]) {
 				return false
 			}
 			replaced |= 1 << j
@@ -111,44 +112,44 @@ func (s *shadows) admit(args []device.Range, params []device.Param) bool {
 		if !output {
 			continue
 		}
-		// Through a shadow, a kernel would not see what it wrote by another parameter.
-		if len(homes) == maxShadows || overlapsAny(arg, args[:i]) || overlapsAny(arg, args[i+1:]) {
+		// Through a spare, a kernel would not see what it wrote by another parameter.
+		if len(outputs) == maxSpares || overlapsAny(arg, args[:i]) || overlapsAny(arg, args[i+1:]) {
 			return false
 		}
-		homes = append(homes, arg)
+		outputs = append(outputs, arg)
 	}
 	// Of two outputs to one place, the later stays.
 	s.current &^= replaced
-	for j := len(s.homes); j < len(homes); j++ {
+	for j := len(s.outputs); j < len(outputs); j++ {
 		s.current |= 1 << j
-		s.widen(homes[j])
+		s.extendBounds(outputs[j])
 	}
-	s.homes = homes
+	s.outputs = outputs
 	return true
 }
 
-// meets returns the current outputs that r overlaps.
-func (s *shadows) meets(r device.Range) (met uint64) {
-	if !overlapsAny(r, s.hulls) {
+// overlappedOutputs returns the current outputs that r overlaps.
+func (s *spares) overlappedOutputs(r device.Range) (overlapped uint64) {
+	if !overlapsAny(r, s.bounds) {
 		return 0
 	}
 	for rest := s.current; rest != 0; rest &= rest - 1 {
-		if j := bits.TrailingZeros64(rest); overlap(r, s.homes[j]) {
-			met |= 1 << j
+		if j := bits.TrailingZeros64(rest); overlap(r, s.outputs[j]) {
+			overlapped |= 1 << j
 		}
 	}
-	return met
+	return overlapped
 }
 
-// widen makes the hulls cover an output.
-func (s *shadows) widen(home device.Range) {
-	if n := len(s.hulls); n == 0 || s.hulls[n-1].Buffer != home.Buffer {
-		s.hulls = append(s.hulls, home)
+// extendBounds makes the bounds cover an output.
+func (s *spares) extendBounds(output device.Range) {
+	if n := len(s.bounds); n == 0 || s.bounds[n-1].Buffer != output.Buffer {
+		s.bounds = append(s.bounds, output)
 		return
 	}
-	hull := &s.hulls[len(s.hulls)-1]
-	start, end := min(hull.Offset, home.Offset), max(hull.Offset+hull.Size, home.Offset+home.Size)
-	hull.Offset, hull.Size = start, end-start
+	bound := &s.bounds[len(s.bounds)-1]
+	start, end := min(bound.Offset, output.Offset), max(bound.Offset+bound.Size, output.Offset+output.Size)
+	bound.Offset, bound.Size = start, end-start
 }
 
 func overlapsAny(r device.Range, others []device.Range) bool {
@@ -162,9 +163,9 @@ func overlapsAny(r device.Range, others []device.Range) bool {
 
 // prepareBurst gets all that the burst just found needs, if it is worth it. Otherwise the launches run as they would have.
 func (b *Backend) prepareBurst(launches int) bool {
-	s := &b.shadows
-	trips := s.trips()
-	if launches-trips < minSaved || len(s.places)/placesSize+trips > maxTrips || b.prepareShadows() != nil {
+	s := &b.spares
+	writeBacks := s.writeBacks()
+	if launches-writeBacks < minSaved || len(s.places)/placesSize+writeBacks > maxWriteBacks || b.prepareSpares() != nil {
 		return false
 	}
 	for _, k := range s.kernels {
@@ -183,18 +184,18 @@ func (b *Backend) prepareBurst(launches int) bool {
 func (b *Backend) recordBurst(launches []device.Command, index int) {
 	// wgpu lets only a buffer's first use in a pass go without a wait.
 	b.outsidePass()
-	s, output := &b.shadows, 0
+	s, output := &b.spares, 0
 	for i := range launches {
 		c, k := &launches[i], s.kernels[i].declared
 		s.args = append(s.args[:0], c.Args...)
 		for j := range s.args {
 			if k.params[j].Binding == device.ReadWriteStorage {
-				s.args[j].Buffer, s.args[j].Offset = s.buffers[s.shadowOf(output)], 0
+				s.args[j].Buffer, s.args[j].Offset = s.buffers[s.spareOf(output)], 0
 				output++
 			}
 		}
 		b.rec.leaveOut(index+i, b.dispatch(k, c.Grid, s.args))
 	}
-	b.writeBack()
+	b.recordWriteBacks()
 	b.rec.burstLaunches += int64(len(launches))
 }

@@ -37,8 +37,8 @@ func fresh(c device.Command, args uint64) device.Command {
 // slot has two words, of which the kernel writes one.
 func (f *fan) slot(i int64) device.Range { return part(f.page, i*slotSize, 8) }
 
-// shadowed runs the launches and counts those that had a shadow, whose second word is 0 where the page had 7.
-func (f *fan) shadowed() (n int) {
+// runAndCountSpares runs the launches and counts those that had a spare, whose second word is 0 where the page had 7.
+func (f *fan) runAndCountSpares() (n int) {
 	f.tb.Helper()
 	f.do(f.launches...)
 	data := f.read(f.page)
@@ -53,18 +53,18 @@ func (f *fan) shadowed() (n int) {
 	return n
 }
 
-func TestOnlyLongStretchesOfFreshOutputsGetShadows(t *testing.T) {
+func TestOnlyLongStretchesOfFreshOutputsGetSpares(t *testing.T) {
 	for _, c := range []struct {
-		name         string
-		launches     int64
-		change       func(*fan)
-		wantShadowed int
+		name       string
+		launches   int64
+		change     func(*fan)
+		wantSpares int
 	}{
 		{"short", minSaved, nil, 0},
 		{"long", 40, nil, 40},
-		{"past the shadows", 2*maxShadows + 30, nil, 2*maxShadows + 30},
-		{"past the table", (maxTrips + 2) * maxLoad, func(f *fan) { f.shadows.load = 16 }, maxTrips * 16},
-		{"few bindings", 60, func(f *fan) { f.shadows.load = loadFor(8) }, 60},
+		{"past the spares", 2*maxSpares + 30, nil, 2*maxSpares + 30},
+		{"past the table", (maxWriteBacks + 2) * maxPerWriteBack, func(f *fan) { f.spares.perWriteBack = 16 }, maxWriteBacks * 16},
+		{"few bindings", 60, func(f *fan) { f.spares.perWriteBack = perWriteBackFor(8) }, 60},
 		{"one is not fresh", 40, func(f *fan) { f.launches[9].Fresh = 0 }, 30},
 		{"only an input is fresh", 40, func(f *fan) { f.launches[9].Fresh = 1 }, 30},
 		{"the page cannot be bound whole", 40, func(f *fan) { f.info.Limits.MaxBinding = 1024 }, 0},
@@ -74,20 +74,20 @@ func TestOnlyLongStretchesOfFreshOutputsGetShadows(t *testing.T) {
 			if c.change != nil {
 				c.change(f)
 			}
-			if got := f.shadowed(); got != c.wantShadowed || f.BurstLaunches() != int64(got) {
-				t.Errorf("%d launches had shadows and %d were counted, want %d", got, f.BurstLaunches(), c.wantShadowed)
+			if got := f.runAndCountSpares(); got != c.wantSpares || f.BurstLaunches() != int64(got) {
+				t.Errorf("%d launches had spares and %d were counted, want %d", got, f.BurstLaunches(), c.wantSpares)
 			}
 		})
 	}
 }
 
 func TestBurstsWorkOnAnAdoptedDevice(t *testing.T) {
-	if got := newFan(newFramework(t).adopt(t), 40).shadowed(); got != 40 {
-		t.Errorf("%d launches had shadows", got)
+	if got := newFan(newFramework(t).adopt(t), 40).runAndCountSpares(); got != 40 {
+		t.Errorf("%d launches had spares", got)
 	}
 }
 
-func TestOutputsUpToAShadowsSizeArriveWholeAndAlone(t *testing.T) {
+func TestOutputsUpToASparesSizeArriveWholeAndAlone(t *testing.T) {
 	r := newRig(t)
 	k := r.kernel(`
 		@group(0) @binding(0) var<storage, read_write> dst: array<u32>;
@@ -95,8 +95,8 @@ func TestOutputsUpToAShadowsSizeArriveWholeAndAlone(t *testing.T) {
 		@compute @workgroup_size(64) fn main(@builtin(local_invocation_index) id: u32) {
 			for (var i = id; i < arrayLength(&dst); i += 64u) { dst[i] = arrayLength(&dst) + i + zero; }
 		}`)
-	const stride = shadowSize + 2*slotSize
-	sizes := slices.Concat(slices.Repeat([]int64{shadowSize, 4, 4100, 5}, 10), []int64{shadowSize + 4})
+	const stride = spareSize + 2*slotSize
+	sizes := slices.Concat(slices.Repeat([]int64{spareSize, 4, 4100, 5}, 10), []int64{spareSize + 4})
 	want := noise(0, int64(len(sizes))*stride)
 	page := r.filled(device.Main, want)
 	var launches []device.Command
@@ -106,8 +106,9 @@ func TestOutputsUpToAShadowsSizeArriveWholeAndAlone(t *testing.T) {
 			copy(want[i*stride+4*int(j):], words(4, n+j))
 		}
 	}
-	if r.do(launches...); !bytes.Equal(r.read(page), want) || len(r.shadows.buffers) == 0 {
-		t.Errorf("wrong bytes, with %d shadows", len(r.shadows.buffers))
+	r.do(launches...)
+	if !bytes.Equal(r.read(page), want) || len(r.spares.buffers) == 0 {
+		t.Errorf("wrong bytes, with %d spares", len(r.spares.buffers))
 	}
 }
 
@@ -118,8 +119,8 @@ func TestKernelSeesItsOwnWritesThroughAnotherParameter(t *testing.T) {
 		@group(0) @binding(1) var<storage, read_write> b: array<atomic<u32>>;
 		@compute @workgroup_size(1) fn main() { atomicStore(&a[0], 4u); storageBarrier(); atomicAdd(&b[0], 4u); }`)
 	f.launches[20] = fresh(launchOf(k, f.slot(21), f.slot(21)), 0b11)
-	if got := f.shadowed(); got != 39 {
-		t.Errorf("%d launches had shadows", got)
+	if got := f.runAndCountSpares(); got != 39 {
+		t.Errorf("%d launches had spares", got)
 	}
 }
 
@@ -137,7 +138,7 @@ func TestALaunchWaitsForAnyEarlierOutputInWhateverOrderTheyLie(t *testing.T) {
 func TestAReplacedOutputIsWrittenNowhere(t *testing.T) {
 	f := newFan(newRig(t), 40)
 	other := f.create(device.Main, f.page.Size)
-	// The trip to the page passes over the shadow of an output that belonged elsewhere.
+	// The write-back to the page passes over the spare of an output that belonged elsewhere.
 	f.launches[5].Args[1], f.launches[39].Args[1] = part(other, 0, 8), part(other, 0, 8)
 	f.do(f.launches...)
 	f.expect(f.slot(0), 7, 7)
@@ -183,15 +184,17 @@ func TestDestroyingAKernelOrPageForgetsItsBursts(t *testing.T) {
 	var first Objects
 	for round := range 3 {
 		f := newFan(r, 40)
-		if got := f.shadowed(); round == 0 && got != 40 {
-			t.Fatalf("%d launches had shadows", got)
+		if got := f.runAndCountSpares(); round == 0 && got != 40 {
+			t.Fatalf("%d launches had spares", got)
 		}
 		before := r.Live().BindGroups
-		if r.DestroyKernel(f.launches[0].Kernel); r.Live().BindGroups != before-40 {
+		r.DestroyKernel(f.launches[0].Kernel)
+		if r.Live().BindGroups != before-40 {
 			t.Errorf("%d bind groups with the kernel, and %d without", before, r.Live().BindGroups)
 		}
 		r.Destroy(f.page.Buffer)
-		if r.shadows.first = 0; round == 0 {
+		r.spares.first = 0
+		if round == 0 {
 			first = r.Live()
 		} else if r.Live() != first {
 			t.Errorf("%+v, then %+v", first, r.Live())
@@ -199,8 +202,8 @@ func TestDestroyingAKernelOrPageForgetsItsBursts(t *testing.T) {
 	}
 }
 
-func TestATripBindsAPowerOfTwoOfShadowsBesideItsPage(t *testing.T) {
-	got := fmt.Sprint(loadFor(4), loadFor(8), loadFor(9), loadFor(32), loadFor(33), loadFor(1<<20))
+func TestAWriteBackBindsAPowerOfTwoOfSparesBesideItsPage(t *testing.T) {
+	got := fmt.Sprint(perWriteBackFor(4), perWriteBackFor(8), perWriteBackFor(9), perWriteBackFor(32), perWriteBackFor(33), perWriteBackFor(1<<20))
 	if got != "2 4 8 16 32 32" {
 		t.Error(got)
 	}

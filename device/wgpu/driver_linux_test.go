@@ -55,7 +55,8 @@ func onFaultyDriver(t *testing.T, test func(*rig)) {
 		"REAL_VULKAN="+string(regexp.MustCompile(`/\S*/libvulkan\.so\S*`).Find(maps)),
 		"VULKAN_HELD="+filepath.Join(dir, "held"),
 		"VULKAN_FAULT=")
-	if t.Log(output); err != nil || !strings.Contains(output, "--- PASS") || strings.Contains(output, "--- SKIP") {
+	t.Log(output)
+	if err != nil || !strings.Contains(output, "--- PASS") || strings.Contains(output, "--- SKIP") {
 		t.Errorf("the child did not pass: %v", err)
 	}
 }
@@ -210,7 +211,8 @@ func TestSystemSearchReportsTheFileItFound(t *testing.T) {
 
 func TestOpeningPrintsNothingAndKeepsTheEnvironment(t *testing.T) {
 	before := os.Environ()
-	if newRig(t).do(); inChild() {
+	newRig(t).do()
+	if inChild() {
 		if !slices.Equal(os.Environ(), before) {
 			t.Error("the environment of child processes changed")
 		}

@@ -18,8 +18,8 @@ const (
 // a word, and the launch's outputs would pass for results.
 type gridWatch struct {
 	// logs are in the order of their batches.
-	logs  []gridLog
-	spare []*buffer
+	logs []gridLog
+	free []*buffer
 
 	// guard zeroes a grid past the limit in checked. Only an adopted device needs it, whose instance may have wgpu's
 	// own check turned off.
@@ -76,12 +76,14 @@ func (b *Backend) launchIndirect(k *kernel, c *device.Command, index int) error 
 func (b *Backend) guardGrid(grid native.Buffer, offset int64) (err error) {
 	w := &b.grids
 	if w.checked == nil {
-		if w.checked, err = b.newBuffer(native.Storage|native.Indirect|native.CopyDst, gridSize); err != nil {
+		w.checked, err = b.newBuffer(native.Storage|native.Indirect|native.CopyDst, gridSize)
+		if err != nil {
 			return err
 		}
 	}
 	if w.guard == nil {
-		if w.guard, err = b.newBuiltin(fmt.Sprintf(guardSource, b.info.Limits.MaxGrid), w.checked); err != nil {
+		w.guard, err = b.newBuiltin(fmt.Sprintf(guardSource, b.info.Limits.MaxGrid), w.checked)
+		if err != nil {
 			return err
 		}
 	}
@@ -96,16 +98,16 @@ func (b *Backend) gridLog() (*gridLog, error) {
 	if n := len(w.logs); n > 0 && w.logs[n-1].fence == b.rec.fence && len(w.logs[n-1].commands) < logSize/gridSize {
 		return &w.logs[n-1], nil
 	}
-	if len(w.spare) == 0 {
+	if len(w.free) == 0 {
 		buf, err := b.newBuffer(usages[device.Download], logSize)
 		if err != nil {
 			return nil, err
 		}
-		w.spare = append(w.spare, buf)
+		w.free = append(w.free, buf)
 	}
-	last := len(w.spare) - 1
-	w.logs = append(w.logs, gridLog{fence: b.rec.fence, buffer: w.spare[last]})
-	w.spare = w.spare[:last]
+	last := len(w.free) - 1
+	w.logs = append(w.logs, gridLog{fence: b.rec.fence, buffer: w.free[last]})
+	w.free = w.free[:last]
 	return &w.logs[len(w.logs)-1], nil
 }
 
@@ -113,7 +115,7 @@ func (b *Backend) gridLog() (*gridLog, error) {
 func (b *Backend) forgetGrids() {
 	w := &b.grids
 	for n := len(w.logs); n > 0 && w.logs[n-1].fence > b.submitted; n-- {
-		w.spare = append(w.spare, w.logs[n-1].buffer)
+		w.free = append(w.free, w.logs[n-1].buffer)
 		w.logs = w.logs[:n-1]
 	}
 }
@@ -134,7 +136,7 @@ func (b *Backend) inspectGrids(finished device.Fence) (failures []device.Failure
 				failures = append(failures, device.Failure{Fence: log.fence, Index: index, Err: err})
 			}
 		}
-		w.spare = append(w.spare, log.buffer)
+		w.free = append(w.free, log.buffer)
 		w.logs = slices.Delete(w.logs, 0, 1)
 	}
 	return failures
@@ -147,7 +149,7 @@ func (b *Backend) closeGrids() {
 	for _, log := range w.logs {
 		b.freeBuffer(log.buffer)
 	}
-	for _, buf := range w.spare {
+	for _, buf := range w.free {
 		b.freeBuffer(buf)
 	}
 }

@@ -45,8 +45,8 @@ type group struct {
 
 // Compile compiles the WGSL form of a kernel.
 func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, error) {
-	b.turn.Lock()
-	defer b.turn.Unlock()
+	b.deviceMu.Lock()
+	defer b.deviceMu.Unlock()
 	if b.stopped != nil {
 		return 0, nil, b.stopped
 	}
@@ -65,8 +65,8 @@ func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, 
 
 // DestroyKernel frees a kernel.
 func (b *Backend) DestroyKernel(id device.Kernel) {
-	b.turn.Lock()
-	defer b.turn.Unlock()
+	b.deviceMu.Lock()
+	defer b.deviceMu.Unlock()
 	if k := b.kernels[id]; k != nil {
 		delete(b.kernels, id)
 		b.groups.dropKernel(k)
@@ -83,7 +83,7 @@ func (b *Backend) compile(source device.Source, how access) (*kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := b.admit(parsed); err != nil {
+	if err := b.checkLimits(parsed); err != nil {
 		return nil, err
 	}
 	if how == asDeclared {
@@ -95,11 +95,13 @@ func (b *Backend) compile(source device.Source, how access) (*kernel, error) {
 	}
 	defer b.dev.ReleaseModule(module)
 	k := &kernel{source: source, params: parsed.Params()}
-	if k.groups, err = b.planGroups(parsed.Bindings, how); err != nil {
+	k.groups, err = b.planGroups(parsed.Bindings, how)
+	if err != nil {
 		return nil, err
 	}
 	for {
-		if err = b.link(k, module, entry); err == nil {
+		err = b.link(k, module, entry)
+		if err == nil {
 			return k, nil
 		}
 		b.releaseKernel(k)
@@ -120,8 +122,9 @@ func compileError(err error) error {
 // translate returns the module to run and its entry point.
 func (b *Backend) translate(parsed *wgsl.Module) (module native.Module, entry string, err error) {
 	// Only the original gives messages that quote the user's text, and refuses writes to read-only bindings.
-	if module, err = b.newModule(parsed.Original); err != nil {
-		return 0, "", b.blameFeatures(err, parsed.Original)
+	module, err = b.newModule(parsed.Original)
+	if err != nil {
+		return 0, "", b.hintMissingFeatures(err, parsed.Original)
 	}
 	source, entry := parsed.Rewritten, parsed.Entry
 	if !b.skipZeroing {

@@ -70,7 +70,8 @@ func (b *Backend) bind(k *kernel, args []device.Range) error {
 		handle := b.groups.get(hash, g, r.key)
 		if handle == 0 {
 			var err error
-			if handle, err = b.newGroup(k, g, r.key); err != nil {
+			handle, err = b.newGroup(k, g, r.key)
+			if err != nil {
 				return err
 			}
 			b.groups.put(hash, g, r.key, handle)
@@ -95,7 +96,7 @@ func (b *Backend) newGroup(k *kernel, g *group, ranges []device.Range) (native.G
 		var err error
 		if r.Size == 0 && !slot.Uniform {
 			r = device.Range{Size: slot.MinSize}
-			buf, err = b.standIn(k.params[g.first+i].Binding, g)
+			buf, err = b.placeholder(k.params[g.first+i].Binding, g)
 		} else {
 			buf, err = b.checkArg(slot, r)
 		}
@@ -132,14 +133,14 @@ func (b *Backend) checkArg(slot native.Slot, r device.Range) (*buffer, error) {
 	return buf, nil
 }
 
-// standIn returns a buffer to bind in place of an empty argument. Read-only parameters have one of their own, which
+// placeholder returns a buffer to bind in place of an empty argument. Read-only parameters have one of their own, which
 // stays zero. It fits any slot of g that can be bound, so that it is not replaced while g's entries are gathered.
-func (b *Backend) standIn(access device.Binding, g *group) (*buffer, error) {
+func (b *Backend) placeholder(access device.Binding, g *group) (*buffer, error) {
 	size := int64(256)
 	for _, slot := range g.slots {
 		size = max(size, roundUp(min(slot.MinSize, b.info.Limits.MaxBinding), word))
 	}
-	old := b.standIns[access]
+	old := b.placeholders[access]
 	if old != nil && old.size >= size {
 		return old, nil
 	}
@@ -151,6 +152,6 @@ func (b *Backend) standIn(access device.Binding, g *group) (*buffer, error) {
 		b.groups.dropBuffer(0)
 		b.dev.ReleaseBuffer(old.handle) // not destroyed: this batch may already use it
 	}
-	b.standIns[access] = buf
+	b.placeholders[access] = buf
 	return buf, nil
 }

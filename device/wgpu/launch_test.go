@@ -82,11 +82,11 @@ func TestUniformsPastTheDynamicLimitStillWork(t *testing.T) {
 	r.expect(out, 1221)
 }
 
-func TestEmptyArgumentsGetAStandInOfOneElement(t *testing.T) {
+func TestEmptyArgumentsGetAPlaceholderOfOneElement(t *testing.T) {
 	r := newRig(t)
 	out := r.create(device.Main, 8)
 	var batch []device.Command
-	for _, n := range []int{1, 3, 5000} { // the stand-ins grow within the batch
+	for _, n := range []int{1, 3, 5000} { // the placeholders grow within the batch
 		batch = append(batch, launchOf(r.kernel(fmt.Sprintf(`
 			struct List { count: u32, items: array<array<u32, %d>> }
 			@group(0) @binding(0) var<storage, read_write> sink: array<u32>;

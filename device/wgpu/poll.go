@@ -8,11 +8,11 @@ import (
 
 // Poll reports progress without waiting.
 func (b *Backend) Poll() (device.Fence, []device.Failure, error) {
-	// The backlog's goroutine polls as it goes, and must not be kept from the turn.
-	if b.backlog.empty() && b.turn.TryLock() {
-		defer b.turn.Unlock()
-		if b.pump() == nil {
-			b.gather()
+	// The backlog's goroutine polls as it goes, and must not be kept from deviceMu.
+	if b.backlog.empty() && b.deviceMu.TryLock() {
+		defer b.deviceMu.Unlock()
+		if b.pollDevice() == nil {
+			b.collectFinished()
 		}
 	}
 	if err := b.failure(); err != nil {
@@ -22,13 +22,13 @@ func (b *Backend) Poll() (device.Fence, []device.Failure, error) {
 	return finished, failures, nil
 }
 
-// gather does what is left to do for the batches that wgpu has found finished, and lets Poll report them.
-func (b *Backend) gather() {
+// collectFinished does what is left to do for the batches that wgpu has found finished, and lets Poll report them.
+func (b *Backend) collectFinished() {
 	if b.stopped != nil {
 		return
 	}
 	finished := b.finished()
-	b.takeBack(finished)
+	b.finishMaps(finished)
 	b.backlog.note(finished, b.inspectGrids(finished))
 }
 
@@ -37,9 +37,9 @@ func (b *Backend) finished() device.Fence { return device.Fence(b.dev.Done()) }
 // probeInterval spaces out the checks of an adopted device, each of which opens an error scope.
 const probeInterval = 10 * time.Millisecond
 
-// pump lets wgpu notice finished work. The check comes first because polling a lost device frees all its buffers,
+// pollDevice lets wgpu notice finished work. The check comes first because polling a lost device frees all its buffers,
 // while other goroutines may still be using their mapped bytes.
-func (b *Backend) pump() error {
+func (b *Backend) pollDevice() error {
 	err := b.stopped
 	if !b.dev.Shared {
 		err = b.check()

@@ -50,7 +50,8 @@ type job struct {
 const jobsUsage = native.CopySrc | native.CopyDst
 
 func (b *Backend) openScratch() (err error) {
-	if b.scratch.buffer, err = b.newBuffer(usages[device.Main], scratchSize); err != nil {
+	b.scratch.buffer, err = b.newBuffer(usages[device.Main], scratchSize)
+	if err != nil {
 		return err
 	}
 	b.scratch.jobs, err = b.newBuffer(jobsUsage, jobsSize)
@@ -63,7 +64,8 @@ func (b *Backend) prepareScratch(size int64) (err error) {
 	if s.kernel == nil {
 		constants := fmt.Sprintf("const input_at = %du; const output_at = %du; const workgroup_words = %du;\n",
 			inputAt/word, outputAt/word, workgroupSize)
-		if s.kernel, err = b.newBuiltin(constants+bytesSource, s.buffer); err != nil {
+		s.kernel, err = b.newBuiltin(constants+bytesSource, s.buffer)
+		if err != nil {
 			return err
 		}
 	}

@@ -8,16 +8,16 @@ import (
 	"github.com/tarn/tarn/device"
 )
 
-// A staging buffer is unmapped while a batch uses it. It is asked back straight after the submit, so that the poll
-// which finds the batch finished maps it too, and Map has nothing to do.
+// A staging buffer is unmapped while a batch uses it. Its mapping is requested straight after the submit, so that the
+// poll which finds the batch finished maps it too, and Map has nothing to do.
 
 // Map returns the bytes of an Upload or Download buffer.
 func (b *Backend) Map(id device.Buffer) ([]byte, error) {
 	if data := b.mappedBytes(id); data != nil {
 		return data, nil
 	}
-	b.turn.Lock()
-	defer b.turn.Unlock()
+	b.deviceMu.Lock()
+	defer b.deviceMu.Unlock()
 	buf := b.buffers[id]
 	switch {
 	case b.stopped != nil:
@@ -50,7 +50,7 @@ func (b *Backend) mapBuffer(buf *buffer) ([]byte, error) {
 	if buf.mapped != nil {
 		return buf.mapped, nil
 	}
-	if !b.delist(buf) {
+	if !b.removePendingMap(buf) {
 		if err := b.check(); err != nil {
 			return nil, err
 		}
@@ -63,26 +63,26 @@ func (b *Backend) mapBuffer(buf *buffer) ([]byte, error) {
 	return buf.mapped, nil
 }
 
-// delist takes a buffer off the returning list, and reports whether it was there.
-func (b *Backend) delist(buf *buffer) bool {
-	i := slices.Index(b.returning, buf)
+// removePendingMap takes a buffer off pendingMaps, and reports whether it was there.
+func (b *Backend) removePendingMap(buf *buffer) bool {
+	i := slices.Index(b.pendingMaps, buf)
 	if i >= 0 {
-		b.returning = slices.Delete(b.returning, i, i+1)
+		b.pendingMaps = slices.Delete(b.pendingMaps, i, i+1)
 	}
 	return i >= 0
 }
 
-func (b *Backend) callOffMap(buf *buffer) {
-	if b.delist(buf) {
-		b.dev.CallOffMap(buf.handle)
+func (b *Backend) cancelMap(buf *buffer) {
+	if b.removePendingMap(buf) {
+		b.dev.CancelMap(buf.handle)
 	}
 }
 
-// lendStaging unmaps the buffers of the recording, and returns those to ask back once it is submitted.
+// unmapStaging unmaps the buffers of the recording, and returns those to map again once it is submitted.
 //
 // One that an unfinished batch names too is left for Map: wgpu would answer when that batch finishes. So are all on an
 // adopted device, whose owner could lose it between the answer and our taking the bytes, which aborts.
-func (b *Backend) lendStaging() (wanted []*buffer) {
+func (b *Backend) unmapStaging() (wanted []*buffer) {
 	wanted = b.rec.staging[:0]
 	for _, buf := range b.rec.staging {
 		if buf.lastUse == b.rec.fence {
@@ -92,7 +92,8 @@ func (b *Backend) lendStaging() (wanted []*buffer) {
 			wanted = append(wanted, buf)
 		}
 		buf.lastUse = b.rec.fence
-		if b.callOffMap(buf); buf.mapped != nil {
+		b.cancelMap(buf)
+		if buf.mapped != nil {
 			b.setMapped(buf, nil)
 			b.dev.Unmap(buf.handle)
 		}
@@ -100,23 +101,23 @@ func (b *Backend) lendStaging() (wanted []*buffer) {
 	return wanted
 }
 
-// askBack asks for the fence of the last submit, and for its staging buffers.
-func (b *Backend) askBack(staging []*buffer) {
+// requestFenceAndMaps asks to be told when the last submit has finished, and to have its staging buffers mapped then.
+func (b *Backend) requestFenceAndMaps(staging []*buffer) {
 	for _, buf := range staging {
 		b.dev.StartMap(buf.handle, buf.usage, buf.size)
 	}
-	b.returning = append(b.returning, staging...)
+	b.pendingMaps = append(b.pendingMaps, staging...)
 	if len(staging) == 1 {
-		// If a later batch calls the request off, that batch's fence tells of this one too.
+		// If a later batch cancels the request, that batch's fence tells of this one too.
 		b.dev.SignalByMap(staging[0].handle, uint64(b.submitted))
 	} else {
 		b.dev.Signal(uint64(b.submitted))
 	}
 }
 
-// takeBack maps the staging buffers of the batches up to finished.
-func (b *Backend) takeBack(finished device.Fence) {
-	for len(b.returning) > 0 && b.returning[0].lastUse <= finished {
-		_, _ = b.mapBuffer(b.returning[0]) // Map tries again, and reports what it meets
+// finishMaps maps the staging buffers of the batches up to finished.
+func (b *Backend) finishMaps(finished device.Fence) {
+	for len(b.pendingMaps) > 0 && b.pendingMaps[0].lastUse <= finished {
+		_, _ = b.mapBuffer(b.pendingMaps[0]) // Map tries again, and reports what it overlappedOutputs
 	}
 }

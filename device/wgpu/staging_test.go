@@ -25,7 +25,8 @@ func TestStagingMayBeNamedAgainBeforeItIsBack(t *testing.T) {
 		for range 3 {
 			c.start(c.batch(copyOf(down, c.word))...)
 		}
-		if c.wait(c.fence); !slices.Equal(c.bytes(down), words(4, 3*(round+1)*worthDeferring)) {
+		c.wait(c.fence)
+		if !slices.Equal(c.bytes(down), words(4, 3*(round+1)*worthDeferring)) {
 			t.Fatalf("round %d: %v", round, c.bytes(down))
 		}
 	}
@@ -36,7 +37,8 @@ func TestStagingThatAnUnfinishedBatchNamesIsLeftForMap(t *testing.T) {
 	page, down := r.filled(device.Main, words(4, 7)), r.create(device.Download, 4)
 	r.fence++
 	r.buffers[down.Buffer].lastUse = r.fence // as if that batch were running
-	if r.do(copyOf(down, page)); r.mappedBytes(down.Buffer) != nil || !slices.Equal(r.bytes(down), words(4, 7)) {
+	r.do(copyOf(down, page))
+	if r.mappedBytes(down.Buffer) != nil || !slices.Equal(r.bytes(down), words(4, 7)) {
 		t.Errorf("it was mapped early, or holds %v", r.bytes(down))
 	}
 }

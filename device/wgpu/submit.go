@@ -41,14 +41,15 @@ func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
 	}
 	// Whoever else has the device could not tell when our error scopes are open.
 	if !batch.Deferrable || !b.dev.Private() {
-		b.turn.Lock()
-	} else if len(batch.Commands) >= worthDeferring && runtime.GOMAXPROCS(0) > 1 || !b.turn.TryLock() {
+		b.deviceMu.Lock()
+	} else if len(batch.Commands) >= worthDeferring && runtime.GOMAXPROCS(0) > 1 || !b.deviceMu.TryLock() {
 		b.backlog.add(batch)
 		return b.backlog.takeFailures(), nil
 	}
-	defer b.turn.Unlock()
+	defer b.deviceMu.Unlock()
 	b.startAll()
-	if b.start([]device.Batch{batch}); b.stopped != nil {
+	b.start([]device.Batch{batch})
+	if b.stopped != nil {
 		return nil, b.stopped
 	}
 	return b.backlog.takeFailures(), nil
@@ -63,7 +64,7 @@ func (b *Backend) start(batches []device.Batch) {
 	switch err := b.attempt(batches, nil); {
 	case err == nil:
 	case len(batches) == 1:
-		b.salvage(batches[0], err)
+		b.startWithoutRefused(batches[0], err)
 	default:
 		for i := range batches {
 			b.start(batches[i : i+1])
@@ -91,8 +92,8 @@ func (b *Backend) attempt(batches []device.Batch, refused []error) error {
 	return nil
 }
 
-// salvage submits what can run of a batch that wgpu refused with err.
-func (b *Backend) salvage(batch device.Batch, err error) {
+// startWithoutRefused submits what can run of a batch that wgpu refused with err.
+func (b *Backend) startWithoutRefused(batch device.Batch, err error) {
 	refused := make([]error, len(batch.Commands))
 	for attempt := 1; err != nil && b.stopped == nil; attempt++ {
 		for i := range refused {
@@ -112,7 +113,8 @@ func (b *Backend) tryAlone(batch device.Batch, index int) error {
 	var err error
 	for range 2 { // an error that does not come again was somebody else's
 		err = b.encode([]device.Batch{batch}, nil)
-		if b.discard(); err == nil {
+		b.discard()
+		if err == nil {
 			break
 		}
 	}
@@ -123,13 +125,15 @@ func (b *Backend) tryAlone(batch device.Batch, index int) error {
 // and lists those too that fail our own checks. The error is wgpu's, and means that the result must not be submitted.
 func (b *Backend) encode(batches []device.Batch, refused []error) error {
 	b.dev.Try()
-	if b.rec.encoder, b.rec.next = b.rec.next, 0; b.rec.encoder == 0 {
+	b.rec.encoder, b.rec.next = b.rec.next, 0
+	if b.rec.encoder == 0 {
 		b.rec.encoder = b.dev.NewEncoder()
 	}
 	b.rec.staging, b.rec.failures, b.rec.burstLaunches = b.rec.staging[:0], nil, 0
 	b.scratch.nextJob = 0
 	for _, batch := range batches {
-		if b.rec.fence = batch.Fence; refused == nil {
+		b.rec.fence = batch.Fence
+		if refused == nil {
 			b.recordInBursts(batch.Commands)
 			continue
 		}
@@ -175,10 +179,10 @@ func (b *Backend) discard() {
 }
 
 func (b *Backend) submit() {
-	staging := b.lendStaging()
+	staging := b.unmapStaging()
 	b.dev.Submit(b.rec.encoded)
 	b.submitted = b.rec.fence
-	b.askBack(staging)
+	b.requestFenceAndMaps(staging)
 	b.burstLaunches.Add(b.rec.burstLaunches)
 	if !b.dev.Shared {
 		b.rec.next = b.dev.NewEncoder() // while the device is busy, and not while it waits for the next batch

@@ -29,7 +29,8 @@ func (r *reader) evaluate(s span) int64 {
 	if split >= 0 {
 		left := span{s.lo, split}
 		if r.text(split) == ">" {
-			if left.hi--; r.text(left.hi) != ">" {
+			left.hi--
+			if r.text(left.hi) != ">" {
 				return unknown
 			}
 		}

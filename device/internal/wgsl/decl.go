@@ -31,7 +31,8 @@ func (r *reader) readAttributes(i int) (attributes, int) {
 	var found attributes
 	for r.text(i) == "@" && r.at(i+1).kind == word {
 		name, argument := r.text(i+1), span{}
-		if i += 2; r.text(i) == "(" {
+		i += 2
+		if r.text(i) == "(" {
 			if items := r.list(i); len(items) > 0 {
 				argument = items[0]
 			}

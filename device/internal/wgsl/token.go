@@ -50,11 +50,13 @@ func (r *reader) tokenize() error {
 		switch {
 		case strings.ContainsRune(blanks, c):
 		case strings.HasPrefix(rest, "//"):
-			if n = strings.IndexAny(rest, lineBreaks); n < 0 {
+			n = strings.IndexAny(rest, lineBreaks)
+			if n < 0 {
 				n = len(rest)
 			}
 		case strings.HasPrefix(rest, "/*"):
-			if n = commentLength(rest); n < 0 {
+			n = commentLength(rest)
+			if n < 0 {
 				return r.errorAtByte(i, "this comment never ends")
 			}
 		default:
@@ -64,7 +66,8 @@ func (r *reader) tokenize() error {
 				k, n = number, numberLength(rest)
 			case inWord(c):
 				k = word
-				if n = strings.IndexFunc(rest, func(c rune) bool { return !inWord(c) }); n < 0 {
+				n = strings.IndexFunc(rest, func(c rune) bool { return !inWord(c) })
+				if n < 0 {
 					n = len(rest)
 				}
 			case len(rest) > 1 && pairs[rest[:2]]:
@@ -168,7 +171,8 @@ func (r *reader) matchBrackets() error {
 		}
 		switch t.kind {
 		case opener:
-			if open = append(open, i); len(open) > maxNesting {
+			open = append(open, i)
+			if len(open) > maxNesting {
 				return r.errorAt(i, "brackets nest more than %d deep", maxNesting)
 			}
 		case closer:

@@ -93,7 +93,8 @@ func (w *walker) walk(s span) {
 		case t.text == "for":
 			outsideFor = len(w.names)
 		case t.text == "let" || t.text == "const" || t.text == "var":
-			if i++; w.text(i) == "<" {
+			i++
+			if w.text(i) == "<" {
 				i = w.next(i)
 			}
 			pending = w.text(i)

@@ -71,7 +71,8 @@ func FuzzZeroing(f *testing.F) {
 		}
 		_, sizeErr := m.OverriddenSize()
 		_, _, err = m.Zeroing()
-		if err = errors.Join(err, sizeErr); err != nil && !errors.Is(err, device.ErrCompile) || m.WorkgroupBytes() < 0 {
+		err = errors.Join(err, sizeErr)
+		if err != nil && !errors.Is(err, device.ErrCompile) || m.WorkgroupBytes() < 0 {
 			t.Fatalf("%d bytes, error %v", m.WorkgroupBytes(), err)
 		}
 	})

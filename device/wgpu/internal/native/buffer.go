@@ -34,8 +34,8 @@ func (d *Device) StartMap(b Buffer, usage Usage, size int64) {
 // Mapped takes the answer to StartMap, if a poll has brought it.
 func (d *Device) Mapped(b Buffer) (answered bool, err error) { return d.inbox.takeMap(b, false) }
 
-// CallOffMap undoes StartMap, whether or not it has its answer.
-func (d *Device) CallOffMap(b Buffer) {
+// CancelMap undoes StartMap, whether or not it has its answer.
+func (d *Device) CancelMap(b Buffer) {
 	_, _ = d.inbox.takeMap(b, true) // the answer no longer matters
 	d.Unmap(b)
 }

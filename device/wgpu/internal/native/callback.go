@@ -95,12 +95,12 @@ func (in *inbox) answerMap(b Buffer, err *Error) {
 	}
 }
 
-// takeMap ends a request if it has its answer, or in any case if it is being called off.
-func (in *inbox) takeMap(b Buffer, callOff bool) (answered bool, _ error) {
+// takeMap ends a request if it has its answer, or in any case if it is being canceled.
+func (in *inbox) takeMap(b Buffer, cancel bool) (answered bool, _ error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	request := in.maps[b]
-	if request.answered || callOff {
+	if request.answered || cancel {
 		delete(in.maps, b)
 	}
 	if request.err != nil {
@@ -160,7 +160,8 @@ var callbacks = sync.OnceValue(func() *callbackSet {
 		// Without a handler the library aborts on any error outside a scope.
 		uncaptured: newCallback2(func(_, kind uintptr, message stringView, id uintptr) {
 			in, err := findInbox(id), errorOfKind(kind, message)
-			if in.uncaptured.CompareAndSwap(nil, err); err.lost() {
+			in.uncaptured.CompareAndSwap(nil, err)
+			if err.lost() {
 				in.lost.Store(true)
 			}
 		}),

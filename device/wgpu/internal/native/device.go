@@ -31,7 +31,8 @@ func (d *Device) callbackInfo(callback, token uintptr) callbackInfo {
 // Dropping the last reference waits for the device, and aborts if the driver has lost it. So a lost device is left
 // behind, without the objects that the caller has released.
 func (d *Device) Release() {
-	if d.Poll(); !d.Lost() {
+	d.Poll()
+	if !d.Lost() {
 		d.call(d.fn.QueueRelease, d.Queue)
 		d.call(d.fn.DeviceRelease, d.Handle)
 	}
@@ -70,7 +71,7 @@ func (d *Device) Signal(token uint64) {
 }
 
 // SignalByMap is Signal just after a StartMap of a buffer that the last submit names. The answer then serves for both,
-// which spares a callback. Calling off the request calls off the signal.
+// which spares a callback. Canceling the request cancels the signal.
 func (d *Device) SignalByMap(b Buffer, token uint64) {
 	if !d.inbox.attach(b, token) {
 		d.Signal(token)

@@ -17,7 +17,8 @@ type try struct {
 // Try starts catching errors. They may come from any thread that uses the device.
 func (d *Device) Try() {
 	scoped := !d.Private()
-	if d.tries = append(d.tries, try{scoped, d.inbox.uncaptured.Swap(nil)}); scoped {
+	d.tries = append(d.tries, try{scoped, d.inbox.uncaptured.Swap(nil)})
+	if scoped {
 		d.call(d.fn.DevicePushErrorScope, d.Handle, filterOutOfMemory)
 		d.call(d.fn.DevicePushErrorScope, d.Handle, filterValidation)
 	}
@@ -34,7 +35,8 @@ func (d *Device) Catch() error {
 func (d *Device) catch() *Error {
 	last := d.tries[len(d.tries)-1]
 	d.tries = d.tries[:len(d.tries)-1]
-	if d.inbox.err = d.inbox.uncaptured.Swap(last.outer); last.scoped {
+	d.inbox.err = d.inbox.uncaptured.Swap(last.outer)
+	if last.scoped {
 		for range 2 {
 			callWithStruct(&d.caller, d.fn.DevicePopErrorScope, d.callbackInfo(d.callbacks.scope, 0), d.Handle)
 		}

@@ -13,7 +13,8 @@ func openLibrary(path string) (uintptr, error) {
 	flags := uintptr(windows.LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)
 	if filepath.Base(path) != path {
 		var err error
-		if path, err = filepath.Abs(path); err != nil {
+		path, err = filepath.Abs(path)
+		if err != nil {
 			return 0, err
 		}
 		flags |= windows.LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR

@@ -10,9 +10,9 @@ import (
 	"github.com/tarn/tarn/device/internal/wgsl"
 )
 
-// admit refuses a kernel that asks for more than the device has. wgpu-native misses some of these cases and leaves
+// checkLimits refuses a kernel that asks for more than the device has. wgpu-native misses some of these cases and leaves
 // them to crash the driver, and words the others for its own users.
-func (b *Backend) admit(m *wgsl.Module) error {
+func (b *Backend) checkLimits(m *wgsl.Module) error {
 	for _, f := range shaderFeatures {
 		if slices.Contains(m.Enables, f.extension) && !b.dev.HasFeature(features[f.name]) {
 			return fmt.Errorf("%w: enable %s needs %q in wgpu.Options.Features", device.ErrCompile, f.extension, f.name)
@@ -45,7 +45,8 @@ func (b *Backend) admit(m *wgsl.Module) error {
 	axes := [...]uint32{l.MaxComputeWorkgroupSizeX, l.MaxComputeWorkgroupSizeY, l.MaxComputeWorkgroupSizeZ}
 	invocations := int64(1)
 	for i, n := range size[:min(len(size), len(axes))] {
-		if invocations *= n; n > int64(axes[i]) || invocations > int64(l.MaxComputeInvocationsPerWorkgroup) {
+		invocations *= n
+		if n > int64(axes[i]) || invocations > int64(l.MaxComputeInvocationsPerWorkgroup) {
 			return fmt.Errorf("%w: its @workgroup_size is %v, and the device allows %v with %d invocations in all",
 				device.ErrCompile, size, axes, l.MaxComputeInvocationsPerWorkgroup)
 		}
@@ -65,8 +66,8 @@ var shaderFeatures = []struct {
 	{"subgroup-barrier", "", regexp.MustCompile(`\bsubgroupBarrier\b`)},
 }
 
-// blameFeatures adds the features that a refused source seems to lack, since the compiler says only "Unable to cast".
-func (b *Backend) blameFeatures(err error, source string) error {
+// hintMissingFeatures adds the features that a refused source seems to lack, since the compiler says only "Unable to cast".
+func (b *Backend) hintMissingFeatures(err error, source string) error {
 	for _, f := range shaderFeatures {
 		if errors.Is(err, device.ErrCompile) && f.words.MatchString(source) && !b.dev.HasFeature(features[f.name]) {
 			err = fmt.Errorf("%w\nit may need %q in wgpu.Options.Features", err, f.name)
