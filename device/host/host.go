@@ -20,19 +20,25 @@ type Options struct {
 	MaxBuffer int64
 	// Capacity, if positive, bounds the bytes of all Main buffers together.
 	Capacity int64
+	// Lanes is the number of goroutines that run batches, 1 by default. With more, kernels may run at the same time,
+	// even two launches of one kernel. tarn refuses a backend with more than [device.MaxLanes].
+	Lanes int
 }
 
-// Backend implements [device.Storage], [device.Compute] and [device.Signaler]. One goroutine runs the batches in
-// order, so a kernel that blocks delays the commands behind it, and no call but Close.
+// Backend implements [device.Storage], [device.Compute], [device.Signaler], [device.Declarer] and [device.LanePoller].
+// One goroutine for each lane runs its batches in order, so a kernel that blocks delays the commands behind it and the
+// batches that need them, and no call but Close.
 type Backend struct {
 	info      device.Info
 	capacity  int64
 	mainBytes int64
 	objects   *objects
-	queue     *queue
+	// declaredLanes may pass [device.MaxLanes], so that tarn sees the mistake. No more than that many are started.
+	declaredLanes int
+	lanes         *laneGroup
 }
 
-// New returns an empty backend. Close it to free its memory and its goroutine.
+// New returns an empty backend. Close it to free its memory and its goroutines.
 func New(options Options) *Backend {
 	if options.MaxBuffer <= 0 {
 		options.MaxBuffer = defaultMaxBuffer
@@ -48,17 +54,23 @@ func New(options Options) *Backend {
 		MaxUniform: 64 << 10,
 		MaxGrid:    65535,
 	}
-	objects := newObjects()
+	objects, lanes := newObjects(), max(options.Lanes, 1)
 	return &Backend{
-		info:     device.Info{Name: "host: " + runtime.GOOS + "/" + runtime.GOARCH, Limits: limits},
-		capacity: options.Capacity,
-		objects:  objects,
-		queue:    startQueue(cpuexec.Runner{Objects: objects, Limits: limits}),
+		info:          device.Info{Name: "host: " + runtime.GOOS + "/" + runtime.GOARCH, Limits: limits},
+		capacity:      options.Capacity,
+		objects:       objects,
+		declaredLanes: lanes,
+		lanes:         startLanes(min(lanes, device.MaxLanes), cpuexec.Runner{Objects: objects, Limits: limits}),
 	}
 }
 
 // Info implements [device.Storage].
 func (b *Backend) Info() device.Info { return b.info }
+
+// Abilities implements [device.Declarer].
+func (b *Backend) Abilities() device.Abilities {
+	return device.Abilities{Backend: b, Lanes: b.declaredLanes, ConcurrentCompile: true}
+}
 
 // Create implements [device.Storage]. A page of the buffer takes no physical memory until it is touched.
 func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
@@ -106,22 +118,24 @@ func (b *Backend) Map(id device.Buffer) ([]byte, error) {
 // and may be called from any goroutine. Touching the bytes once the buffer is destroyed crashes the program.
 func (b *Backend) Bytes(id device.Buffer) []byte { return b.objects.Bytes(id) }
 
-// Submit queues the batch. Poll reports all of its failures.
+// Submit queues the batch. Polling its lane reports all of its failures.
 func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
-	return nil, b.queue.push(batch)
+	return nil, b.lanes.submit(batch)
 }
 
 // Poll implements [device.Storage].
-func (b *Backend) Poll() (device.Fence, []device.Failure, error) {
-	done, failures := b.queue.poll()
-	return done, failures, nil
+func (b *Backend) Poll() (device.Fence, []device.Failure, error) { return b.lanes.poll(0) }
+
+// PollLane implements [device.LanePoller].
+func (b *Backend) PollLane(lane int) (device.Fence, []device.Failure, error) {
+	return b.lanes.poll(lane)
 }
 
-// Progress implements [device.Signaler].
-func (b *Backend) Progress() <-chan struct{} { return b.queue.progress }
+// Progress implements [device.Signaler]. All lanes signal on the one channel.
+func (b *Backend) Progress() <-chan struct{} { return b.lanes.progress }
 
 // Compile needs [device.Source.Host]. It takes the parameters from the WGSL, if there is any, and otherwise from
-// [device.Source.Params].
+// [device.Source.Params]. It may be called beside any method except Close.
 func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, error) {
 	if source.Host == nil {
 		return 0, nil, fmt.Errorf("%w: the host runs only Go kernels, and Source.Host is nil", device.ErrUnsupported)
@@ -138,6 +152,6 @@ func (b *Backend) DestroyKernel(id device.Kernel) { b.objects.removeKernel(id) }
 
 // Close implements [device.Storage].
 func (b *Backend) Close() error {
-	b.queue.stop()
+	b.lanes.stop()
 	return b.objects.removeAll()
 }

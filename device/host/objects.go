@@ -12,13 +12,15 @@ type buffer struct {
 	bytes []byte
 }
 
-// objects holds the live buffers and kernels. The backend's caller changes it while the worker and frameworks read.
+// objects holds the live buffers and kernels. The backend's callers change it while the workers and frameworks read.
 type objects struct {
+	// mu guards buffers, kernels and last.
 	mu      sync.RWMutex
 	buffers map[device.Buffer]buffer
 	kernels map[device.Kernel]device.HostFunc
 	last    uint64
-	// unmapErr is the first refusal to take memory back. Destroy cannot report it, so Close does.
+	// unmapErr is the first refusal to take memory back. Destroy cannot report it, so Close does. Those two
+	// never run at the same time, so it needs no lock.
 	unmapErr error
 }
 
@@ -56,13 +58,14 @@ func (o *objects) addKernel(f device.HostFunc) device.Kernel {
 	return device.Kernel(o.last)
 }
 
-// removeBuffer unmaps outside the lock, since that is slow for a large buffer and the worker need not wait.
+// removeBuffer unmaps outside the lock, since that is slow for a large buffer and the workers need not wait.
 func (o *objects) removeBuffer(id device.Buffer) {
 	o.mu.Lock()
 	bytes := o.buffers[id].bytes
 	delete(o.buffers, id)
 	o.mu.Unlock()
-	if err := unmapMemory(bytes); o.unmapErr == nil {
+	err := unmapMemory(bytes)
+	if o.unmapErr == nil {
 		o.unmapErr = err
 	}
 }

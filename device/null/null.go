@@ -22,7 +22,7 @@ type Options struct {
 
 // Counts say what a [Backend] has done and holds.
 type Counts struct {
-	// Calls counts the calls to every method but Counts.
+	// Calls counts the calls to every method but Counts and Abilities.
 	Calls int64
 	// MainCreated counts the Main buffers ever created.
 	MainCreated int64
@@ -32,13 +32,15 @@ type Counts struct {
 	LiveMainBytes int64
 }
 
-// Backend implements [device.Storage] and [device.Compute]. Every batch finishes at once.
+// Backend implements [device.Storage], [device.Compute] and [device.Declarer]. Every batch finishes at once.
 type Backend struct {
 	options    Options
 	buffers    map[device.Buffer]buffer
 	lastBuffer device.Buffer
-	lastKernel device.Kernel
 	fence      device.Fence
+
+	// lastKernel is atomic because Compile may run beside any call.
+	lastKernel atomic.Uint64
 
 	calls, mainCreated, liveBuffers, liveMainBytes atomic.Int64
 }
@@ -79,6 +81,11 @@ func (b *Backend) Info() device.Info {
 		MaxUniform:       64 << 10,
 		MaxGrid:          65535,
 	}}
+}
+
+// Abilities implements [device.Declarer].
+func (b *Backend) Abilities() device.Abilities {
+	return device.Abilities{Backend: b, Lanes: 1, ConcurrentCompile: true}
 }
 
 // Create implements [device.Storage]. Only Upload and Download buffers take memory.
@@ -148,8 +155,7 @@ func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, 
 	if err != nil {
 		return 0, nil, err
 	}
-	b.lastKernel++
-	return b.lastKernel, params, nil
+	return device.Kernel(b.lastKernel.Add(1)), params, nil
 }
 
 // DestroyKernel implements [device.Compute].
