@@ -21,13 +21,13 @@ const (
 	RefusedCreate Fault = iota
 	// FailedEncode leaves a launch out, and Submit reports it.
 	FailedEncode
-	// LateFailure leaves a launch out, and Poll reports it when its batch finishes.
+	// LateFailure leaves a launch out, and a poll of its lane reports it when its batch finishes.
 	LateFailure
 	// FailedCopy leaves a copy out, and Submit reports it.
 	FailedCopy
 	// FailedMap fails a Map.
 	FailedMap
-	// SlowCompletion hides that a batch has finished from the next 1 to 8 polls.
+	// SlowCompletion hides that a batch has finished from the next 1 to 8 polls of its lane.
 	SlowCompletion
 	// DeviceLoss fails a Submit, and every call after it, with [device.ErrLost].
 	DeviceLoss
@@ -83,7 +83,8 @@ type Stats struct {
 
 // Faulty is a backend that wraps another, injects faults, and records how its caller breaks the contract.
 // It is a [device.Compute] or a [device.Signaler] only if the other is, and it passes on the other's buffer and kernel
-// numbers unchanged. The methods that it adds may be called from any goroutine at any time.
+// numbers unchanged. It declares the [device.Abilities] that count for the other as its own, and is a
+// [device.LanePoller]. The methods below, other than those of Storage, may be called from any goroutine at any time.
 type Faulty interface {
 	device.Storage
 
@@ -95,7 +96,7 @@ type Faulty interface {
 	// can fail a copy late, and DeviceLoss and SlowCompletion strike the batch that has the command. RefusedCreate
 	// and FailedMap concern no command. Each fault has one match, and nil removes it.
 	FailIf(fault Fault, match func(device.Command) bool)
-	// Hold keeps Poll from reporting that any more batches have finished, though they still run.
+	// Hold keeps polls from reporting that any more batches have finished, on any lane, though they still run.
 	Hold()
 	// Release ends a Hold.
 	Release()

@@ -10,35 +10,46 @@ import (
 // NewFaulty wraps inner, which must be unused, and closes it on Close. It starts a goroutine only if inner is a
 // [device.Signaler].
 func NewFaulty(inner device.Storage, options Options) Faulty {
+	abilities := device.AbilitiesOf(inner)
 	f := &faulty{
-		controls: controls{progress: make(chan struct{}, 1), random: rand.New(rand.NewPCG(options.Seed, 0))},
-		inner:    inner,
-		info:     inner.Info(),
-		stop:     make(chan struct{}),
-		buffers:  map[device.Buffer]*trackedBuffer{},
-		kernels:  map[device.Kernel]*trackedKernel{},
+		controls:  controls{progress: make(chan struct{}, 1), random: rand.New(rand.NewPCG(options.Seed, 0))},
+		inner:     inner,
+		info:      inner.Info(),
+		abilities: abilities,
+		stop:      make(chan struct{}),
+		buffers:   map[device.Buffer]*trackedBuffer{},
+		lanes:     make([]trackedLane, min(abilities.Lanes, device.MaxLanes)),
+		kernels:   map[device.Kernel]*trackedKernel{},
 	}
 	f.SetRates(options.Rates)
-	signaler, signals := inner.(device.Signaler)
-	if signals {
+	if signaler, ok := inner.(device.Signaler); ok {
 		progress := signaler.Progress()
 		f.relay.Go(func() { f.relaySignals(progress) })
 	}
-	compute, computes := inner.(device.Compute)
+	wrapper := f.withInterfacesOfInner()
+	f.abilities.Backend = wrapper
+	return wrapper
+}
+
+// withInterfacesOfInner returns a pointer in every case, because abilities count only for a comparable value, and
+// inner need not be one.
+func (f *faulty) withInterfacesOfInner() Faulty {
+	_, signals := f.inner.(device.Signaler)
+	compute, computes := f.inner.(device.Compute)
 	switch {
 	case computes && signals:
-		return struct {
+		return &struct {
 			*faulty
 			faultyCompute
 			faultySignaler
 		}{f, faultyCompute{f, compute}, f.progress}
 	case computes:
-		return struct {
+		return &struct {
 			*faulty
 			faultyCompute
 		}{f, faultyCompute{f, compute}}
 	case signals:
-		return struct {
+		return &struct {
 			*faulty
 			faultySignaler
 		}{f, f.progress}
@@ -46,33 +57,35 @@ func NewFaulty(inner device.Storage, options Options) Faulty {
 	return f
 }
 
+// faulty takes its locks in the order call, compiling, kernelsMu, controls.mu.
 type faulty struct {
 	controls
-	inner device.Storage
-	info  device.Info
-	stop  chan struct{}
-	relay sync.WaitGroup
+	inner     device.Storage
+	info      device.Info
+	abilities device.Abilities
+	stop      chan struct{}
+	relay     sync.WaitGroup
 
-	// call is held through each call of the contract, and guards the rest.
+	// call is held through each call of the contract, except a Compile that may run beside others. It guards buffers,
+	// lanes and the last uses of kernels.
 	call    sync.Mutex
-	closed  bool
 	buffers map[device.Buffer]*trackedBuffer
-	kernels map[device.Kernel]*trackedKernel
-	// unfinished has the batches after finished, up to submitted. A batch is unfinished until the caller is told
-	// otherwise, whatever inner has done.
-	unfinished          []*trackedBatch
-	finished, submitted device.Fence
+	lanes   []trackedLane
+
+	// compiling is read-locked through each Compile that does not hold call, and locked through Close.
+	compiling sync.RWMutex
+	// closed is written under both call and compiling, so either is enough to read it.
+	closed bool
+
+	// kernelsMu guards the map kernels, which a Compile may add to beside any other call.
+	kernelsMu sync.Mutex
+	kernels   map[device.Kernel]*trackedKernel
 }
 
 type trackedBuffer struct {
 	kind    device.Kind
 	size    int64
-	lastUse device.Fence
-}
-
-type trackedKernel struct {
-	params  []device.Param
-	lastUse device.Fence
+	lastUse lastUse
 }
 
 // enter begins a call, which must end by unlocking f.call. It fails once the device is closed or lost.
@@ -81,6 +94,11 @@ func (f *faulty) enter(method string) error {
 		_ = f.violation("%s was called during another call", method)
 		f.call.Lock()
 	}
+	return f.checkUsable(method)
+}
+
+// checkUsable needs f.call or f.compiling.
+func (f *faulty) checkUsable(method string) error {
 	if f.closed {
 		return f.violation("%s was called after Close", method)
 	}
@@ -88,6 +106,8 @@ func (f *faulty) enter(method string) error {
 }
 
 func (f *faulty) Info() device.Info { return f.info }
+
+func (f *faulty) Abilities() device.Abilities { return f.abilities }
 
 func (f *faulty) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	err := f.enter("Create")
@@ -104,7 +124,7 @@ func (f *faulty) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	if err != nil {
 		return 0, err
 	}
-	f.buffers[id] = &trackedBuffer{kind: kind, size: size}
+	f.buffers[id] = &trackedBuffer{kind: kind, size: size, lastUse: make(lastUse, len(f.lanes))}
 	f.countBuffer(f.buffers[id], 1)
 	return id, nil
 }
@@ -129,11 +149,12 @@ func (f *faulty) Destroy(id device.Buffer) {
 	}
 	delete(f.buffers, id)
 	f.countBuffer(b, -1)
+	user, busy := f.unfinishedUse(b.lastUse)
 	switch {
-	case !f.closed && b.lastUse <= f.finished:
+	case !f.closed && !busy:
 		f.inner.Destroy(id)
 	case err == nil:
-		_ = f.violation("Destroy of buffer %d, which unfinished batch %d names", id, b.lastUse)
+		_ = f.violation("Destroy of buffer %d, which unfinished %s names", id, f.batchName(user))
 	}
 	// Otherwise the device is lost, so its batches will never finish. Inner may still be running them, and frees
 	// the buffer on Close.
@@ -142,14 +163,17 @@ func (f *faulty) Destroy(id device.Buffer) {
 func (f *faulty) Map(id device.Buffer) ([]byte, error) {
 	err := f.enter("Map")
 	defer f.call.Unlock()
-	switch b := f.buffers[id]; {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case b == nil || b.kind != device.Upload && b.kind != device.Download:
+	}
+	b := f.buffers[id]
+	if b == nil || b.kind != device.Upload && b.kind != device.Download {
 		return nil, f.violation("Map of buffer %d, which is no live staging buffer", id)
-	case b.lastUse > f.finished:
-		return nil, f.violation("Map of buffer %d, which unfinished batch %d names", id, b.lastUse)
-	case f.due(FailedMap):
+	}
+	if user, busy := f.unfinishedUse(b.lastUse); busy {
+		return nil, f.violation("Map of buffer %d, which unfinished %s names", id, f.batchName(user))
+	}
+	if f.due(FailedMap) {
 		return nil, f.inject(FailedMap)
 	}
 	return f.inner.Map(id)
@@ -161,6 +185,11 @@ func (f *faulty) Close() error {
 	if f.closed {
 		return nil
 	}
+	if !f.compiling.TryLock() {
+		_ = f.violation("Close was called during Compile")
+		f.compiling.Lock()
+	}
+	defer f.compiling.Unlock()
 	f.closed = true
 	close(f.stop)
 	f.relay.Wait()
@@ -172,7 +201,8 @@ func (f *faulty) relaySignals(inner <-chan struct{}) {
 	for {
 		select {
 		case _, open := <-inner:
-			if f.signal(); !open {
+			f.signal()
+			if !open {
 				return
 			}
 		case <-f.stop:
@@ -184,43 +214,3 @@ func (f *faulty) relaySignals(inner <-chan struct{}) {
 type faultySignaler chan struct{}
 
 func (s faultySignaler) Progress() <-chan struct{} { return s }
-
-type faultyCompute struct {
-	f       *faulty
-	compute device.Compute
-}
-
-func (c faultyCompute) Compile(source device.Source) (device.Kernel, []device.Param, error) {
-	f := c.f
-	err := f.enter("Compile")
-	defer f.call.Unlock()
-	if err != nil {
-		return 0, nil, err
-	}
-	id, params, err := c.compute.Compile(source)
-	if err != nil {
-		return 0, nil, err
-	}
-	f.kernels[id] = &trackedKernel{params: params}
-	f.locked(func() { f.stats.LiveKernels++ })
-	return id, params, nil
-}
-
-func (c faultyCompute) DestroyKernel(id device.Kernel) {
-	f := c.f
-	err := f.enter("DestroyKernel")
-	defer f.call.Unlock()
-	k := f.kernels[id]
-	if k == nil {
-		_ = f.violation("DestroyKernel of kernel %d, which is not live", id)
-		return
-	}
-	delete(f.kernels, id)
-	f.locked(func() { f.stats.LiveKernels-- })
-	switch {
-	case !f.closed && k.lastUse <= f.finished:
-		c.compute.DestroyKernel(id)
-	case err == nil:
-		_ = f.violation("DestroyKernel of kernel %d, which unfinished batch %d names", id, k.lastUse)
-	}
-}

@@ -8,33 +8,22 @@ import (
 	"github.com/tarn/tarn/device"
 )
 
-type trackedBatch struct {
-	// given is the caller's slice, and copied what it held at Submit.
-	given, copied []device.Command
-	// places has the caller's index for each command passed on.
-	places []int
-	// late has the failures to report when the batch finishes.
-	late []device.Failure
-	// slowPolls is how many more polls must miss that it has finished.
-	slowPolls int
-}
-
 func (f *faulty) Submit(batch device.Batch) ([]device.Failure, error) {
 	err := f.enter("Submit")
 	defer f.call.Unlock()
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case batch.Fence != f.submitted+1 || batch.After >= batch.Fence:
-		broken := f.violation("Submit of fence %d, to run after %d, when the last was %d", batch.Fence, batch.After, f.submitted)
-		return nil, f.lose(fmt.Errorf("%w: %w", device.ErrLost, broken))
-	case f.due(DeviceLoss) || f.matchesAny(DeviceLoss, batch.Commands):
+	}
+	if err := f.checkOrder(&batch); err != nil {
+		return nil, f.loseToViolation("Submit of fence %d, %v", batch.Fence, err)
+	}
+	if f.due(DeviceLoss) || f.matchesAny(DeviceLoss, batch.Commands) {
 		f.Lose()
 		return nil, f.lostErr()
 	}
-	f.submitted++
-	tracked := &trackedBatch{given: batch.Commands, copied: slices.Clone(batch.Commands)}
-	f.unfinished = append(f.unfinished, tracked)
+	tracked := &trackedBatch{given: batch, copied: cloneBatch(batch)}
+	l := &f.lanes[batch.Lane]
+	l.submitted, l.unfinished = batch.Fence, append(l.unfinished, tracked)
 	if f.due(SlowCompletion) || f.matchesAny(SlowCompletion, batch.Commands) {
 		f.locked(func() {
 			f.count(SlowCompletion)
@@ -43,22 +32,23 @@ func (f *faulty) Submit(batch device.Batch) ([]device.Failure, error) {
 	}
 
 	var failures []device.Failure
-	batch.Commands = make([]device.Command, 0, len(tracked.copied))
-	for i := range tracked.copied {
-		c := &tracked.copied[i]
-		c.Args = slices.Clone(c.Args)
-		failure := device.Failure{Fence: batch.Fence, Index: i}
-		if err := f.admit(c); err != nil {
-			failure.Err = f.violation("command %d of batch %d: %v", i, batch.Fence, err)
+	id, commands := device.LaneFence{Lane: batch.Lane, Fence: batch.Fence}, tracked.copied.Commands
+	batch.Commands, batch.Needs = make([]device.Command, 0, len(commands)), tracked.copied.Needs
+	for i := range commands {
+		c := &commands[i]
+		failure := device.Failure{Lane: batch.Lane, Fence: batch.Fence, Index: i}
+		if err := f.checkCommand(id, c); err != nil {
+			failure.Err = f.violation("command %d of %s: %v", i, f.batchName(id), err)
 			failures = append(failures, failure)
 			continue
 		}
-		fault, ok := f.faultFor(tracked.copied[i : i+1])
+		fault, ok := f.faultFor(commands[i : i+1])
 		if !ok {
 			batch.Commands, tracked.places = append(batch.Commands, *c), append(tracked.places, i)
 			continue
 		}
-		if failure.Err = f.inject(fault); fault == LateFailure {
+		failure.Err = f.inject(fault)
+		if fault == LateFailure {
 			tracked.late = append(tracked.late, failure)
 		} else {
 			failures = append(failures, failure)
@@ -79,6 +69,14 @@ func (f *faulty) Submit(batch device.Batch) ([]device.Failure, error) {
 	return failures, nil
 }
 
+func cloneBatch(batch device.Batch) device.Batch {
+	batch.Commands, batch.Needs = slices.Clone(batch.Commands), slices.Clone(batch.Needs)
+	for i := range batch.Commands {
+		batch.Commands[i].Args = slices.Clone(batch.Commands[i].Args)
+	}
+	return batch
+}
+
 // faultFor decides the fate of the one command in its argument.
 func (f *faulty) faultFor(one []device.Command) (Fault, bool) {
 	for _, chance := range [...]struct {
@@ -94,10 +92,12 @@ func (f *faulty) faultFor(one []device.Command) (Fault, bool) {
 
 // place turns the index in one of inner's failures into the caller's, and returns its batch.
 func (f *faulty) place(failure *device.Failure) (*trackedBatch, error) {
-	if failure.Fence > f.finished && failure.Fence <= f.submitted {
-		if batch := f.unfinished[failure.Fence-f.finished-1]; failure.Index >= 0 && failure.Index < len(batch.places) {
-			failure.Index = batch.places[failure.Index]
-			return batch, nil
+	if f.hasLane(failure.Lane) {
+		if l := &f.lanes[failure.Lane]; failure.Fence > l.finished && failure.Fence <= l.submitted {
+			if batch := l.unfinished[failure.Fence-l.finished-1]; failure.Index >= 0 && failure.Index < len(batch.places) {
+				failure.Index = batch.places[failure.Index]
+				return batch, nil
+			}
 		}
 	}
 	return nil, f.lose(fmt.Errorf("%w: the wrapped backend reported %+v, which is no unfinished command", device.ErrLost, *failure))
@@ -105,51 +105,71 @@ func (f *faulty) place(failure *device.Failure) (*trackedBatch, error) {
 
 func sortFailures(failures []device.Failure) {
 	slices.SortFunc(failures, func(a, b device.Failure) int {
-		return cmp.Or(cmp.Compare(a.Fence, b.Fence), cmp.Compare(a.Index, b.Index))
+		return cmp.Or(cmp.Compare(a.Lane, b.Lane), cmp.Compare(a.Fence, b.Fence), cmp.Compare(a.Index, b.Index))
 	})
 }
 
-// Poll reports each failure together with its batch, which is as late as the contract allows.
-func (f *faulty) Poll() (device.Fence, []device.Failure, error) {
-	err := f.enter("Poll")
+func (f *faulty) Poll() (device.Fence, []device.Failure, error) { return f.poll("Poll", 0) }
+
+func (f *faulty) PollLane(lane int) (device.Fence, []device.Failure, error) {
+	return f.poll("PollLane", lane)
+}
+
+// poll reports each failure together with its batch, which is as late as the contract allows. Each lane is slowed by
+// itself, so a batch may be reported before one that it needed.
+func (f *faulty) poll(method string, lane int) (device.Fence, []device.Failure, error) {
+	err := f.enter(method)
 	defer f.call.Unlock()
-	if err != nil {
-		return f.finished, nil, err
+	if !f.hasLane(lane) {
+		return 0, nil, f.loseToViolation("%s of lane %d of %d", method, lane, len(f.lanes))
 	}
-	done, own, err := f.inner.Poll()
+	l := &f.lanes[lane]
 	if err != nil {
-		return f.finished, nil, f.lose(err)
+		return l.finished, nil, err
+	}
+	done, own, err := f.pollInner(lane)
+	if err != nil {
+		return l.finished, nil, f.lose(err)
 	}
 	for _, failure := range own {
 		batch, err := f.place(&failure)
 		if err != nil {
-			return f.finished, nil, err
+			return l.finished, nil, err
 		}
 		batch.late = append(batch.late, failure)
 	}
 	var held bool
 	f.locked(func() { held = f.held })
 	var failures []device.Failure
-	for !held && f.finished < min(done, f.submitted) {
-		batch := f.unfinished[0]
+	for !held && l.finished < min(done, l.submitted) {
+		batch := l.unfinished[0]
 		if batch.slowPolls > 0 {
 			batch.slowPolls--
 			// Inner has signalled for the last time about this batch.
 			f.signal()
 			break
 		}
-		f.finished++
-		f.unfinished[0], f.unfinished = nil, f.unfinished[1:]
-		if !slices.EqualFunc(batch.given, batch.copied, sameCommand) {
-			_ = f.violation("the commands of batch %d changed before it finished", f.finished)
-		}
+		l.finished++
+		l.unfinished[0], l.unfinished = nil, l.unfinished[1:]
+		f.checkUnchanged(batch)
 		failures = append(failures, batch.late...)
 	}
 	sortFailures(failures)
-	return f.finished, failures, nil
+	return l.finished, failures, nil
 }
 
-func sameCommand(a, b device.Command) bool {
-	return a.Op == b.Op && a.Pattern == b.Pattern && a.Dst == b.Dst && a.Src == b.Src &&
-		a.Kernel == b.Kernel && a.Grid == b.Grid && a.Indirect == b.Indirect && a.Fresh == b.Fresh && slices.Equal(a.Args, b.Args)
+func (f *faulty) pollInner(lane int) (device.Fence, []device.Failure, error) {
+	if lane == 0 {
+		return f.inner.Poll()
+	}
+	poller, ok := f.inner.(device.LanePoller)
+	if !ok {
+		return 0, nil, fmt.Errorf("%w: the wrapped backend declares %d lanes but has no PollLane", device.ErrLost, f.abilities.Lanes)
+	}
+	return poller.PollLane(lane)
+}
+
+// loseToViolation is for a breach that only the error of Submit or of a poll can report, which means a lost device.
+func (f *faulty) loseToViolation(format string, args ...any) error {
+	return f.lose(fmt.Errorf("%w: %w", device.ErrLost, f.violation(format, args...)))
 }
