@@ -57,7 +57,8 @@ func (b *Backend) launch(c *device.Command) error {
 		if granule := b.limits.BindGranule; b.objects.buffers[arg.Buffer].kind == device.Main {
 			arg.Size = (arg.Size + granule - 1) &^ (granule - 1)
 		}
-		if args[i] = b.slice(arg); c.Fresh>>i&1 != 0 {
+		args[i] = b.slice(arg)
+		if c.Fresh>>i&1 != 0 {
 			fill(args[i], b.garbage.Uint32())
 		}
 	}

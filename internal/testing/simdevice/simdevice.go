@@ -1,6 +1,7 @@
 // Package simdevice is a deterministic backend for simulations. It has no goroutine and no clock: commands run
-// inside Poll, a seeded number at a time. It does not check its caller but punishes it: whoever reads new memory,
-// reuses staging too soon or destroys a buffer too soon gets wrong bytes.
+// inside Poll and PollLane, a seeded number at a time, and lanes interleave in a seeded order. It does not check its
+// caller but punishes it: whoever reads new memory, reuses staging too soon, destroys a buffer too soon or leaves a
+// batch out of Needs gets wrong bytes.
 package simdevice
 
 import (
@@ -18,35 +19,40 @@ const Poison = 0xdd
 
 // Options configure a [Backend].
 type Options struct {
-	// Seed decides the contents of new buffers and the pace of the work.
+	// Seed decides the contents of new buffers, the pace of the work and the order of the lanes.
 	Seed uint64
 	// Limits has a default for each field left 0: wgpu's alignments, and buffers of at most 1 MiB.
 	Limits device.Limits
 	// Capacity, if positive, bounds the bytes of all Main buffers together.
 	Capacity int64
+	// Lanes is the number of lanes, 1 by default.
+	Lanes int
 }
 
-// Backend implements [device.Storage] and [device.Compute]. Kernels get their storage arguments rounded up to
-// BindGranule, as shaders do.
+// Backend implements [device.Storage], [device.Compute], [device.Declarer] and [device.LanePoller]. Kernels get their
+// storage arguments rounded up to BindGranule, as shaders do.
 type Backend struct {
 	limits device.Limits
 	// ledger numbers buffers and kernels, enforces the limits on memory and reads parameters from WGSL.
-	ledger        *null.Backend
-	garbage, pace *rand.Rand
-	objects       objects
+	ledger  *null.Backend
+	garbage *rand.Rand
+	objects objects
+	// destroyed is in the order of destruction.
+	destroyed []destroyedBuffer
 
-	queue []queued
-	// steps counts what is left in queue: each command, and the end of each batch.
-	steps     int
-	idlePolls int
-	done      device.Fence
+	lanes []lane
+	// serial counts the batches ever submitted, on all lanes together.
+	serial uint64
+	// steps counts what is left on all lanes: each command, and the end of each batch.
+	steps    int
+	schedule schedule
 }
 
-type queued struct {
-	device.Batch
-	next int
-	// destroyed has the buffers destroyed while this was the newest batch. They stay, poisoned, until it finishes.
-	destroyed []device.Buffer
+// destroyedBuffer stays, poisoned, until every batch that was submitted before its destruction has finished.
+type destroyedBuffer struct {
+	id device.Buffer
+	// newest is the serial number of the last of those batches.
+	newest uint64
 }
 
 type buffer struct {
@@ -72,16 +78,23 @@ func New(options Options) *Backend {
 	l.MaxGrid = cmp.Or(l.MaxGrid, 65535)
 	objects := objects{map[device.Buffer]buffer{}, map[device.Kernel]device.HostFunc{}}
 	return &Backend{
-		limits:  l,
-		ledger:  null.New(null.Options{MaxBuffer: l.MaxBuffer, Capacity: options.Capacity}),
-		garbage: rand.New(rand.NewPCG(options.Seed, 1)),
-		pace:    rand.New(rand.NewPCG(options.Seed, 2)),
-		objects: objects,
+		limits:   l,
+		ledger:   null.New(null.Options{MaxBuffer: l.MaxBuffer, Capacity: options.Capacity}),
+		garbage:  rand.New(rand.NewPCG(options.Seed, 1)),
+		objects:  objects,
+		lanes:    make([]lane, max(options.Lanes, 1)),
+		schedule: newSchedule(options.Seed),
 	}
 }
 
 // Info implements [device.Storage].
 func (b *Backend) Info() device.Info { return device.Info{Name: "sim", Limits: b.limits} }
+
+// Abilities implements [device.Declarer]. A Compile beside other calls would make a run depend on more than its seed,
+// so it is not allowed.
+func (b *Backend) Abilities() device.Abilities {
+	return device.Abilities{Backend: b, Lanes: len(b.lanes)}
+}
 
 // Create makes a buffer full of garbage.
 func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
@@ -111,10 +124,15 @@ func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
 func (b *Backend) Destroy(id device.Buffer) {
 	b.ledger.Destroy(id)
 	fill(b.Bytes(id), Poison*0x01010101)
-	if n := len(b.queue); n > 0 {
-		b.queue[n-1].destroyed = append(b.queue[n-1].destroyed, id)
-	} else {
-		delete(b.objects.buffers, id)
+	b.destroyed = append(b.destroyed, destroyedBuffer{id, b.serial})
+	b.dropDestroyed()
+}
+
+// dropDestroyed forgets the destroyed buffers that no queued batch can name.
+func (b *Backend) dropDestroyed() {
+	for len(b.destroyed) > 0 && b.finishedUpTo(b.destroyed[0].newest) {
+		delete(b.objects.buffers, b.destroyed[0].id)
+		b.destroyed = b.destroyed[1:]
 	}
 }
 
@@ -123,48 +141,6 @@ func (b *Backend) Map(id device.Buffer) ([]byte, error) { return b.ledger.Map(id
 
 // Bytes returns any buffer's memory as it is now, or nil if there is no such buffer.
 func (b *Backend) Bytes(id device.Buffer) []byte { return b.objects.buffers[id].bytes }
-
-// Submit only queues the batch.
-func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
-	b.queue = append(b.queue, queued{Batch: batch})
-	b.steps += len(batch.Commands) + 1
-	return nil, nil
-}
-
-// Poll runs anything from none to all of the queued commands, but never nothing four times in a row.
-func (b *Backend) Poll() (device.Fence, []device.Failure, error) {
-	const maxIdlePolls = 3
-	if b.steps == 0 {
-		return b.done, nil, nil
-	}
-	if b.idlePolls < maxIdlePolls && b.pace.IntN(4) == 0 {
-		b.idlePolls++
-		return b.done, nil, nil
-	}
-	b.idlePolls = 0
-	failures := b.run(1 + b.pace.IntN(b.steps))
-	return b.done, failures, nil
-}
-
-func (b *Backend) run(steps int) (failures []device.Failure) {
-	for range steps {
-		b.steps--
-		head := &b.queue[0]
-		if i := head.next; i < len(head.Commands) {
-			head.next++
-			if err := b.execute(&head.Commands[i]); err != nil {
-				failures = append(failures, device.Failure{Fence: head.Fence, Index: i, Err: err})
-			}
-			continue
-		}
-		for _, id := range head.destroyed {
-			delete(b.objects.buffers, id)
-		}
-		b.done = head.Fence
-		*head, b.queue = queued{}, b.queue[1:]
-	}
-	return failures
-}
 
 // Compile needs [device.Source.Host].
 func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, error) {
@@ -183,7 +159,11 @@ func (b *Backend) DestroyKernel(id device.Kernel) { delete(b.objects.kernels, id
 
 // Close runs what is queued and destroys everything.
 func (b *Backend) Close() error {
-	b.run(b.steps)
+	for i := range b.lanes {
+		for len(b.lanes[i].queue) > 0 {
+			b.forceStep(i)
+		}
+	}
 	for id := range b.objects.buffers {
 		b.Destroy(id)
 	}
