@@ -31,8 +31,8 @@ import (
 )
 
 // Backend is a [device.Storage] and a [device.Compute] on one wgpu device.
-// Info, Native, NativeBuffer, Live and BurstLaunches may be called from any goroutine at any time, and the rest one at
-// a time.
+// Info, Abilities, Native, NativeBuffer, Live and BurstLaunches may be called from any goroutine at any time, Compile
+// beside anything but Close, and the rest one at a time.
 type Backend struct {
 	dev    *native.Device
 	info   device.Info
@@ -44,7 +44,13 @@ type Backend struct {
 	backlog       backlog
 	burstLaunches atomic.Int64
 
-	// deviceMu keeps the caller and the backlog's goroutine from using dev, or anything below, at once.
+	// The locks are taken in the order compileMu, deviceMu, and then either mu or the backlog's.
+
+	// compileMu keeps the device from being handed out during a Compile, whose errors a user's scope would then catch.
+	// Compile holds it for reading, and Native for writing.
+	compileMu sync.RWMutex
+
+	// deviceMu keeps callers and the backlog's goroutine from using dev, or anything below, at once.
 	deviceMu sync.Mutex
 
 	// mu is for reading these, and a buffer's mapped bytes, without deviceMu. Writing them takes both.
@@ -74,8 +80,9 @@ type Backend struct {
 }
 
 var (
-	_ device.Storage = (*Backend)(nil)
-	_ device.Compute = (*Backend)(nil)
+	_ device.Storage  = (*Backend)(nil)
+	_ device.Compute  = (*Backend)(nil)
+	_ device.Declarer = (*Backend)(nil)
 
 	errLost   = fmt.Errorf("wgpu: %w", device.ErrLost)
 	errClosed = fmt.Errorf("%w: the backend is closed", device.ErrLost)
@@ -93,7 +100,6 @@ func newBackend(dev *native.Device, title string, options Options) (*Backend, er
 		buffers:     map[device.Buffer]*buffer{},
 		kernels:     map[device.Kernel]*kernel{},
 		groups:      groupCache{dev: dev, byHash: map[uint64]int{}},
-		spares:      spares{perWriteBack: perWriteBackFor(limits.MaxStorageBuffersPerShaderStage)},
 	}
 	b.backlog.open(b.backlogStep)
 	// The scratch buffer comes first, so that data can still be moved when memory is full.
@@ -103,11 +109,18 @@ func newBackend(dev *native.Device, title string, options Options) (*Backend, er
 	if !dev.Shared {
 		dev.SetPrivate(b.scratch.buffer.handle)
 	}
+	b.compileWriteBack(perWriteBackFor(limits.MaxStorageBuffersPerShaderStage))
 	return b, nil
 }
 
 // Info describes the device.
 func (b *Backend) Info() device.Info { return b.info }
+
+// Abilities declares one lane, and that Compile may run beside other calls. The device counts as shared if it was
+// adopted, or once [Backend.Native] has handed it out.
+func (b *Backend) Abilities() device.Abilities {
+	return device.Abilities{Backend: b, Lanes: 1, ConcurrentCompile: true, Shared: func() bool { return !b.dev.Private() }}
+}
 
 // Native returns the WGPUDevice and its WGPUQueue, or zeros after Close. They are borrowed.
 //
@@ -116,13 +129,11 @@ func (b *Backend) Info() device.Info { return b.info }
 // are dropped.
 //
 // From the first call on, as on an adopted device, the backend defers no batch and so does nothing between calls.
-// Launches then cost their caller several times as long.
+// Launches then cost their caller several times as long, and compiling holds up all other calls. The first call waits
+// for any Compile that is under way.
 func (b *Backend) Native() (device, queue uintptr) {
 	if b.dev.Private() {
-		b.deviceMu.Lock()
-		b.startAll()
-		b.dev.SetPrivate(0)
-		b.deviceMu.Unlock()
+		b.endPrivacy()
 	}
 	b.mu.RLock()
 	defer b.mu.RUnlock()
@@ -130,6 +141,15 @@ func (b *Backend) Native() (device, queue uintptr) {
 		return 0, 0
 	}
 	return b.dev.Handle, b.dev.Queue
+}
+
+func (b *Backend) endPrivacy() {
+	b.compileMu.Lock()
+	defer b.compileMu.Unlock()
+	b.deviceMu.Lock()
+	defer b.deviceMu.Unlock()
+	b.startAll()
+	b.dev.SetPrivate(0)
 }
 
 // NativeBuffer returns the WGPUBuffer behind id, or 0 if there is none. It is borrowed: never destroy or map it.
@@ -179,7 +199,7 @@ func (b *Backend) Close() error {
 	}
 	b.groups.clear()
 	for _, k := range b.kernels {
-		b.releaseKernel(k)
+		k.release(b.dev)
 	}
 	b.kernels = nil
 	for _, buf := range buffers {
@@ -190,7 +210,7 @@ func (b *Backend) Close() error {
 	}
 	b.closeScratch()
 	b.closeGrids()
-	b.releaseKernel(b.spares.kernel)
+	b.spares.kernel.release(b.dev)
 	b.dev.Release()
 	return err
 }
@@ -216,14 +236,23 @@ func (b *Backend) failure() error {
 	return b.stopped
 }
 
-// catch ends an error scope, and gives its error the right type.
+// catch ends an error scope of the backend's own device, and stops the backend if that is lost.
 func (b *Backend) catch() error {
-	err := b.dev.Catch()
+	err := catch(b.dev)
+	if errors.Is(err, device.ErrLost) {
+		return b.check()
+	}
+	return err
+}
+
+// catch ends an error scope, and gives its error the right type.
+func catch(dev *native.Device) error {
+	err := dev.Catch()
 	if err == nil {
 		return nil
 	}
-	if lost := b.check(); lost != nil {
-		return lost
+	if dev.Lost() {
+		return errLost
 	}
 	if e, ok := errors.AsType[*native.Error](err); ok && e.OutOfMemory() {
 		return fmt.Errorf("wgpu: %w", device.ErrOutOfMemory)

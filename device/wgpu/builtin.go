@@ -12,7 +12,7 @@ type builtin struct {
 }
 
 func (b *Backend) newBuiltin(source string, buf *buffer) (*builtin, error) {
-	k, err := b.compile(device.Source{WGSL: source}, allWritable)
+	k, err := b.compilerOn(b.dev).compile(device.Source{WGSL: source}, allWritable)
 	if err != nil {
 		return nil, err
 	}
@@ -34,6 +34,6 @@ func (b *Backend) run(k *builtin, workgroups int64) {
 func (b *Backend) releaseBuiltin(k *builtin) {
 	if k != nil {
 		b.dev.ReleaseGroup(k.group)
-		b.releaseKernel(k.kernel)
+		k.kernel.release(b.dev)
 	}
 }

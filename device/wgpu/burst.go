@@ -165,15 +165,12 @@ func overlapsAny(r device.Range, others []device.Range) bool {
 func (b *Backend) prepareBurst(launches int) bool {
 	s := &b.spares
 	writeBacks := s.writeBacks()
-	if launches-writeBacks < minSaved || len(s.places)/placesSize+writeBacks > maxWriteBacks || b.prepareSpares() != nil {
+	if s.kernel == nil || launches-writeBacks < minSaved || len(s.places)/placesSize+writeBacks > maxWriteBacks || b.prepareSpares() != nil {
 		return false
 	}
-	for _, k := range s.kernels {
-		if !k.asked {
-			k.asked = true
-			k.declared, _ = b.compile(k.source, asDeclared)
-		}
-		if k.declared == nil {
+	for i, k := range s.kernels {
+		s.kernels[i] = b.burstVariant(k)
+		if s.kernels[i] == nil {
 			return false
 		}
 	}
@@ -186,7 +183,7 @@ func (b *Backend) recordBurst(launches []device.Command, index int) {
 	b.outsidePass()
 	s, output := &b.spares, 0
 	for i := range launches {
-		c, k := &launches[i], s.kernels[i].declared
+		c, k := &launches[i], s.kernels[i]
 		s.args = append(s.args[:0], c.Args...)
 		for j := range s.args {
 			if k.params[j].Binding == device.ReadWriteStorage {

@@ -34,6 +34,12 @@ func fresh(c device.Command, args uint64) device.Command {
 	return c
 }
 
+// limitWriteBacks plays a device on which a write-back binds only n spares.
+func (f *fan) limitWriteBacks(n int) {
+	f.spares.kernel.release(f.dev)
+	f.compileWriteBack(n)
+}
+
 // slot has two words, of which the kernel writes one.
 func (f *fan) slot(i int64) device.Range { return part(f.page, i*slotSize, 8) }
 
@@ -63,8 +69,8 @@ func TestOnlyLongStretchesOfFreshOutputsGetSpares(t *testing.T) {
 		{"short", minSaved, nil, 0},
 		{"long", 40, nil, 40},
 		{"past the spares", 2*maxSpares + 30, nil, 2*maxSpares + 30},
-		{"past the table", (maxWriteBacks + 2) * maxPerWriteBack, func(f *fan) { f.spares.perWriteBack = 16 }, maxWriteBacks * 16},
-		{"few bindings", 60, func(f *fan) { f.spares.perWriteBack = perWriteBackFor(8) }, 60},
+		{"past the table", (maxWriteBacks + 2) * maxPerWriteBack, func(f *fan) { f.limitWriteBacks(16) }, maxWriteBacks * 16},
+		{"few bindings", 60, func(f *fan) { f.limitWriteBacks(perWriteBackFor(8)) }, 60},
 		{"one is not fresh", 40, func(f *fan) { f.launches[9].Fresh = 0 }, 30},
 		{"only an input is fresh", 40, func(f *fan) { f.launches[9].Fresh = 1 }, 30},
 		{"the page cannot be bound whole", 40, func(f *fan) { f.info.Limits.MaxBinding = 1024 }, 0},
@@ -78,6 +84,25 @@ func TestOnlyLongStretchesOfFreshOutputsGetSpares(t *testing.T) {
 				t.Errorf("%d launches had spares and %d were counted, want %d", got, f.BurstLaunches(), c.wantSpares)
 			}
 		})
+	}
+}
+
+func TestAFirstBurstCompilesNothing(t *testing.T) {
+	f := newFan(newRig(t), 40)
+	before := f.Live().Pipelines
+	if got := f.runAndCountSpares(); got != 40 || f.Live().Pipelines != before {
+		t.Errorf("%d launches had spares, and the pipelines went from %d to %d", got, before, f.Live().Pipelines)
+	}
+}
+
+func TestOnlyAKernelWithAnInputIsCompiledTwice(t *testing.T) {
+	r := newRig(t)
+	for source, want := range map[string]int{addSource: 1, incrementSource: 2} {
+		before := r.Live().Pipelines
+		r.kernel(source)
+		if got := r.Live().Pipelines - before; got != want {
+			t.Errorf("%d pipelines for %s", got, source)
+		}
 	}
 }
 

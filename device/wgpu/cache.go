@@ -100,7 +100,7 @@ func (c *groupCache) dropKernel(k *kernel) {
 	for i := range k.groups {
 		c.drop(func(e *cachedGroup) bool { return e.layout == &k.groups[i] })
 	}
-	if k.declared != nil {
-		c.dropKernel(k.declared)
+	if k.readOnly != nil {
+		c.dropKernel(k.readOnly)
 	}
 }

@@ -54,6 +54,7 @@ func onFaultyDriver(t *testing.T, test func(*rig)) {
 		"LD_LIBRARY_PATH="+dir+":"+os.Getenv("LD_LIBRARY_PATH"),
 		"REAL_VULKAN="+string(regexp.MustCompile(`/\S*/libvulkan\.so\S*`).Find(maps)),
 		"VULKAN_HELD="+filepath.Join(dir, "held"),
+		"VULKAN_GATE="+filepath.Join(dir, "gate"),
 		"VULKAN_FAULT=")
 	t.Log(output)
 	if err != nil || !strings.Contains(output, "--- PASS") || strings.Contains(output, "--- SKIP") {
@@ -101,10 +102,10 @@ func TestDriverThatLosesTheDeviceDoesNotAbort(t *testing.T) {
 
 func TestDriverThatLosesTheDeviceDuringAnEncodingDoesNotAbort(t *testing.T) {
 	onFaultyDriver(t, func(r *rig) {
-		f := newFan(r, 40)
-		// A first burst compiles in the middle of its encoding.
+		// The first fill with a pattern compiles in the middle of its encoding.
+		commands := []device.Command{fillOf(r.create(device.Main, 4), 7)}
 		t.Setenv("VULKAN_FAULT", "lost at the next pipeline")
-		if _, err := r.Submit(device.Batch{Fence: r.fence + 1, Commands: f.launches}); !errors.Is(err, device.ErrLost) {
+		if _, err := r.Submit(device.Batch{Fence: r.fence + 1, Commands: commands}); !errors.Is(err, device.ErrLost) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -1,15 +1,11 @@
 package wgpu
 
 import (
-	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
-	"unicode/utf8"
+	"sync"
 
 	"github.com/tarn/tarn/device"
-	"github.com/tarn/tarn/device/internal/wgsl"
 	"github.com/tarn/tarn/device/wgpu/internal/native"
 )
 
@@ -20,10 +16,10 @@ type kernel struct {
 	// groups has an entry for each group number up to the highest in use, even if the shader skips it.
 	groups []group
 
-	// declared is the same kernel with its inputs read-only, for bursts. It is nil until one has asked for it, and
-	// if that failed.
-	declared *kernel
-	asked    bool
+	// readOnly is the same kernel with its inputs bound read-only, for bursts. It is nil if the kernel has no input,
+	// if compiling it failed, and until readOnlyTried is set.
+	readOnly      *kernel
+	readOnlyTried bool
 }
 
 // access says how a kernel's read-only storage is bound.
@@ -43,24 +39,85 @@ type group struct {
 	first int
 }
 
-// Compile compiles the WGSL form of a kernel.
+// Compile compiles the WGSL form of a kernel. Several goroutines may call it at once, beside any method but Close.
+// It holds up the others only on a device that is shared, as [Backend.Native] describes.
 func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, error) {
-	b.deviceMu.Lock()
-	defer b.deviceMu.Unlock()
-	if b.stopped != nil {
-		return 0, nil, b.stopped
+	if err := b.failure(); err != nil {
+		return 0, nil, err
 	}
 	if source.WGSL == "" {
 		return 0, nil, invalid(fmt.Sprintf("kernel %q has no WGSL", source.Name))
 	}
-	k, err := b.compile(source, allWritable)
+	b.compileMu.RLock()
+	defer b.compileMu.RUnlock()
+	compile := b.compileShared
+	if b.dev.Private() {
+		compile = b.compilePrivate
+	}
+	k, err := compile(source)
 	if err != nil {
 		return 0, nil, err
 	}
+	b.deviceMu.Lock()
+	defer b.deviceMu.Unlock()
 	b.lastID++
 	id := device.Kernel(b.lastID)
 	b.kernels[id] = k
 	return id, append([]device.Param{}, k.params...), nil
+}
+
+// compileShared holds deviceMu, because its error scopes would catch a batch's errors. It leaves the read-only variant
+// to the first burst, which most kernels never have.
+func (b *Backend) compileShared(source device.Source) (*kernel, error) {
+	b.deviceMu.Lock()
+	defer b.deviceMu.Unlock()
+	return b.compilerOn(b.dev).compile(source, allWritable)
+}
+
+// compilePrivate compiles a kernel and its read-only variant side by side, without deviceMu. With the variant ready,
+// no burst waits for the compiler, and whether launches make a burst does not depend on timing.
+func (b *Backend) compilePrivate(source device.Source) (k *kernel, err error) {
+	b.dev.Concurrently(func(dev *native.Device) { k, err = b.compileBothVariants(b.compilerOn(dev), source) })
+	return k, err
+}
+
+func (b *Backend) compileBothVariants(c compiler, source device.Source) (*kernel, error) {
+	parsed, err := c.parse(source)
+	if err != nil {
+		return nil, err
+	}
+	var readOnly *kernel
+	var second sync.WaitGroup
+	if hasInput(parsed.Params()) {
+		second.Go(func() {
+			// A kernel without the variant only goes without bursts, so its error is dropped.
+			b.dev.Concurrently(func(dev *native.Device) { readOnly, _ = b.compilerOn(dev).compile(source, asDeclared) })
+		})
+	}
+	k, err := c.build(source, parsed, allWritable)
+	second.Wait()
+	if err != nil {
+		readOnly.release(c.dev)
+		return nil, err
+	}
+	k.readOnly, k.readOnlyTried = readOnly, true
+	return k, nil
+}
+
+func hasInput(params []device.Param) bool {
+	return slices.ContainsFunc(params, func(p device.Param) bool { return p.Binding == device.ReadOnlyStorage })
+}
+
+// burstVariant returns the form of k that binds no input as writable, or nil if there is none.
+func (b *Backend) burstVariant(k *kernel) *kernel {
+	if k.readOnly == nil && !hasInput(k.params) {
+		return k
+	}
+	if !k.readOnlyTried {
+		k.readOnlyTried = true
+		k.readOnly, _ = b.compilerOn(b.dev).compile(k.source, asDeclared) // without it the launches run one by one
+	}
+	return k.readOnly
 }
 
 // DestroyKernel frees a kernel.
@@ -70,165 +127,18 @@ func (b *Backend) DestroyKernel(id device.Kernel) {
 	if k := b.kernels[id]; k != nil {
 		delete(b.kernels, id)
 		b.groups.dropKernel(k)
-		b.releaseKernel(k)
+		k.release(b.dev)
 	}
 }
 
-func (b *Backend) compile(source device.Source, how access) (*kernel, error) {
-	if !utf8.ValidString(source.WGSL) {
-		return nil, fmt.Errorf("%w: the source is not UTF-8", device.ErrCompile)
-	}
-	// Parsing comes before the compiler, because it refuses the nesting that would overflow the compiler's stack.
-	parsed, err := wgsl.Parse(source.WGSL, source.Entry)
-	if err != nil {
-		return nil, err
-	}
-	if err := b.checkLimits(parsed); err != nil {
-		return nil, err
-	}
-	if how == asDeclared {
-		parsed = parsed.AsDeclared()
-	}
-	module, entry, err := b.translate(parsed)
-	if err != nil {
-		return nil, err
-	}
-	defer b.dev.ReleaseModule(module)
-	k := &kernel{source: source, params: parsed.Params()}
-	k.groups, err = b.planGroups(parsed.Bindings, how)
-	if err != nil {
-		return nil, err
-	}
-	for {
-		err = b.link(k, module, entry)
-		if err == nil {
-			return k, nil
-		}
-		b.releaseKernel(k)
-		if !k.raiseMinSize(err.Error()) {
-			return nil, compileError(err)
-		}
-	}
-}
-
-// compileError blames the source, unless the device is at fault.
-func compileError(err error) error {
-	if errors.Is(err, device.ErrLost) || errors.Is(err, device.ErrOutOfMemory) {
-		return err
-	}
-	return fmt.Errorf("%w: %w", device.ErrCompile, err)
-}
-
-// translate returns the module to run and its entry point.
-func (b *Backend) translate(parsed *wgsl.Module) (module native.Module, entry string, err error) {
-	// Only the original gives messages that quote the user's text, and refuses writes to read-only bindings.
-	module, err = b.newModule(parsed.Original)
-	if err != nil {
-		return 0, "", b.hintMissingFeatures(err, parsed.Original)
-	}
-	source, entry := parsed.Rewritten, parsed.Entry
-	if !b.skipZeroing {
-		source, entry, err = parsed.Zeroing()
-	}
-	if source == parsed.Original {
-		return module, entry, nil
-	}
-	b.dev.ReleaseModule(module)
-	if err == nil {
-		module, err = b.newModule(source)
-	}
-	return module, entry, err
-}
-
-func (b *Backend) newModule(source string) (native.Module, error) {
-	b.dev.Try()
-	module := b.dev.NewModule(source)
-	if err := b.catch(); err != nil {
-		b.dev.ReleaseModule(module)
-		return 0, compileError(err)
-	}
-	return module, nil
-}
-
-// planGroups gives uniforms dynamic offsets while the device allows, so that one bind group serves every launch.
-// Storage never gets them: wgpu would later zero what a kernel wrote through one, and they are slow on NVIDIA.
-func (b *Backend) planGroups(bindings []wgsl.Binding, how access) ([]group, error) {
-	var groups []group
-	dynamic := b.limits.MaxDynamicUniformBuffersPerPipelineLayout
-	for i, binding := range bindings {
-		if binding.Group >= b.limits.MaxBindGroups {
-			return nil, fmt.Errorf("%w: %s is in group %d, and the device has %d groups",
-				device.ErrCompile, binding.Name, binding.Group, b.limits.MaxBindGroups)
-		}
-		for len(groups) <= int(binding.Group) {
-			groups = append(groups, group{first: i})
-		}
-		slot := native.Slot{Binding: binding.Index, Uniform: binding.Binding == device.UniformBlock, MinSize: max(1, binding.MinSize)}
-		slot.MinSize = roundUp(slot.MinSize, granule(slot))
-		slot.ReadOnly = how == asDeclared && binding.Binding == device.ReadOnlyStorage
-		if slot.Uniform && dynamic > 0 {
-			slot.Dynamic = true
-			dynamic--
-		}
-		g := &groups[binding.Group]
-		g.slots = append(g.slots, slot)
-	}
-	return groups, nil
-}
-
-// granule is the multiple to which a slot's bindings are rounded up.
-func granule(slot native.Slot) int64 {
-	if slot.Uniform {
-		return uniformGranule
-	}
-	return word
-}
-
-func (b *Backend) link(k *kernel, module native.Module, entry string) error {
-	b.dev.Try()
-	layouts := make([]native.GroupLayout, len(k.groups))
-	for i := range k.groups {
-		layouts[i] = b.dev.NewGroupLayout(k.groups[i].slots)
-		k.groups[i].layout = layouts[i]
-	}
-	k.pipeline = b.dev.NewPipeline(module, entry, layouts)
-	return b.catch()
-}
-
-var tooSmall = regexp.MustCompile(`group: (\d+), binding: (\d+) \} is not available in the pipeline layout\s+Buffer structure size (\d+),`)
-
-// raiseMinSize takes a binding's true size from the compiler's complaint, and says whether there was one.
-// The size includes padding and one element of an open array. The C API has no other way to learn it, and knowing it
-// lets a launch be refused before it spoils its batch.
-func (k *kernel) raiseMinSize(message string) bool {
-	match := tooSmall.FindStringSubmatch(message)
-	if match == nil {
-		return false
-	}
-	var numbers [3]int64
-	for i := range numbers {
-		numbers[i], _ = strconv.ParseInt(match[i+1], 10, 64) // digits, and too many give the largest value
-	}
-	if numbers[0] >= int64(len(k.groups)) {
-		return false
-	}
-	slots := k.groups[numbers[0]].slots
-	i := slices.IndexFunc(slots, func(s native.Slot) bool { return int64(s.Binding) == numbers[1] })
-	if i < 0 || slots[i].MinSize >= numbers[2] {
-		return false
-	}
-	slots[i].MinSize = numbers[2]
-	return true
-}
-
-// releaseKernel takes nil, or a linked kernel that has no cached bind group.
-func (b *Backend) releaseKernel(k *kernel) {
+// release takes nil, or a linked kernel that has no cached bind group.
+func (k *kernel) release(dev *native.Device) {
 	if k == nil {
 		return
 	}
-	b.releaseKernel(k.declared)
-	b.dev.ReleasePipeline(k.pipeline)
+	k.readOnly.release(dev)
+	dev.ReleasePipeline(k.pipeline)
 	for _, g := range k.groups {
-		b.dev.ReleaseGroupLayout(g.layout)
+		dev.ReleaseGroupLayout(g.layout)
 	}
 }

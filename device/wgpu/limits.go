@@ -12,9 +12,9 @@ import (
 
 // checkLimits refuses a kernel that asks for more than the device has. wgpu-native misses some of these cases and leaves
 // them to crash the driver, and words the others for its own users.
-func (b *Backend) checkLimits(m *wgsl.Module) error {
+func (c compiler) checkLimits(m *wgsl.Module) error {
 	for _, f := range shaderFeatures {
-		if slices.Contains(m.Enables, f.extension) && !b.dev.HasFeature(features[f.name]) {
+		if slices.Contains(m.Enables, f.extension) && !c.dev.HasFeature(features[f.name]) {
 			return fmt.Errorf("%w: enable %s needs %q in wgpu.Options.Features", device.ErrCompile, f.extension, f.name)
 		}
 	}
@@ -24,7 +24,7 @@ func (b *Backend) checkLimits(m *wgsl.Module) error {
 			uniforms++
 		}
 	}
-	l := &b.limits
+	l := c.limits
 	for _, need := range []struct {
 		what  string
 		count int64
@@ -67,9 +67,9 @@ var shaderFeatures = []struct {
 }
 
 // hintMissingFeatures adds the features that a refused source seems to lack, since the compiler says only "Unable to cast".
-func (b *Backend) hintMissingFeatures(err error, source string) error {
+func (c compiler) hintMissingFeatures(err error, source string) error {
 	for _, f := range shaderFeatures {
-		if errors.Is(err, device.ErrCompile) && f.words.MatchString(source) && !b.dev.HasFeature(features[f.name]) {
+		if errors.Is(err, device.ErrCompile) && f.words.MatchString(source) && !c.dev.HasFeature(features[f.name]) {
 			err = fmt.Errorf("%w\nit may need %q in wgpu.Options.Features", err, f.name)
 		}
 	}

@@ -42,7 +42,8 @@ type spares struct {
 	// current has a bit for each output that no later one has replaced.
 	current uint64
 	// bounds cover the outputs, with one for each stretch of them on a page. Most ranges are cleared by these alone.
-	bounds  []device.Range
+	bounds []device.Range
+	// kernels has the kernel of each launch, which prepareBurst replaces by its variant for bursts.
 	kernels []*kernel
 	args    []device.Range
 }
@@ -73,6 +74,7 @@ fn main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) group
 	}
 }`
 
+// prepareSpares creates the buffers at the first burst.
 func (b *Backend) prepareSpares() (err error) {
 	s := &b.spares
 	for len(s.buffers) < maxSpares {
@@ -84,20 +86,21 @@ func (b *Backend) prepareSpares() (err error) {
 	}
 	if s.table == 0 {
 		s.table, err = b.create(device.Uniform, maxWriteBacks*placesSize)
-		if err != nil {
-			return err
-		}
-	}
-	if s.kernel == nil {
-		var bindings, cases strings.Builder
-		for i := range s.perWriteBack {
-			fmt.Fprintf(&bindings, "@group(0) @binding(%d) var<storage, read> spare%[1]d: array<u32>;\n", i)
-			fmt.Fprintf(&cases, "case %du: { value = spare%[1]d[i]; }\n", i)
-		}
-		source := fmt.Sprintf(writeBackSource, &bindings, maxPerWriteBack, writeBackThreads, &cases)
-		s.kernel, err = b.compile(device.Source{WGSL: source}, asDeclared)
 	}
 	return err
+}
+
+// compileWriteBack makes the kernel that copies n spares to a page. It runs as the backend opens, so that no burst
+// holds up the device for it. If it fails, there are no bursts.
+func (b *Backend) compileWriteBack(n int) {
+	var bindings, cases strings.Builder
+	for i := range n {
+		fmt.Fprintf(&bindings, "@group(0) @binding(%d) var<storage, read> spare%[1]d: array<u32>;\n", i)
+		fmt.Fprintf(&cases, "case %du: { value = spare%[1]d[i]; }\n", i)
+	}
+	source := fmt.Sprintf(writeBackSource, &bindings, maxPerWriteBack, writeBackThreads, &cases)
+	b.spares.perWriteBack = n
+	b.spares.kernel, _ = b.compilerOn(b.dev).compile(device.Source{WGSL: source}, asDeclared)
 }
 
 // eachWriteBack yields the first output of each write-back and the one after its last.

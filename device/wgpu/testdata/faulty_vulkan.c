@@ -1,13 +1,16 @@
 // Stands in for libvulkan.so.1 and passes every call on to the file that REAL_VULKAN names.
 // While VULKAN_FAULT is "lost" or "full", it plays a driver that has lost its device or has no memory left.
 // "lost at the next pipeline" becomes "lost" when one is created.
+// While the file that VULKAN_GATE names exists, creating a pipeline adds a byte to it and waits for its removal.
 // It writes how many bytes the driver holds to the file that VULKAN_HELD names, and reports them as the use of
 // a 50 GiB memory budget.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { OUT_OF_DEVICE_MEMORY = -2, DEVICE_LOST = -4, MAX_BLOCKS = 1024 };
 
@@ -54,8 +57,18 @@ static int my_counter(void *d, void *s, uint64_t *v) { return fault("lost") ? DE
 static int my_wait(void *d, void *i, uint64_t t) { return fault("lost") ? DEVICE_LOST : real_wait(d, i, t); }
 static int my_submit(void *q, uint32_t n, void *s, void *f) { return fault("lost") ? DEVICE_LOST : real_submit(q, n, s, f); }
 
+static void wait_at_gate(void) {
+	const char *path = getenv("VULKAN_GATE");
+	int gate = open(path, O_WRONLY | O_APPEND);
+	if (gate < 0) return;
+	if (write(gate, "x", 1) != 1) abort();
+	close(gate);
+	while (access(path, F_OK) == 0) usleep(1000);
+}
+
 static int my_pipelines(void *device, void *cache, uint32_t n, void *infos, void *callbacks, void *pipelines) {
 	if (fault("lost at the next pipeline")) setenv("VULKAN_FAULT", "lost", 1);
+	wait_at_gate();
 	return real_pipelines(device, cache, n, infos, callbacks, pipelines);
 }
 

@@ -46,11 +46,13 @@ type inbox struct {
 	// These may be written by any thread that polls the device.
 	lost atomic.Bool
 	done atomic.Uint64
-	// uncaptured is the first error that no scope has caught since it was cleared.
-	uncaptured atomic.Pointer[Error]
+	// uncaptured takes the errors of every thread that is not in errorSlots.
+	uncaptured errorSlot
 
-	mu   sync.Mutex
-	maps map[Buffer]mapRequest // until their answers are taken
+	// mu guards the fields below. It is never held across a call to the library.
+	mu         sync.Mutex
+	errorSlots map[threadID]*errorSlot
+	maps       map[Buffer]mapRequest // until their answers are taken
 }
 
 type mapRequest struct {
@@ -160,7 +162,7 @@ var callbacks = sync.OnceValue(func() *callbackSet {
 		// Without a handler the library aborts on any error outside a scope.
 		uncaptured: newCallback2(func(_, kind uintptr, message stringView, id uintptr) {
 			in, err := findInbox(id), errorOfKind(kind, message)
-			in.uncaptured.CompareAndSwap(nil, err)
+			in.errorSlotOf(currentThread()).CompareAndSwap(nil, err)
 			if err.lost() {
 				in.lost.Store(true)
 			}

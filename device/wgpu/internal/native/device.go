@@ -5,13 +5,21 @@ import "sync/atomic"
 // Device is a WGPUDevice with its queue. One goroutine uses it at a time, unless a method says otherwise, but any may
 // read the exported fields.
 type Device struct {
+	*common
+	caller
+	tries []try
+	// uncaptured is where the error handler puts the errors of this Device's calls.
+	uncaptured *errorSlot
+}
+
+// common is what a Device has in common with those that Concurrently derives from it.
+type common struct {
 	Handle, Queue uintptr
 	// Shared means that another owner made the device, so its handlers get the errors outside our scopes.
 	Shared bool
 	// Buffers, Groups and Pipelines count the objects made here and not yet released.
 	Buffers, Groups, Pipelines atomic.Int64
 
-	caller
 	fn        *functions
 	callbacks *callbackSet
 	instance  uintptr
@@ -19,7 +27,6 @@ type Device struct {
 	inbox     inbox
 	// probe is a Buffer while the device is private, and otherwise 0.
 	probe atomic.Uintptr
-	tries []try
 }
 
 func (d *Device) callbackInfo(callback, token uintptr) callbackInfo {

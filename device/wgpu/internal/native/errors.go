@@ -14,10 +14,10 @@ type try struct {
 	outer  *Error // what the enclosing one had caught, without a scope
 }
 
-// Try starts catching errors. They may come from any thread that uses the device.
+// Try starts catching errors. Unless the device is private, they may come from any thread that uses it.
 func (d *Device) Try() {
 	scoped := !d.Private()
-	d.tries = append(d.tries, try{scoped, d.inbox.uncaptured.Swap(nil)})
+	d.tries = append(d.tries, try{scoped, d.uncaptured.Swap(nil)})
 	if scoped {
 		d.call(d.fn.DevicePushErrorScope, d.Handle, filterOutOfMemory)
 		d.call(d.fn.DevicePushErrorScope, d.Handle, filterValidation)
@@ -35,11 +35,13 @@ func (d *Device) Catch() error {
 func (d *Device) catch() *Error {
 	last := d.tries[len(d.tries)-1]
 	d.tries = d.tries[:len(d.tries)-1]
-	d.inbox.err = d.inbox.uncaptured.Swap(last.outer)
-	if last.scoped {
-		for range 2 {
-			callWithStruct(&d.caller, d.fn.DevicePopErrorScope, d.callbackInfo(d.callbacks.scope, 0), d.Handle)
-		}
+	uncaptured := d.uncaptured.Swap(last.outer)
+	if !last.scoped {
+		return uncaptured
+	}
+	d.inbox.err = uncaptured
+	for range 2 {
+		callWithStruct(&d.caller, d.fn.DevicePopErrorScope, d.callbackInfo(d.callbacks.scope, 0), d.Handle)
 	}
 	return d.inbox.err
 }

@@ -102,7 +102,7 @@ func (in *Instance) ShareDevice(device, queue uintptr) *Device {
 }
 
 func (in *Instance) newDevice() *Device {
-	d := &Device{fn: in.fn, callbacks: callbacks(), instance: in.Handle}
-	d.id = addInbox(&d.inbox)
+	d := &Device{common: &common{fn: in.fn, callbacks: callbacks(), instance: in.Handle}}
+	d.id, d.uncaptured = addInbox(&d.inbox), &d.inbox.uncaptured
 	return d
 }

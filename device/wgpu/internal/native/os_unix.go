@@ -3,11 +3,24 @@
 package native
 
 import (
+	"sync"
+
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 )
 
+var pthreadSelf = sync.OnceValues(func() (uintptr, error) { return purego.Dlsym(purego.RTLD_DEFAULT, "pthread_self") })
+
+func currentThread() threadID {
+	self, _ := pthreadSelf() // openLibrary has reported any error
+	thread, _, _ := purego.SyscallN(self)
+	return threadID(thread)
+}
+
 func openLibrary(path string) (uintptr, error) {
+	if _, err := pthreadSelf(); err != nil {
+		return 0, err
+	}
 	return purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
 }
 

@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
+func currentThread() threadID { return threadID(windows.GetCurrentThreadId()) }
+
 func openLibrary(path string) (uintptr, error) {
 	// The default search would include the current folder, where anyone may have left a file of this name.
 	flags := uintptr(windows.LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)
