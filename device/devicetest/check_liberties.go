@@ -21,7 +21,8 @@ func deferrableBatchesKeepTheirOrder(r *rig) {
 			r.write(a, r.noise(7))
 		}
 		r.deferrable = r.random.IntN(12) > 0
-		if r.submit(); r.random.IntN(4) == 0 {
+		r.submit()
+		if r.random.IntN(4) == 0 {
 			r.poll()
 		}
 	}

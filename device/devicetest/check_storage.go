@@ -35,6 +35,24 @@ func infoIsConsistentAndConstant(r *rig) {
 	}
 }
 
+func abilitiesAreConsistentAndConstant(r *rig) {
+	declarer, ok := r.backend.(device.Declarer)
+	if !ok {
+		r.Skip("the backend is no Declarer")
+	}
+	first := device.AbilitiesOf(r.backend)
+	if lanes := declarer.Abilities().Lanes; lanes < 0 || first.Lanes > device.MaxLanes {
+		r.Fatalf("%d lanes; want from 0 to %d", lanes, device.MaxLanes)
+	}
+	r.main(64)
+	r.finish()
+	now := device.AbilitiesOf(r.backend)
+	if now.Lanes != first.Lanes || now.ConcurrentCompile != first.ConcurrentCompile || (now.Shared == nil) != (first.Shared == nil) {
+		r.Errorf("Abilities changed from %d lanes, ConcurrentCompile %t and Shared %p to %d, %t and %p",
+			first.Lanes, first.ConcurrentCompile, first.Shared, now.Lanes, now.ConcurrentCompile, now.Shared)
+	}
+}
+
 func buffersOfEveryKindAreDistinct(r *rig) {
 	for _, size := range []int64{4, 12, 260, 4092} {
 		r.main(size)
@@ -162,7 +180,7 @@ func relay(r *rig, between func()) {
 }
 
 func commandsSeeThoseBeforeThem(r *rig) { relay(r, func() {}) }
-func batchesSeeThoseBeforeThem(r *rig)  { relay(r, r.submit) }
+func batchesSeeThoseBeforeThem(r *rig)  { relay(r, func() { r.submit() }) }
 
 func stagingCanBeReused(r *rig) {
 	const size = 256
@@ -208,7 +226,7 @@ func callsMayComeFromAnyThread(r *rig) {
 	defer close(release)
 	for _, step := range []func(){
 		func() { whole = r.main(64) },
-		r.submit,
+		func() { r.submit() },
 		func() { r.fill(part(whole, 3, 9), 5); r.submit() },
 		r.verify,
 	} {
@@ -223,29 +241,36 @@ func callsMayComeFromAnyThread(r *rig) {
 			}()
 			<-release
 		})
-		if <-done; r.Failed() {
+		<-done
+		if r.Failed() {
 			r.FailNow()
 		}
 	}
 }
 
-func progressSignalsEveryBatch(r *rig) {
+func progressSignalsEveryBatch(r *rig) { checkProgress(r, 1) }
+
+// checkProgress waits for a signal before every poll, of batches that go to each of the first few lanes.
+func checkProgress(r *rig, lanes int) {
 	signaler, ok := r.backend.(device.Signaler)
 	if !ok {
 		r.Skip("the backend is no Signaler")
 	}
 	progress := signaler.Progress()
 	whole := r.main(64)
-	for i := range 20 {
+	for i := range 20 * lanes {
+		r.begin(i / 20)
 		if i%4 != 3 {
 			r.fill(whole, r.random.Uint32())
 		}
-		for r.submit(); r.finished < r.submitted; r.poll() {
+		batch := r.submit()
+		for r.lanes[batch.Lane].finished < batch.Fence {
 			select {
 			case <-progress:
-			case <-time.After(patience):
-				r.Fatalf("no signal for batch %d", r.submitted)
+			case <-time.After(r.patience):
+				r.Fatalf("no signal for batch %d on lane %d", batch.Fence, batch.Lane)
 			}
+			r.pollLane(batch.Lane)
 		}
 	}
 	if signaler.Progress() != progress {
@@ -253,13 +278,15 @@ func progressSignalsEveryBatch(r *rig) {
 	}
 }
 
+// within returns size bytes at a random offset in whole.
+func (r *rig) within(whole device.Range, size, alignment int64) device.Range {
+	return part(whole, r.random.Int64N(whole.Size-size+1)&^(alignment-1), size)
+}
+
 func randomCommandsMatchByteSlices(r *rig) {
 	mains := []device.Range{r.main(64), r.main(1024), r.main(4096)}
 	upload := r.create(device.Upload, 4096)
 	anyMain := func() device.Range { return mains[r.random.IntN(len(mains))] }
-	within := func(whole device.Range, size, alignment int64) device.Range {
-		return part(whole, r.random.Int64N(whole.Size-size+1)&^(alignment-1), size)
-	}
 	var kernel device.Kernel
 	if _, ok := r.backend.(device.Compute); ok {
 		kernel, _ = r.compile(mixKernel)
@@ -275,43 +302,56 @@ func randomCommandsMatchByteSlices(r *rig) {
 			}
 			switch r.random.IntN(6) {
 			case 0:
-				r.copy(within(dst, size, alignment), within(upload, size, alignment))
+				r.copy(r.within(dst, size, alignment), r.within(upload, size, alignment))
 			case 1:
-				r.fill(within(dst, size, alignment), r.random.Uint32())
+				r.fill(r.within(dst, size, alignment), r.random.Uint32())
 			case 2:
-				if size = roundUp(size, 4); kernel != 0 && dst != src {
+				size = roundUp(size, 4)
+				if kernel != 0 && dst != src {
 					bind := max(r.limits.BindAlignment, 4)
-					r.launch(kernel, one, within(src, size, bind), within(dst, size, bind))
+					r.launch(kernel, one, r.within(src, size, bind), r.within(dst, size, bind))
 				}
 			case 3:
 				r.submit()
 				r.poll()
 			default:
-				r.copy(within(dst, size, alignment), within(src, size, alignment))
+				r.copy(r.within(dst, size, alignment), r.within(src, size, alignment))
 			}
 		}
 		r.verify()
 	}
 }
 
-func closeWaitsForSubmittedWork(r *rig) {
+func closeWaitsForSubmittedWork(r *rig) { checkClose(r, 1) }
+
+// checkClose closes the backend while the first few lanes have work. Every other batch needs the one before it.
+func checkClose(r *rig, lanes int) {
 	r.mapped(r.create(device.Download, 16))
-	whole := r.main(4096)
+	wholes := make([]device.Range, lanes)
+	for lane := range wholes {
+		wholes[lane] = r.create(device.Main, 4096)
+	}
 	var ran atomic.Int64
 	var kernel device.Kernel
 	// Only a Go kernel can show afterwards that it ran.
 	if compute, ok := r.backend.(device.Compute); ok && r.hasBytes {
 		kernel, _, _ = compute.Compile(device.Source{Host: func(device.Grid, [][]byte) error { ran.Add(1); return nil }})
 	}
-	const batches = 50
-	for range batches {
-		r.fill(whole, 9)
+	batches := 50 * lanes
+	var last device.LaneFence
+	for i := range batches {
+		r.begin(i % lanes)
+		if i%2 == 1 {
+			r.need(last)
+		}
+		r.fill(wholes[r.lane], 9)
 		if kernel != 0 {
 			r.commands = append(r.commands, device.Command{Op: device.Launch, Kernel: kernel, Grid: one})
 		}
-		r.submit()
+		last = r.submit()
 	}
-	if r.close(); kernel != 0 && ran.Load() != batches {
+	r.close()
+	if kernel != 0 && ran.Load() != int64(batches) {
 		r.Errorf("Close returned after %d of %d launches", ran.Load(), batches)
 	}
 }

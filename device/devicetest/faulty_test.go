@@ -60,6 +60,8 @@ func open(t *testing.T, inner device.Storage, options devicetest.Options) *fixtu
 
 func sim() *simdevice.Backend { return simdevice.New(simdevice.Options{}) }
 
+func simLanes() *simdevice.Backend { return simdevice.New(simdevice.Options{Lanes: 3}) }
+
 func (f *fixture) launch(x, y uint32) device.Command {
 	return device.Command{Op: device.Launch, Kernel: f.kernel, Grid: device.Grid{X: x, Y: y, Z: 1}, Args: []device.Range{f.main, f.uniforms}}
 }
@@ -96,6 +98,8 @@ func describe(failures []device.Failure) (text string) {
 func TestASlowFaultyConformsAndTheSuiteKeepsTheContract(t *testing.T) {
 	for name, inner := range map[string]func() device.Storage{
 		"Host":        func() device.Storage { return host.New(host.Options{MaxBuffer: 1 << 20}) },
+		"HostLanes":   func() device.Storage { return host.New(host.Options{MaxBuffer: 1 << 20, Lanes: 4}) },
+		"SimLanes":    func() device.Storage { return simLanes() },
 		"StorageOnly": func() device.Storage { return struct{ device.Storage }{sim()} },
 	} {
 		t.Run(name, func(t *testing.T) {

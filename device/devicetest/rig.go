@@ -2,20 +2,15 @@ package devicetest
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"maps"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/tarn/tarn/device"
 )
-
-// patience only turns a hang into a failure.
-const patience = time.Minute
 
 // rig drives a backend and, in step with it, a model in which every buffer is a byte slice.
 type rig struct {
@@ -26,17 +21,22 @@ type rig struct {
 	closed   bool
 	seeded   *rand.ChaCha8
 	random   *rand.Rand
+	// patience only turns a hang into a failure.
+	patience time.Duration
 
 	buffers map[device.Buffer]modelBuffer
 	kernels map[device.Kernel]device.HostFunc
 
-	// commands is the next batch.
-	commands            []device.Command
-	deferrable          bool
-	submitted, finished device.Fence
+	// These four make the next batch. The model runs each command when it is queued, so a check that uses several
+	// lanes must give each batch the needs that make this order the only possible one.
+	commands   []device.Command
+	deferrable bool
+	lane       int
+	needs      []device.LaneFence
+
+	lanes []rigLane
 	// expected has the commands that must fail, and reported those that have.
 	expected, reported []place
-	lastPolled         place
 }
 
 type modelBuffer struct {
@@ -44,20 +44,12 @@ type modelBuffer struct {
 	bytes []byte
 }
 
-type place struct {
-	Fence device.Fence
-	Index int
-}
-
-func (p place) compare(q place) int {
-	return cmp.Or(cmp.Compare(p.Fence, q.Fence), cmp.Compare(p.Index, q.Index))
-}
-
 func newRig(t testing.TB, backend device.Storage, hasBytes bool) *rig {
 	seeded := rand.NewChaCha8([32]byte{})
 	return &rig{
 		TB: t, backend: backend, limits: backend.Info().Limits, hasBytes: hasBytes,
-		seeded: seeded, random: rand.New(seeded),
+		seeded: seeded, random: rand.New(seeded), patience: time.Minute,
+		lanes:   make([]rigLane, min(device.AbilitiesOf(backend).Lanes, device.MaxLanes)),
 		buffers: map[device.Buffer]modelBuffer{}, kernels: map[device.Kernel]device.HostFunc{},
 	}
 }
@@ -173,78 +165,9 @@ func (r *rig) queueLaunch(c device.Command, grid device.Grid) {
 		args = append(args, r.model(arg))
 	}
 	if min(grid.X, grid.Y, grid.Z) > 0 && r.kernels[c.Kernel](grid, args) != nil && r.hasBytes {
-		r.expected = append(r.expected, place{r.submitted + 1, len(r.commands)})
+		r.expected = append(r.expected, place{r.lane, r.lanes[r.lane].submitted + 1, len(r.commands)})
 	}
 	r.commands = append(r.commands, c)
-}
-
-func (r *rig) submit() {
-	r.Helper()
-	r.submitted++
-	failures, err := r.backend.Submit(device.Batch{Fence: r.submitted, After: r.submitted - 1, Commands: r.commands, Deferrable: r.deferrable})
-	if err != nil {
-		r.Fatalf("Submit: %v", err)
-	}
-	r.commands = nil
-	for _, failure := range failures {
-		r.record(failure)
-	}
-}
-
-func (r *rig) record(failure device.Failure) place {
-	r.Helper()
-	at := place{failure.Fence, failure.Index}
-	switch {
-	case !slices.Contains(r.expected, at):
-		r.Fatalf("a sound command failed: %+v", failure)
-	case slices.Contains(r.reported, at):
-		r.Fatalf("a failure was reported twice: %+v", failure)
-	case failure.Err == nil:
-		r.Fatalf("the failure of %+v has no error", at)
-	}
-	r.reported = append(r.reported, at)
-	return at
-}
-
-func (r *rig) poll() {
-	r.Helper()
-	done, failures, err := r.backend.Poll()
-	if err != nil || done < r.finished || done > r.submitted {
-		r.Fatalf("Poll = %d, %v; want a fence from %d to %d", done, err, r.finished, r.submitted)
-	}
-	r.finished = done
-	for _, failure := range failures {
-		at := r.record(failure)
-		if at.compare(r.lastPolled) < 0 {
-			r.Fatalf("Poll reported the failure of %+v after that of %+v", at, r.lastPolled)
-		}
-		r.lastPolled = at
-	}
-	for _, at := range r.expected {
-		if at.Fence <= done && !slices.Contains(r.reported, at) {
-			r.Fatalf("batch %d finished with no report that its command %d failed", at.Fence, at.Index)
-		}
-	}
-}
-
-// finish submits what is queued and polls until all has finished.
-func (r *rig) finish() {
-	r.Helper()
-	if r.commands != nil {
-		r.submit()
-	}
-	for start, polls := time.Now(), 0; ; polls++ {
-		switch r.poll(); {
-		case r.finished == r.submitted:
-			return
-		case time.Since(start) > patience:
-			r.Fatalf("batch %d never finished", r.finished+1)
-		case polls < 1000:
-			runtime.Gosched()
-		default:
-			time.Sleep(200 * time.Microsecond)
-		}
-	}
 }
 
 // compare checks bytes from a Download buffer against the model.
@@ -262,7 +185,7 @@ func (r *rig) compare(got []byte, at device.Range) {
 	r.Fatalf("from byte %d of %+v:\n got % x\nwant % x", i, at, got[i:end], want[i:end])
 }
 
-// verify finishes all work and checks every Main buffer.
+// verify finishes all work and checks every Main buffer. It reads them on lane 0, so other lanes must have finished.
 func (r *rig) verify() {
 	r.Helper()
 	var downloads, sources []device.Range

@@ -11,6 +11,7 @@ import (
 // Run checks a backend against the contract. Each subtest calls open for a new backend, and closes it. The backend
 // needs room for 128 MiB, or for sixteen of its largest buffers if that is less, and its largest buffer must have at
 // least 4 KiB and at least 16 times its alignment. Subtests of kernels skip unless it is a [device.Compute].
+// Those of lanes and of concurrent compiling skip unless [device.AbilitiesOf] says that it has them.
 func Run(t *testing.T, open func(t *testing.T) device.Storage) {
 	t.Helper()
 	run(t, open, true)
@@ -26,7 +27,7 @@ func RunWithoutBytes(t *testing.T, open func(t *testing.T) device.Storage) {
 func run(t *testing.T, open func(t *testing.T) device.Storage, hasBytes bool) {
 	t.Helper()
 	for _, c := range checks {
-		t.Run(c.name, func(t *testing.T) { c.run(t, open(t), hasBytes) })
+		t.Run(c.name, func(t *testing.T) { c.run(newRig(t, open(t), hasBytes)) })
 	}
 }
 
@@ -36,8 +37,7 @@ type check struct {
 }
 
 // run ends every check by comparing all the Main buffers with the model, so a stray write shows wherever it lands.
-func (c check) run(t testing.TB, backend device.Storage, hasBytes bool) {
-	r := newRig(t, backend, hasBytes)
+func (c check) run(r *rig) {
 	defer r.close()
 	c.body(r)
 	if !r.closed {
@@ -47,6 +47,7 @@ func (c check) run(t testing.TB, backend device.Storage, hasBytes bool) {
 
 var checks = []check{
 	{"InfoIsConsistentAndConstant", infoIsConsistentAndConstant},
+	{"AbilitiesAreConsistentAndConstant", abilitiesAreConsistentAndConstant},
 	{"BuffersOfEveryKindAreDistinct", buffersOfEveryKindAreDistinct},
 	{"ABufferPastTheLimitIsRefused", aBufferPastTheLimitIsRefused},
 	{"EmptyBatchesFinish", emptyBatchesFinish},
@@ -77,4 +78,15 @@ var checks = []check{
 	{"DeferrableBatchesKeepTheirOrder", deferrableBatchesKeepTheirOrder},
 	{"FreshOutputsReachThoseWhoReadThem", freshOutputsReachThoseWhoReadThem},
 	{"BuffersAndKernelsCanBeReplaced", buffersAndKernelsCanBeReplaced},
+	{"CompileRunsBesideOtherCalls", compileRunsBesideOtherCalls},
+
+	{"EachLaneNumbersAndOrdersItsBatches", withLanes(eachLaneNumbersAndOrdersItsBatches)},
+	{"NeedsOrderAChain", withLanes(needsOrderAChain)},
+	{"NeedsOrderADiamond", withLanes(needsOrderADiamond)},
+	{"NeedsHoldAcrossFailures", withLanes(needsHoldAcrossFailures)},
+	{"FailuresComeFromTheirOwnLane", withLanes(failuresComeFromTheirOwnLane)},
+	{"LanesWriteNeighbouringBytes", withLanes(lanesWriteNeighbouringBytes)},
+	{"RandomCommandsOnRandomLanesMatchByteSlices", withLanes(randomCommandsOnRandomLanesMatchByteSlices)},
+	{"ProgressSignalsEveryLane", withLanes(progressSignalsEveryLane)},
+	{"CloseWaitsForEveryLane", withLanes(closeWaitsForEveryLane)},
 }

@@ -21,6 +21,7 @@ func (v *verdict) Errorf(string, ...any) { v.failed.Store(true) }
 func (v *verdict) Error(...any)          { v.failed.Store(true) }
 func (v *verdict) Fatalf(string, ...any) { v.FailNow() }
 func (v *verdict) FailNow()              { v.failed.Store(true); runtime.Goexit() }
+func (v *verdict) Skip(args ...any)      { v.TB.Errorf("the check skipped: %v", args); runtime.Goexit() }
 func (v *verdict) Failed() bool          { return v.failed.Load() }
 
 // mutant is a sound backend with the flaws that its fields add.
@@ -107,15 +108,27 @@ func TestTheSuiteCatchesFlawedBackends(t *testing.T) {
 		{"CompileListsParametersInOrder", mutant{params: slices.Reverse[[]device.Param]}},
 		{"CloseWaitsForSubmittedWork", mutant{hasty: true}},
 	} {
-		named := checks[slices.IndexFunc(checks, func(k check) bool { return k.name == c.check })]
 		for flawed, backend := range map[bool]mutant{true: c.mutant, false: {}} {
 			backend.Backend = simdevice.New(simdevice.Options{})
-			v := &verdict{TB: t}
-			var running sync.WaitGroup
-			running.Go(func() { named.run(v, backend, true) })
-			if running.Wait(); v.Failed() != flawed {
-				t.Errorf("%s: flawed %v, failed %v", c.check, flawed, v.Failed())
-			}
+			wantVerdict(t, c.check, backend, flawed)
 		}
+	}
+}
+
+// wantVerdict runs one check, which must fail if and only if the backend is flawed.
+func wantVerdict(t *testing.T, name string, backend device.Storage, flawed bool) {
+	t.Helper()
+	named := checks[slices.IndexFunc(checks, func(k check) bool { return k.name == name })]
+	v := &verdict{TB: t}
+	r := newRig(v, backend, true)
+	if _, signals := backend.(device.Signaler); signals && flawed {
+		// A signal that is missing never comes, so there is no reason to wait long for it.
+		r.patience /= 100
+	}
+	var running sync.WaitGroup
+	running.Go(func() { named.run(r) })
+	running.Wait()
+	if v.Failed() != flawed {
+		t.Errorf("%s: flawed %v, failed %v", name, flawed, v.Failed())
 	}
 }
