@@ -20,7 +20,16 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestConformance(t *testing.T) {
-	devicetest.Run(t, func(*testing.T) device.Storage { return host.New(host.Options{}) })
+	for name, lanes := range map[string]int{"OneLane": 0, "TwoLanes": 2, "FiveLanes": 5} {
+		t.Run(name, func(t *testing.T) {
+			devicetest.Run(t, func(*testing.T) device.Storage { return host.New(host.Options{Lanes: lanes}) })
+		})
+	}
+	t.Run("LanesBehindAWrapper", func(t *testing.T) {
+		devicetest.Run(t, func(*testing.T) device.Storage {
+			return struct{ *host.Backend }{host.New(host.Options{Lanes: 3, MaxBuffer: 1 << 20})}
+		})
+	})
 }
 
 type fixture struct {
@@ -70,7 +79,8 @@ func (f *fixture) wait() (all []device.Failure) {
 		if err != nil {
 			f.t.Fatal(err)
 		}
-		if all = append(all, failures...); done == f.fence {
+		all = append(all, failures...)
+		if done == f.fence {
 			return all
 		}
 		<-f.Progress()

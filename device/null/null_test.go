@@ -67,3 +67,9 @@ func TestSubmitAndPollDoNotAllocate(t *testing.T) {
 		t.Errorf("%v allocations per batch", allocs)
 	}
 }
+
+func TestConcurrentCompileIsDeclared(t *testing.T) {
+	if got := device.AbilitiesOf(null.New(null.Options{})); got.Lanes != 1 || !got.ConcurrentCompile {
+		t.Errorf("got %+v", got)
+	}
+}

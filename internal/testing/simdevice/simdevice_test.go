@@ -11,9 +11,12 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	for name, limits := range map[string]device.Limits{"Default": {}, "Tiny": {MaxBuffer: 4096, Alignment: 16}} {
+	tiny := device.Limits{MaxBuffer: 4096, Alignment: 16}
+	for name, options := range map[string]simdevice.Options{
+		"Default": {Seed: 1}, "Tiny": {Seed: 1, Limits: tiny}, "TwoLanes": {Seed: 1, Lanes: 2}, "TinyWithLanes": {Seed: 1, Limits: tiny, Lanes: 7},
+	} {
 		t.Run(name, func(t *testing.T) {
-			devicetest.Run(t, func(*testing.T) device.Storage { return simdevice.New(simdevice.Options{Seed: 1, Limits: limits}) })
+			devicetest.Run(t, func(*testing.T) device.Storage { return simdevice.New(options) })
 		})
 	}
 }
