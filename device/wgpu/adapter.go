@@ -106,6 +106,7 @@ func Open(options Options) (*Backend, error) {
 			var b *Backend
 			b, err = newBackend(dev, m.title(), options)
 			if err == nil {
+				b.submitWaits = m.Kind == CPU
 				return b, nil
 			}
 		}

@@ -40,9 +40,13 @@ type Backend struct {
 	// budgeted means that Options.MemoryPercent is set.
 	budgeted    bool
 	skipZeroing bool
+	// submitWaits means that the driver's submit may return only when the one before has finished.
+	submitWaits bool
 
 	backlog       backlog
 	burstLaunches atomic.Int64
+	// prepared means that rec is encoded and has yet to be submitted. Writing it takes deviceMu.
+	prepared atomic.Bool
 
 	// The locks are taken in the order compileMu, deviceMu, and then either mu or the backlog's.
 

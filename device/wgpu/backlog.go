@@ -3,8 +3,10 @@ package wgpu
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/tarn/tarn/device"
 )
@@ -14,6 +16,11 @@ const (
 	worthDeferring = 64
 	// maxMerged bounds the batches in one submit, and so how long deviceMu is held and the device goes unfed.
 	maxMerged = 4
+	// worthMerging is the fewest commands in a batch that shares a submit. Merged batches are all found finished at
+	// once, and tarn makes smaller ones where their kernels are slow and it needs to hear of each.
+	worthMerging = 16
+	// retryInterval is how often the goroutine looks at a busy device, in case nobody polls.
+	retryInterval = 200 * time.Microsecond
 )
 
 // backlog lets a goroutine of the backend's own encode batches, which takes wgpu several times as long as it takes
@@ -21,6 +28,7 @@ const (
 type backlog struct {
 	wake, gone chan struct{}
 
+	// mu guards the fields below.
 	mu      sync.Mutex
 	waiting []device.Batch // oldest first
 	// Every failure up to finished has been reported or is listed.
@@ -28,14 +36,33 @@ type backlog struct {
 	failures []device.Failure
 }
 
-// open starts the goroutine, which calls work until that reports that there was none.
-func (l *backlog) open(work func() bool) {
+// stepResult says when the backlog's goroutine should take its next step.
+type stepResult uint8
+
+const (
+	stepAgain stepResult = iota
+	stepWhenNotified
+	stepSoon
+)
+
+// open starts the goroutine. A step may wait for the device only once the backlog is closing.
+func (l *backlog) open(step func(closing bool) stepResult) {
 	l.wake, l.gone = make(chan struct{}, 1), make(chan struct{})
 	go func() {
 		defer close(l.gone)
-		for range l.wake {
-			for more := true; more; {
-				more = work()
+		retry := time.NewTimer(math.MaxInt64)
+		defer retry.Stop()
+		for open := true; open; {
+			select {
+			case _, open = <-l.wake:
+			case <-retry.C:
+			}
+			result := stepAgain
+			for result == stepAgain {
+				result = step(!open)
+			}
+			if result == stepSoon {
+				retry.Reset(retryInterval)
 			}
 		}
 	}()
@@ -51,6 +78,11 @@ func (l *backlog) add(batch device.Batch) {
 	l.mu.Lock()
 	l.waiting = append(l.waiting, batch)
 	l.mu.Unlock()
+	l.notify()
+}
+
+// notify makes the goroutine take a step.
+func (l *backlog) notify() {
 	select {
 	case l.wake <- struct{}{}:
 	default:
@@ -63,11 +95,14 @@ func (l *backlog) empty() bool {
 	return len(l.waiting) == 0
 }
 
-// take moves the oldest batches into room, as many as fit. The caller holds deviceMu.
+// take moves the oldest batches into room, as many as fit and are worth merging. The caller holds deviceMu.
 func (l *backlog) take(room []device.Batch) []device.Batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n := copy(room, l.waiting)
+	if i := slices.IndexFunc(room[:n], func(b device.Batch) bool { return len(b.Commands) < worthMerging }); i >= 0 {
+		n = max(i, 1)
+	}
 	l.waiting = slices.Delete(l.waiting, 0, n)
 	return room[:n]
 }
@@ -104,7 +139,7 @@ func (l *backlog) takeProgress() (finished device.Fence, failures []device.Failu
 }
 
 // backlogStep is a step of the backlog's goroutine. No caller is there to recover from a panic, so it does.
-func (b *Backend) backlogStep() bool {
+func (b *Backend) backlogStep(closing bool) stepResult {
 	b.deviceMu.Lock()
 	defer b.deviceMu.Unlock()
 	defer func() {
@@ -112,23 +147,34 @@ func (b *Backend) backlogStep() bool {
 			b.stop(fmt.Errorf("%w: after a panic in the backend: %v", errLost, cause))
 		}
 	}()
-	return b.startOldest()
+	if !b.prepared.Load() && !b.prepareOldest() {
+		return stepWhenNotified
+	}
+	if closing {
+		b.submitPrepared()
+	}
+	submitted := b.trySubmitPrepared()
+	b.collectFinished()
+	if !submitted {
+		return stepSoon
+	}
+	return stepAgain
 }
 
+// startAll submits every batch that was deferred, which may wait for the device.
 func (b *Backend) startAll() {
-	for !b.backlog.empty() {
-		b.startOldest()
+	for b.prepared.Load() || b.prepareOldest() {
+		b.submitPrepared()
+		b.collectFinished()
 	}
 }
 
-// startOldest submits some of the backlog, and reports whether there was any.
-func (b *Backend) startOldest() bool {
+// prepareOldest prepares some of the backlog, and reports whether there was any.
+func (b *Backend) prepareOldest() bool {
 	var room [maxMerged]device.Batch
 	batches := b.backlog.take(room[:])
-	if len(batches) == 0 {
-		return false
+	if len(batches) > 0 {
+		b.prepare(batches)
 	}
-	b.start(batches)
-	b.collectFinished()
-	return true
+	return len(batches) > 0
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/tarn/tarn/device"
@@ -59,6 +60,134 @@ func TestDeferredBatchesStartWithNoFurtherCall(t *testing.T) {
 	c.deferAll(slices.Repeat([][]device.Command{c.batch()}, 2*maxMerged+1)...)
 	c.until("all are started", func() bool { return c.started() == c.fence })
 	c.expect(c.word, (2*maxMerged+1)*worthDeferring)
+}
+
+// stall plays a batch that runs until finish is called, on a driver whose next submit would wait for it.
+func (r *rig) stall() (finish func()) {
+	r.deviceMu.Lock()
+	defer r.deviceMu.Unlock()
+	r.fence++
+	stalled := r.fence
+	r.submitted, r.submitWaits = stalled, true
+	return func() {
+		r.deviceMu.Lock()
+		defer r.deviceMu.Unlock()
+		r.dev.Signal(uint64(stalled))
+	}
+}
+
+func (r *rig) startDeferrable(commands ...device.Command) {
+	r.fence++
+	_, err := r.Submit(device.Batch{Fence: r.fence, Commands: commands, Deferrable: true})
+	r.must(err)
+}
+
+func TestDeferredBatchesWaitForABusyDeviceOutsideTheLibrary(t *testing.T) {
+	for name, size := range map[string]int{"small": 1, "large": worthDeferring} {
+		t.Run(name, func(t *testing.T) {
+			c := newCounter(newRig(t))
+			finish := c.stall()
+			stalled := c.fence
+			for range 3 {
+				c.startDeferrable(c.batch()[:size]...)
+			}
+			c.until("a batch is encoded", func() bool { return c.prepared.Load() || c.started() != stalled })
+			down := c.create(device.Download, 4)
+			c.bytes(down)
+			c.Destroy(down.Buffer)
+			c.wait(stalled - 1)
+			if got := c.started(); got != stalled {
+				t.Errorf("batch %d was submitted while %d ran", got, stalled)
+			}
+			finish()
+			c.until("all are started with no further call", func() bool { return c.started() == c.fence })
+			c.expect(c.word, uint32(3*size))
+		})
+	}
+}
+
+func TestAWaitingBatchIsNeitherOvertakenNorLost(t *testing.T) {
+	for name, call := range map[string]func(*counter){
+		"Submit": func(c *counter) { c.expect(c.word, 1) },
+		"Native": func(c *counter) { c.Native() },
+		"Close":  func(c *counter) { c.must(c.Close()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCounter(newRig(t))
+			c.stall()
+			c.startDeferrable(c.increment)
+			call(c)
+			if c.started() != c.fence {
+				t.Errorf("submitted %d of %d", c.started(), c.fence)
+			}
+		})
+	}
+}
+
+// withoutGoroutine ends the backlog's goroutine for the rest of the test, so that only calls make progress.
+func (r *rig) withoutGoroutine() {
+	r.backlog.close()
+	r.backlog.wake = make(chan struct{}, 1)
+	r.tb.Cleanup(func() { r.backlog.open(r.backlogStep) })
+}
+
+func TestPollFindsABatchFinishedAndSubmitsTheNextWhileOthersWait(t *testing.T) {
+	c := newCounter(newRig(t))
+	c.withoutGoroutine()
+	finish := c.stall()
+	stalled := c.fence
+	c.startDeferrable(c.increment)
+	c.startDeferrable(c.increment)
+	finish()
+	c.wait(stalled)
+	if got := c.started(); got != stalled+1 || c.backlog.empty() {
+		t.Errorf("batch %d was the last submitted after %d", got, stalled)
+	}
+}
+
+func TestADeferrableBatchLeavesTheBacklogToItsGoroutine(t *testing.T) {
+	c := newCounter(newRig(t))
+	c.withoutGoroutine()
+	before := c.fence
+	c.deferAll(c.batch())
+	c.startDeferrable(c.increment)
+	if got := c.started(); got != before {
+		t.Errorf("Submit started batch %d", got)
+	}
+}
+
+func TestPollMapAndADeferrableSubmitNeedNoLockOnTheDevice(t *testing.T) {
+	c := newCounter(newRig(t))
+	up, down := c.staged(words(4)), c.create(device.Download, 4)
+	c.do(copyOf(down, c.word))
+	c.deviceMu.Lock()
+	defer c.deviceMu.Unlock()
+	var returned atomic.Bool
+	go func() {
+		defer returned.Store(true)
+		_, _, pollErr := c.Poll()
+		_, upErr := c.Map(up.Buffer)
+		_, downErr := c.Map(down.Buffer)
+		_, submitErr := c.Submit(device.Batch{Fence: c.fence + 1, Deferrable: true})
+		if err := errors.Join(pollErr, upErr, downErr, submitErr); err != nil {
+			t.Error(err)
+		}
+	}()
+	c.until("the calls return", returned.Load)
+}
+
+func TestSmallBatchesAreNotMerged(t *testing.T) {
+	var l backlog
+	for _, size := range []int{1, 1, worthMerging, worthMerging, worthMerging - 1, worthMerging} {
+		l.add(device.Batch{Commands: make([]device.Command, size)})
+	}
+	var got []int
+	for !l.empty() {
+		got = append(got, len(l.take(make([]device.Batch, maxMerged))))
+	}
+	if !slices.Equal(got, []int{1, 1, 2, 1, 1}) {
+		t.Errorf("submits of %v batches", got)
+	}
 }
 
 func TestCloseRunsTheBacklog(t *testing.T) {

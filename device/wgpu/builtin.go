@@ -34,6 +34,6 @@ func (b *Backend) run(k *builtin, workgroups int64) {
 func (b *Backend) releaseBuiltin(k *builtin) {
 	if k != nil {
 		b.dev.ReleaseGroup(k.group)
-		k.kernel.release(b.dev)
+		k.release(b.dev)
 	}
 }

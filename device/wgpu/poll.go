@@ -8,18 +8,31 @@ import (
 
 // Poll reports progress without waiting.
 func (b *Backend) Poll() (device.Fence, []device.Failure, error) {
-	// The backlog's goroutine polls as it goes, and must not be kept from deviceMu.
-	if b.backlog.empty() && b.deviceMu.TryLock() {
-		defer b.deviceMu.Unlock()
-		if b.pollDevice() == nil {
-			b.collectFinished()
-		}
+	// While the backlog's goroutine has work it polls as it goes, and must not be kept from deviceMu. It has none while
+	// a prepared batch waits for the device.
+	if b.prepared.Load() || b.backlog.empty() {
+		b.tryPoll()
 	}
 	if err := b.failure(); err != nil {
 		return 0, nil, err
 	}
 	finished, failures := b.backlog.takeProgress()
 	return finished, failures, nil
+}
+
+// tryPoll does nothing if deviceMu is taken. It submits a batch that waited for the device, which would otherwise idle
+// until the backlog's goroutine next looks.
+func (b *Backend) tryPoll() {
+	if !b.deviceMu.TryLock() {
+		return
+	}
+	defer b.deviceMu.Unlock()
+	if !b.prepared.Load() {
+		_ = b.pollDevice() // an error is kept in b.stopped
+	} else if b.trySubmitPrepared() {
+		b.backlog.notify()
+	}
+	b.collectFinished()
 }
 
 // collectFinished does what is left to do for the batches that wgpu has found finished, and lets Poll report them.

@@ -34,29 +34,56 @@ type recording struct {
 // of its own into our scope.
 const maxAttempts = 8
 
-// Submit starts a batch.
+// Submit starts a batch. On a CPU adapter, one that is not deferred waits for the batches before it to finish.
 func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
 	if err := b.failure(); err != nil {
 		return nil, err
 	}
+	var err error
 	// Whoever else has the device could not tell when our error scopes are open.
-	if !batch.Deferrable || !b.dev.Private() {
-		b.deviceMu.Lock()
-	} else if len(batch.Commands) >= worthDeferring && runtime.GOMAXPROCS(0) > 1 || !b.deviceMu.TryLock() {
-		b.backlog.add(batch)
-		return b.backlog.takeFailures(), nil
+	if batch.Deferrable && b.dev.Private() {
+		err = b.startOrDefer(batch)
+	} else {
+		err = b.startNow(batch)
 	}
-	defer b.deviceMu.Unlock()
-	b.startAll()
-	b.start([]device.Batch{batch})
-	if b.stopped != nil {
-		return nil, b.stopped
+	if err != nil {
+		return nil, err
 	}
 	return b.backlog.takeFailures(), nil
 }
 
-// start submits batches, all together unless wgpu refuses one of their commands. It may find the device lost.
-func (b *Backend) start(batches []device.Batch) {
+func (b *Backend) startNow(batch device.Batch) error {
+	b.deviceMu.Lock()
+	defer b.deviceMu.Unlock()
+	b.startAll()
+	b.prepare([]device.Batch{batch})
+	b.submitPrepared()
+	return b.stopped
+}
+
+// startOrDefer never waits, whether for deviceMu, for the backlog or for the device.
+func (b *Backend) startOrDefer(batch device.Batch) error {
+	large := len(batch.Commands) >= worthDeferring && runtime.GOMAXPROCS(0) > 1
+	if large || !b.backlog.empty() || !b.deviceMu.TryLock() {
+		b.backlog.add(batch)
+		return nil
+	}
+	defer b.deviceMu.Unlock()
+	if b.prepared.Load() {
+		b.backlog.add(batch)
+		return nil
+	}
+	b.prepare([]device.Batch{batch})
+	if !b.trySubmitPrepared() {
+		b.backlog.notify()
+	}
+	return b.stopped
+}
+
+// prepare encodes batches for submitPrepared, all together unless wgpu refuses one of their commands. It first submits
+// what is prepared already, and may find the device lost.
+func (b *Backend) prepare(batches []device.Batch) {
+	b.submitPrepared()
 	// Encoding for a lost device fails, but on an adopted one it would first call the owner's handler, which may abort.
 	if b.stopped != nil || b.dev.Shared && b.check() != nil {
 		return
@@ -64,36 +91,28 @@ func (b *Backend) start(batches []device.Batch) {
 	switch err := b.attempt(batches, nil); {
 	case err == nil:
 	case len(batches) == 1:
-		b.startWithoutRefused(batches[0], err)
+		b.prepareWithoutRefused(batches[0], err)
 	default:
 		for i := range batches {
-			b.start(batches[i : i+1])
+			b.prepare(batches[i : i+1])
 		}
 	}
 }
 
-// attempt submits batches without their refused commands, or returns wgpu's reason for refusing the rest.
+// attempt prepares batches without their refused commands, or returns wgpu's reason for refusing the rest.
 func (b *Backend) attempt(batches []device.Batch, refused []error) error {
 	err := b.encode(batches, refused)
-	if refused != nil && !slices.Contains(refused, nil) {
-		err = nil // with every command left out, it is somebody else's
-	}
-	// A poll is how wgpu learns that the driver has lost the device, short of aborting in the submit. So one comes as
-	// late as it can.
-	if err == nil && b.check() == nil {
-		b.dev.Poll()
-	}
-	if err != nil || b.check() != nil {
+	// With every command left out, an error is somebody else's.
+	if err != nil && (refused == nil || slices.Contains(refused, nil)) {
 		b.discard()
 		return err
 	}
-	b.submit()
-	b.backlog.note(0, b.rec.failures)
+	b.prepared.Store(true)
 	return nil
 }
 
-// startWithoutRefused submits what can run of a batch that wgpu refused with err.
-func (b *Backend) startWithoutRefused(batch device.Batch, err error) {
+// prepareWithoutRefused prepares what can run of a batch that wgpu refused with err.
+func (b *Backend) prepareWithoutRefused(batch device.Batch, err error) {
 	refused := make([]error, len(batch.Commands))
 	for attempt := 1; err != nil && b.stopped == nil; attempt++ {
 		for i := range refused {
@@ -178,7 +197,33 @@ func (b *Backend) discard() {
 	b.forgetGrids()
 }
 
-func (b *Backend) submit() {
+// trySubmitPrepared is submitPrepared, unless that would wait for the device. It reports whether nothing is left.
+//
+// wgpu makes each submit wait on a semaphore of the one before, and lavapipe does that waiting inside the call. wgpu's
+// own locks are held meanwhile, so that not even another thread could poll. Hence the wait is kept out of the library.
+func (b *Backend) trySubmitPrepared() bool {
+	if b.submitWaits && b.prepared.Load() && b.pollDevice() == nil && b.finished() < b.submitted {
+		return false
+	}
+	b.submitPrepared()
+	return true
+}
+
+// submitPrepared hands what is prepared, if anything, to the device, or drops it if the device is lost.
+func (b *Backend) submitPrepared() {
+	if !b.prepared.Swap(false) {
+		return
+	}
+	// A poll is how wgpu learns that the driver has lost the device, short of aborting in the submit. So one comes as
+	// late as it can.
+	if b.check() == nil {
+		b.dev.Poll()
+	}
+	if b.check() != nil {
+		b.discard()
+		return
+	}
+	b.backlog.note(0, b.rec.failures)
 	staging := b.unmapStaging()
 	b.dev.Submit(b.rec.encoded)
 	b.submitted = b.rec.fence

@@ -111,6 +111,34 @@ func TestLibraryScopesCatchAnotherThreadsErrors(t *testing.T) {
 	}
 }
 
+// slowLaunch takes lavapipe about 0.1 ms for each workgroup.
+func (r *rig) slowLaunch(workgroups uint32) device.Command {
+	launch := launchOf(r.kernel(`
+		@group(0) @binding(0) var<storage, read_write> total: atomic<u32>;
+		@compute @workgroup_size(1) fn main() {
+			var x = atomicLoad(&total);
+			for (var i = 0u; i < 60000u; i++) { x = x * 1664525u + (x >> 7u) + i; }
+			atomicAdd(&total, x);
+		}`), r.create(device.Main, 4))
+	launch.Grid.X = workgroups
+	return launch
+}
+
+func TestLavapipeWaitsInASubmitForTheOneBefore(t *testing.T) {
+	r := newRig(t)
+	if !strings.Contains(r.Info().Name, "llvmpipe") {
+		t.Log("this driver is not lavapipe")
+		return
+	}
+	slow := r.slowLaunch(200)
+	r.start(slow)
+	r.start(slow)
+	r.start(slow)
+	if !r.submitWaits || r.finished() == 0 {
+		t.Errorf("%d of 3 batches have finished, and submitWaits is %v", r.finished(), r.submitWaits)
+	}
+}
+
 func TestLibraryAborts(t *testing.T) {
 	for name, misuse := range map[string]func(*raw, native.Pipeline, native.GroupLayout, native.Buffer){
 		"submitting_invalid_commands": func(r *raw, p native.Pipeline, _ native.GroupLayout, _ native.Buffer) {
