@@ -38,7 +38,7 @@ func relative(path string) string {
 
 // plumbing is exported only so that tarn's packages can reach each other. It takes internal types, so no program
 // can use it.
-var plumbing = regexp.MustCompile(`^(streams\.|persistent\.|dynamic\.(New|Memory)$|actors\.Start$)`)
+var plumbing = regexp.MustCompile(`^((streams|persistent|streamactor|deviceactor|graphactor)\.|dynamic\.(New|Memory)$)`)
 
 // features lists what programs can rely on, a line each.
 func features(t *testing.T) (lines []string) {
@@ -69,9 +69,9 @@ func features(t *testing.T) (lines []string) {
 // sealed matches an interface's unexported methods, which no program can call or implement.
 var sealed = regexp.MustCompile(`\b[a-z]\w*\([^()]*\)([;}])`)
 
-// typeText spells a type as a program would. The internal types that a signature names are package tarn's.
+// typeText spells a type as a program would.
 func typeText(t types.Type) string {
-	text := strings.ReplaceAll(types.TypeString(t, (*types.Package).Name), "core.", "tarn.")
+	text := types.TypeString(t, (*types.Package).Name)
 	if _, ok := t.(*types.Interface); ok {
 		return sealed.ReplaceAllString(text, "unexported$1")
 	}
@@ -85,9 +85,8 @@ func describeObject(name string, object types.Object) (lines []string) {
 	case *types.Var, *types.Func:
 		return []string{name + " " + typeText(o.Type())}
 	}
-	// An alias of an internal type is spelt out, since its fields and methods are public through it.
 	t := types.Unalias(object.Type())
-	if named, ok := t.(*types.Named); ok && named.Obj() != object && !strings.Contains(named.Obj().Pkg().Path(), "/internal") {
+	if named, ok := t.(*types.Named); ok && named.Obj() != object {
 		return []string{name + " = " + typeText(t)}
 	}
 	if s, ok := t.Underlying().(*types.Struct); ok {
@@ -137,14 +136,18 @@ func TestReleasedAPIIsKeptAndNewAPIIsListed(t *testing.T) {
 }
 
 func TestPackagesImportOnlyDownward(t *testing.T) {
-	const internal, device = `internal/.*`, `device`
+	const internal, device = `internal/(core|lockrank|engine/.*)`, `device`
 	rules := []struct{ pkg, allowed string }{
 		{`device(/.*)?`, `device(/.*)?`},
 		{`errorgraph`, ``},
-		{`internal/core`, device},
+		{`internal/lockrank`, ``},
+		{`internal/core`, device + `|internal/lockrank`},
 		{`dynamic|persistent`, device + "|" + internal},
 		{`streams`, `dynamic|persistent|errorgraph|` + device + "|" + internal},
-		{`actors`, `streams|errorgraph|` + device + "|" + internal},
+		{`internal/engine/.*`, `errorgraph|` + device + "|" + internal},
+		{`actors/(device|graph)actor`, `errorgraph|` + device + "|" + internal},
+		{`actors/streamactor`, `actors/(device|graph)actor|streams|dynamic|` + device + "|" + internal},
+		{`actors`, `|actors/streamactor|internal/core|device`},
 		{`cmd/demo|examples/.*`, `|actors|dynamic|errorgraph|device(/\w+)?`},
 	}
 	whole := func(pattern, text string) bool { return regexp.MustCompile("^(" + pattern + ")$").MatchString(text) }
@@ -166,7 +169,7 @@ func TestPackagesImportOnlyDownward(t *testing.T) {
 		t.Errorf("only these rules met a package: %v", used)
 	}
 	// The state machines run with no actor and no GPU, which is what lets a simulation drive them.
-	for _, f := range goList(t, "-deps", "./streams", "./dynamic", "./persistent", "./errorgraph", "./internal/queue") {
+	for _, f := range goList(t, "-deps", "./streams", "./dynamic", "./persistent", "./errorgraph", "./internal/engine/timeline", "./internal/engine/broker") {
 		if strings.Contains(f[0], "protoactor") || strings.Contains(f[0], "wgpu") {
 			t.Errorf("a state machine depends on %s", f[0])
 		}

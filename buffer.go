@@ -3,16 +3,32 @@ package tarn
 import "github.com/tarn/tarn/internal/core"
 
 // Buffer is a handle to device memory: a small value, safe to copy and to use from any goroutine on any stream.
-// Copies of a handle are the same owner. The zero Buffer is invalid. Its methods are:
-//
-//	Size() int64
-//	Release() error                           // gives up this owner's claim; never waits
-//	Retain() (Buffer, error)                  // makes another owner, to be released on its own
-//	Slice(offset, size int64) (Buffer, error) // a view: no owner, and valid while the one it was cut from is
-//	SoleOwner() (bool, error)                 // whether no other owner exists
+// Copies of a handle are the same owner. The zero Buffer is invalid.
 //
 // The memory is reused once every owner has released it and no queued operation, pin or graph needs it.
-type Buffer = core.Buffer
+type Buffer core.Buffer
+
+// Size returns the number of bytes.
+func (b Buffer) Size() int64 { return core.Buffer(b).Size() }
+
+// Release gives up this owner's claim. It never waits, and is safe straight after queuing work on the buffer.
+func (b Buffer) Release() error { return core.Buffer(b).Release() }
+
+// Retain returns a new owner of the same bytes, to be released on its own. The owner of a view keeps the whole
+// allocation alive.
+func (b Buffer) Retain() (Buffer, error) { return buffer(core.Buffer(b).Retain()) }
+
+// Slice returns a view of size bytes from offset. A view is no owner: it is valid until the owner that it was cut
+// from is released, and is not itself released.
+func (b Buffer) Slice(offset, size int64) (Buffer, error) {
+	return buffer(core.Buffer(b).Slice(offset, size))
+}
+
+// SoleOwner reports whether no other owner of the allocation exists, so that writing in place can surprise no one.
+// Views, queued work, pins and graphs are not owners.
+func (b Buffer) SoleOwner() (bool, error) { return core.Buffer(b).SoleOwner() }
+
+func buffer(b core.Buffer, err error) (Buffer, error) { return Buffer(b), err }
 
 // AllocOption adjusts an allocation.
 type AllocOption struct {
@@ -30,17 +46,17 @@ func Zeroed() AllocOption { return AllocOption{zeroed: true} }
 // waits only if the device has to make room. It fails with [ErrTooBig] or an [OutOfMemoryError].
 func (s *Stream) Alloc(size int64, options ...AllocOption) (Buffer, error) {
 	if len(options) == 0 && !s.derived && s.sites == nil {
-		return s.actor.AllocPlain(size)
+		return buffer(s.actor.AllocPlain(size))
 	}
 	label, zeroed := merge(options)
-	return s.actor.Alloc(size, label, s.sites.Here(), core.Manner{Mode: s.mode, Scope: s.scope, Zeroed: zeroed})
+	return buffer(s.actor.Alloc(size, label, s.sites.Here(), core.AllocFlags{Mode: s.mode, Scope: s.scope, Zeroed: zeroed}))
 }
 
 // TryAlloc is Alloc from the room that the stream already has. It never creates a page and never waits for the
 // device: it fails with [ErrNoRoom] or [ErrBusy] instead.
 func (s *Stream) TryAlloc(size int64, options ...AllocOption) (Buffer, error) {
 	label, zeroed := merge(options)
-	return s.actor.Alloc(size, label, s.sites.Here(), core.Manner{Mode: s.mode, Scope: s.scope, Zeroed: zeroed, Try: true})
+	return buffer(s.actor.Alloc(size, label, s.sites.Here(), core.AllocFlags{Mode: s.mode, Scope: s.scope, Zeroed: zeroed, Try: true}))
 }
 
 func merge(options []AllocOption) (label string, zeroed bool) {

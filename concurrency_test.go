@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -23,7 +24,7 @@ import (
 )
 
 // concPatience turns a hang into a failure.
-const concPatience = time.Minute
+const concPatience = 30 * time.Second
 
 // concBackend panics in one method, once.
 type concBackend struct {
@@ -192,9 +193,23 @@ func concJamUp(t *testing.T) *concJam {
 		j.streams = append(j.streams, r.stream())
 		return j.streams[len(j.streams)-1]
 	}
-	// park makes a call on a new stream, and returns once the call has that stream waiting.
-	park := func(into map[string]<-chan error, what string, call func(*tarn.Stream) error) *tarn.Stream {
+	full := func() *tarn.Stream {
 		s := fresh()
+		r.alloc(s, 64)
+		r.until("the queue is full", func() bool {
+			for range 100 {
+				b, err := s.TryAlloc(64, tarn.Zeroed())
+				if errors.Is(err, tarn.ErrBusy) {
+					return true
+				}
+				r.must(errors.Join(err, b.Release()))
+			}
+			return false
+		})
+		return s
+	}
+	// park returns once a call has its stream waiting.
+	park := func(into map[string]<-chan error, what string, s *tarn.Stream, call func(*tarn.Stream) error) *tarn.Stream {
 		into[what] = concGo(func() error { return call(s) })
 		r.until(what+" waits", func() bool {
 			b, err := s.TryAlloc(0)
@@ -202,10 +217,10 @@ func concJamUp(t *testing.T) *concJam {
 		})
 		return s
 	}
-	submits := func(what string, call func() error) {
-		before := r.report().Totals.Submits
+	queues := func(what string, call func() error) {
+		before := r.report().Unfinished
 		j.cancellable[what] = concGo(call)
-		r.until(what+" is submitted", func() bool { return r.report().Totals.Submits > before })
+		r.until(what+" is queued", func() bool { return r.report().Unfinished > before })
 	}
 
 	s := fresh()
@@ -219,17 +234,17 @@ func concJamUp(t *testing.T) *concJam {
 	busy, err := dedicated.Alloc(spare, tarn.Zeroed())
 	r.must(errors.Join(err, busy.Release(), s.Flush()))
 
-	submits("a sync", func() error { return s.Sync(ctx, x) })
-	submits("a read", func() error { return s.ReadInto(ctx, make([]byte, chunk), source) })
-	for i := range 7 {
-		j.cancellable["asynchronous read "+string(rune('1'+i))] = s.ReadAsync(ctx, make([]byte, chunk), source)
+	queues("a sync", func() error { return s.Sync(ctx, x) })
+	queues("a read", func() error { return s.ReadInto(ctx, make([]byte, chunk), source) })
+	for i := range 12 {
+		j.cancellable[fmt.Sprint("asynchronous read ", i)] = s.ReadAsync(ctx, make([]byte, chunk), source)
 	}
-	park(j.cancellable, "a read without staging", func(s *tarn.Stream) error { return s.ReadInto(ctx, make([]byte, 64), x) })
-	staged := r.report().Staging.Reserved
-	park(j.others, "a write without staging", func(s *tarn.Stream) error { return s.Write(target, make([]byte, 7*chunk)) })
-	r.until("the write has all the staging", func() bool { return r.report().Staging.Reserved == staged+6*chunk })
-	park(j.others, "a fill behind that write", func(s *tarn.Stream) error { return s.Fill(target, 1) })
-	park(j.others, "an allocation without budget", func(s *tarn.Stream) error {
+	queues("a read that is held back", func() error { return s.ReadInto(ctx, make([]byte, 64), x) })
+	queued := r.report().Unfinished
+	park(j.others, "a write without staging", fresh(), func(s *tarn.Stream) error { return s.Write(target, make([]byte, 7*chunk)) })
+	r.until("the write has all the staging", func() bool { return r.report().Unfinished == queued+6 })
+	park(j.others, "a fill behind that write", fresh(), func(s *tarn.Stream) error { return s.Fill(target, 1) })
+	park(j.others, "an allocation without budget", fresh(), func(s *tarn.Stream) error {
 		b, err := s.Alloc(spare)
 		if err == nil {
 			err = b.Release()
@@ -238,25 +253,18 @@ func concJamUp(t *testing.T) *concJam {
 	})
 	j.cancellable["a cleanup"] = concGo(func() error { return r.service.Cleanup(ctx) })
 
-	r.until("the queue is full", func() bool {
-		b, err := s.TryAlloc(64, tarn.Zeroed())
-		if err == nil {
-			r.must(errors.Join(b.Release(), s.Flush()))
-		}
-		return errors.Is(err, tarn.ErrBusy)
-	})
-	park(j.others, "a small write", func(s *tarn.Stream) error { return s.Write(y, []byte{1}) })
-	park(j.others, "a copy", func(s *tarn.Stream) error { return s.Copy(y, x) })
-	park(j.others, "a replay", func(s *tarn.Stream) error { return s.Replay(graph) })
-	park(j.cancellable, "a sync on a full queue", func(s *tarn.Stream) error { return s.Sync(ctx) })
-	park(j.others, "a pin", func(s *tarn.Stream) error {
+	park(j.others, "a small write", full(), func(s *tarn.Stream) error { return s.Write(y, []byte{1}) })
+	park(j.others, "a copy", full(), func(s *tarn.Stream) error { return s.Copy(y, x) })
+	park(j.others, "a replay", full(), func(s *tarn.Stream) error { return s.Replay(graph) })
+	park(j.cancellable, "a sync on a full queue", full(), func(s *tarn.Stream) error { return s.Sync(ctx, x) })
+	park(j.others, "a pin", full(), func(s *tarn.Stream) error {
 		pin, err := s.Pin(tarn.In(x))
 		if err == nil {
 			err = pin.Unpin()
 		}
 		return err
 	})
-	behind := park(j.others, "a launch", func(s *tarn.Stream) error { return r.launch(s, y, x) })
+	behind := park(j.others, "a launch", full(), func(s *tarn.Stream) error { return r.launch(s, y, x) })
 	for what, request := range map[string]actors.Request{
 		"a queued launch": actors.Launch{Kernel: r.increment, Grid: tarn.Grid{X: 1}, Args: []tarn.Arg{tarn.In(x), tarn.Out(y)}},
 		"a queued read":   actors.Read{Buffer: x},
@@ -303,20 +311,28 @@ func TestCancellingAnswersEveryCallThatTookTheContext(t *testing.T) {
 	j.close()
 }
 
-func TestClosingAStreamLetsItsCallsFinish(t *testing.T) {
+func TestFieldEClosingAStreamEndsItsCallsAndCompletesWhatItHadAccepted(t *testing.T) {
 	j := concJamUp(t)
-	closes := map[string]<-chan error{}
+	closes, calls, accepted := map[string]<-chan error{}, map[string]<-chan error{}, map[string]<-chan error{}
+	for _, waiting := range []map[string]<-chan error{j.cancellable, j.others} {
+		for what, outcome := range waiting {
+			if strings.HasPrefix(what, "asynchronous") || strings.HasPrefix(what, "a queued") || what == "a cleanup" {
+				accepted[what] = outcome
+			} else {
+				calls[what] = outcome
+			}
+		}
+	}
 	for _, s := range j.streams {
 		closes["closing "+s.Name()] = concGo(s.Close)
 	}
-	// This one call had no place in its stream yet, so Close may come first.
-	const racing = "a sync behind the messages"
-	unplaced := map[string]<-chan error{racing: j.cancellable[racing]}
-	delete(j.cancellable, racing)
+	// This one can go on as soon as the write has given up.
+	const racing = "a fill behind that write"
+	j.expect(map[string]<-chan error{racing: calls[racing]}, nil, tarn.ErrClosed)
+	delete(calls, racing)
+	j.expect(calls, tarn.ErrClosed)
 	j.faulty.Release()
-	j.expect(j.cancellable, nil)
-	j.expect(j.others, nil)
-	j.expect(unplaced, nil, tarn.ErrClosed)
+	j.expect(accepted, nil)
 	j.expect(closes, nil)
 	for _, s := range j.streams {
 		j.expect(map[string]<-chan error{"a later call": concGo(s.Flush), "a later message": j.request(s, actors.Flush{})}, tarn.ErrClosed)
@@ -425,7 +441,8 @@ func TestALateFailureSparesTheRestOfItsBatch(t *testing.T) {
 	before := r.report().Totals
 	r.must(errors.Join(
 		r.launch(s, earlier, good), r.launch(s, failed, fatal), r.launch(other, follower, failed),
-		r.launch(s, later, earlier), r.launch(s, repaired, follower), r.launch(other, repaired, later), s.Sync(t.Context()),
+		r.launch(s, later, earlier), r.launch(s, repaired, follower), r.launch(other, repaired, later), other.Flush(),
+		other.Sync(t.Context()),
 	))
 	if after := r.report().Totals; after.Submits != before.Submits+1 || after.Failed != 1 || after.Skipped != 2 {
 		t.Errorf("the totals went from %+v to %+v, want one batch, one failure and two skips", before, after)

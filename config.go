@@ -28,7 +28,7 @@ type Config struct {
 	// NoRelocation stops buffers from ever moving, at the price of more reserved memory.
 	NoRelocation bool
 
-	// FlushDelay is the longest that queued work waits to be submitted when nothing else submits it.
+	// FlushDelay is the longest that queued work waits for more to join it, before it takes its turn on the device.
 	// 0 means 1 ms, and a negative value that work waits for a full batch, a flush, a sync or a read.
 	FlushDelay time.Duration
 	// CleanupInterval is how often memory that went unused for a whole interval is returned to the device.
@@ -50,30 +50,30 @@ type Config struct {
 type Layout = dynamic.Layout
 
 // Mode says which memory serves an allocation. See [Stream.Window].
-type Mode = core.Mode
+type Mode uint8
 
 const (
 	// Auto allocations go to the dynamic pools, where they may move.
-	Auto Mode = core.Auto
+	Auto Mode = Mode(core.Auto)
 	// Persistent allocations are packed apart from short-lived ones and never move. A released slice serves the next
 	// request of its size. Their pages are returned only by [Service.Cleanup] or under memory pressure.
-	Persistent Mode = core.Persistent
+	Persistent Mode = Mode(core.Persistent)
 	// Dedicated allocations each have a device buffer, which goes when they do.
-	Dedicated Mode = core.Dedicated
+	Dedicated Mode = Mode(core.Dedicated)
 )
 
 // Persistence says how far Persistent windows are honoured. Dedicated windows always are.
-type Persistence = core.Persistence
+type Persistence uint8
 
 const (
 	// PersistenceEnabled honours the windows.
-	PersistenceEnabled Persistence = core.PersistenceEnabled
+	PersistenceEnabled Persistence = Persistence(core.PersistenceEnabled)
 	// PersistenceSizeMatch also makes an Auto request persistent if the stream has a persistent slice of its size.
-	PersistenceSizeMatch Persistence = core.PersistenceSizeMatch
+	PersistenceSizeMatch Persistence = Persistence(core.PersistenceSizeMatch)
 	// PersistenceDisabled treats Persistent as Auto.
-	PersistenceDisabled Persistence = core.PersistenceDisabled
+	PersistenceDisabled Persistence = Persistence(core.PersistenceDisabled)
 	// PersistenceEnforced treats Auto as Persistent.
-	PersistenceEnforced Persistence = core.PersistenceEnforced
+	PersistenceEnforced Persistence = Persistence(core.PersistenceEnforced)
 )
 
 func (c *Config) check() error {

@@ -45,27 +45,6 @@ var (
 	ErrInternal = core.ErrInternal
 )
 
-// Get these with [errors.As].
-type (
-	// TaintError answers a read of bytes that a failure left unwritten. Its Failures give each root cause, and the
-	// chain of operations by which it spread. [errors.Is] sees through it to the causes.
-	TaintError = errorgraph.Error
-
-	// OutOfMemoryError comes after everything possible has been reclaimed. It gives the Requested bytes, the Stream,
-	// the Budget, the service's Usage, and the Streams, Labels and CallSites that hold the most.
-	OutOfMemoryError = core.OutOfMemoryError
-
-	// PoolFullError says that a layout's pools have reached their caps. It gives the Requested, Cap and Live bytes.
-	PoolFullError = core.PoolFullError
-
-	// PoolsInUseError refuses a new layout. It gives the Stream whose pools are in use, with their Buffers and Live
-	// bytes.
-	PoolsInUseError = core.PoolsInUseError
-
-	// LeakError comes from [Service.Close]. It counts the Buffers and Bytes that were not released, and lists the
-	// Streams, Labels and CallSites that held the most.
-	LeakError = core.LeakError
-
-	// Holder is a stream, label or call site in an error: its Name, and the Buffers and Bytes that it keeps alive.
-	Holder = core.Holder
-)
+// TaintError answers a read of bytes that a failure left unwritten. Its Failures give each root cause, and the chain
+// of operations by which it spread. Get it with [errors.As]; [errors.Is] sees through it to the causes.
+type TaintError = errorgraph.Error

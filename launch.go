@@ -13,27 +13,28 @@ type (
 	// Source is a kernel as WGSL, as a Go function for the host backend, or both.
 	Source = device.Source
 
-	// Kernel is a compiled kernel, which any stream of its service may launch. It lasts until the service closes, or:
-	//
-	//	Release() error // frees it once queued launches and graphs are done with it
-	Kernel = core.Kernel
-
 	// Grid counts workgroups. In a launch, a Y or Z of 0 means 1, and an X of 0 means that nothing runs and no
 	// taint changes.
 	Grid = device.Grid
-
-	// Arg is one argument of a launch: [In], [Out], [InOut], [Uniform] or [UniformBytes].
-	Arg = core.Arg
 )
 
+// Kernel is a compiled kernel, which any stream of its service may launch.
+type Kernel core.KernelHandle
+
+// Release frees the kernel once queued launches and graphs are done with it. Closing the service does so too.
+func (k *Kernel) Release() error { return (*core.KernelHandle)(k).Release() }
+
+// Arg is one argument of a launch: [In], [Out], [InOut], [Uniform] or [UniformBytes].
+type Arg core.Arg
+
 // In passes a buffer that the kernel only reads. It suits storage and uniform bindings alike.
-func In(b Buffer) Arg { return core.BufferArg(b, core.Reads) }
+func In(b Buffer) Arg { return Arg(core.BufferArg(core.Buffer(b), core.Reads)) }
 
 // Out passes a buffer that the kernel wholly overwrites without reading it, so the launch clears its taints.
-func Out(b Buffer) Arg { return core.BufferArg(b, core.Writes) }
+func Out(b Buffer) Arg { return Arg(core.BufferArg(core.Buffer(b), core.Writes)) }
 
 // InOut passes a buffer that the kernel reads and writes, or writes only part of.
-func InOut(b Buffer) Arg { return core.BufferArg(b, core.Reads|core.Writes) }
+func InOut(b Buffer) Arg { return Arg(core.BufferArg(core.Buffer(b), core.Reads|core.Writes)) }
 
 // Uniform passes a copy of value, as it lies in memory, to a uniform binding. Its type must be made of sized numbers,
 // arrays and structs, and be laid out as the shader's is. Any other type, or a size that cannot be the binding's,
@@ -41,14 +42,14 @@ func InOut(b Buffer) Arg { return core.BufferArg(b, core.Reads|core.Writes) }
 func Uniform[T any](value T) Arg {
 	t := reflect.TypeFor[T]()
 	if err := checkPlain(t); err != nil {
-		return core.BadArg(err)
+		return Arg(core.BadArg(err))
 	}
 	scalar := t.Kind() != reflect.Struct && t.Kind() != reflect.Array
-	return core.UniformArg(unsafe.Slice((*byte)(unsafe.Pointer(&value)), unsafe.Sizeof(value)), scalar)
+	return Arg(core.UniformArg(unsafe.Slice((*byte)(unsafe.Pointer(&value)), unsafe.Sizeof(value)), scalar))
 }
 
 // UniformBytes passes a copy of data to a uniform binding.
-func UniformBytes(data []byte) Arg { return core.UniformArg(data, false) }
+func UniformBytes(data []byte) Arg { return Arg(core.UniformArg(data, false)) }
 
 var plainTypes sync.Map // has each reflect.Type that passed
 
@@ -86,15 +87,21 @@ func unsized(t reflect.Type) reflect.Type {
 // A view that the device cannot bind where it lies, because of its offset or size, is copied aside and back. A launch
 // takes up to 64 MiB of such views, 128 KiB of uniforms and 256 arguments.
 func (s *Stream) Launch(k *Kernel, grid Grid, args ...Arg) error {
-	op := s.newOp()
-	op.SetLaunch(s.home, k, grid, nil, args)
-	return s.do(op, nil)
+	return s.launch(k, grid, nil, args)
 }
 
 // LaunchIndirect is Launch with the grid read on the device, from the first three uint32 values of a buffer.
 // If any of them is 0, nothing runs; tarn cannot see that, so pass such a launch's outputs as [InOut].
 func (s *Stream) LaunchIndirect(k *Kernel, grid Buffer, args ...Arg) error {
+	return s.launch(k, Grid{}, (*core.Buffer)(&grid), args)
+}
+
+func (s *Stream) launch(k *Kernel, grid Grid, indirect *core.Buffer, args []Arg) error {
 	op := s.newOp()
-	op.SetLaunch(s.home, k, Grid{}, &grid, args)
+	op.BeginLaunch(s.shared, (*core.KernelHandle)(k))
+	for i := range args {
+		op.AddArg(i, (*core.Arg)(&args[i]))
+	}
+	op.EndLaunch(len(args), grid, indirect)
 	return s.do(op, nil)
 }

@@ -155,13 +155,16 @@ func TestIndependentLaunchesIntoNewBuffersRunAsBursts(t *testing.T) {
 	src := f.filled(f.s, KiB, 3)
 	f.ok(f.s.Flush())
 	var outs []tarn.Buffer
-	for i := range byte(128) {
+	for i := range byte(120) {
 		outs = append(outs, f.alloc(f.s, KiB))
 		f.ok(f.add(f.s, outs[i], src, i))
+		if i%60 == 59 {
+			f.ok(f.s.Flush()) // otherwise the length of a batch depends on the clock
+		}
 	}
 	for i, out := range outs {
 		f.holds(out, byte(3+i))
 	}
 	gpu, _ := f.inner.(*wgpu.Backend)
-	f.equal("launches in bursts", gpu.BurstLaunches(), 128)
+	f.equal("launches in bursts", gpu.BurstLaunches(), 120)
 }

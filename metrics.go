@@ -71,7 +71,7 @@ func (s *Service) startMetrics(provider metric.MeterProvider) (stop func() error
 	}
 	labels := metric.WithAttributes(attribute.String("tarn.device", s.info.Name), attribute.Int("tarn.service", slot))
 	registration, err := meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
-		report, err := s.engine.Report(core.Summary)
+		report, err := s.report(core.Summary)
 		if errors.Is(err, ErrClosed) {
 			return nil
 		}

@@ -9,30 +9,38 @@ import (
 	"github.com/tarn/tarn/internal/tools/view"
 )
 
-// Event is one change in main memory. Its Kind says which of Buffer, Page, Offset, Size, Stream, Label and Mode
-// count. Buffers and pages have numbers that are never reused. A buffer of 0 bytes is in Page 0.
-type Event = core.Event
+// Event is one change in main memory. Kind says which fields count.
+type Event struct {
+	Kind EventKind
+	// Buffer numbers an allocation, and Page a page, from 1. Neither is ever reused. A buffer of 0 bytes has Page 0.
+	Buffer, Page uint64
+	Offset, Size int64
+	// Stream is the name of the stream that allocated the buffer.
+	Stream, Label string
+	// Mode is the memory that serves the buffer.
+	Mode Mode
+}
 
 // EventKind says what happened. Later releases may add kinds.
-type EventKind = core.EventKind
+type EventKind uint8
 
 const (
 	// PageReserved adds a lazy Page of Size bytes, which counts as reserved and has no device buffer.
-	PageReserved EventKind = core.PageReserved
+	PageReserved EventKind = EventKind(core.PageReserved)
 	// PageCreated gives a Page of Size bytes its device buffer. The page is new, or was lazy.
-	PageCreated EventKind = core.PageCreated
+	PageCreated EventKind = EventKind(core.PageCreated)
 	// PageDestroyed ends a Page of Size bytes that had a device buffer.
-	PageDestroyed EventKind = core.PageDestroyed
+	PageDestroyed EventKind = EventKind(core.PageDestroyed)
 	// PageDropped ends a Page of Size bytes that was still lazy.
-	PageDropped EventKind = core.PageDropped
+	PageDropped EventKind = EventKind(core.PageDropped)
 	// BufferAllocated places a Buffer of Size bytes at Offset in Page, and gives its Stream, Label and Mode.
-	BufferAllocated EventKind = core.BufferAllocated
+	BufferAllocated EventKind = EventKind(core.BufferAllocated)
 	// BufferMoved sends a Buffer of Size bytes to Offset in Page.
-	BufferMoved EventKind = core.BufferMoved
+	BufferMoved EventKind = EventKind(core.BufferMoved)
 	// BufferReleased ends a Buffer of Size bytes: its last owner has gone, and nothing else needs it.
-	BufferReleased EventKind = core.BufferReleased
+	BufferReleased EventKind = EventKind(core.BufferReleased)
 	// StepBegan comes from [Service.Step].
-	StepBegan EventKind = core.StepBegan
+	StepBegan EventKind = EventKind(core.StepBegan)
 )
 
 // Observe calls receive for the pages and buffers that exist, and then for every change, until stop is called.
@@ -42,11 +50,13 @@ func (s *Service) Observe(receive func(Event)) (stop func(), err error) {
 	if receive == nil {
 		return nil, core.Errorf(ErrInvalid, "Observe needs a function")
 	}
-	return s.engine.Observe(receive)
+	return s.engine.Observe(func(e core.Event) {
+		receive(Event{EventKind(e.Kind), e.Buffer, e.Page, e.Offset, e.Size, e.Stream, e.Label, Mode(e.Mode)})
+	})
 }
 
 // Step marks the start of a training step or a request, for traces and views.
-func (s *Service) Step() { s.engine.Shared().Emit(Event{Kind: StepBegan}) }
+func (s *Service) Step() { s.engine.Shared.Emit(core.Event{Kind: core.StepBegan}) }
 
 // RecordTrace writes the live buffers to w as a trace, and then every allocation and release, until stop is called.
 // It uses bounded memory, so a slow w slows the service. stop returns the first error of w.
@@ -55,13 +65,13 @@ func (s *Service) RecordTrace(w io.Writer) (stop func() error, err error) {
 		return nil, core.Errorf(ErrInvalid, "RecordTrace needs a writer")
 	}
 	out := trace.NewWriter(w)
-	return s.record(out.Flush, func(e Event) {
+	return s.record(out.Flush, func(e core.Event) {
 		switch e.Kind {
-		case BufferAllocated:
+		case core.BufferAllocated:
 			out.Alloc(e.Buffer, e.Size, e.Stream, e.Label)
-		case BufferReleased:
+		case core.BufferReleased:
 			out.Free(e.Buffer)
-		case StepBegan:
+		case core.StepBegan:
 			out.Step()
 		}
 	})
@@ -74,11 +84,11 @@ func (s *Service) RecordView(w io.Writer) (stop func() error, err error) {
 		return nil, core.Errorf(ErrInvalid, "RecordView needs a writer")
 	}
 	follower := view.NewFollower(&view.Timeline{Title: s.info.Name})
-	return s.record(func() error { return follower.WriteHTML(w) }, func(e Event) { follower.Follow(e, "") })
+	return s.record(func() error { return follower.WriteHTML(w) }, func(e core.Event) { follower.Follow(e, "") })
 }
 
-func (s *Service) record(finish func() error, receive func(Event)) (stop func() error, err error) {
-	unwatch, err := s.Observe(receive)
+func (s *Service) record(finish func() error, receive func(core.Event)) (stop func() error, err error) {
+	unwatch, err := s.engine.Observe(receive)
 	if err != nil {
 		return nil, err
 	}

@@ -3,33 +3,36 @@ package tarn
 import (
 	"sync/atomic"
 
+	"github.com/tarn/tarn/actors/streamactor"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/engine"
 )
 
 // Pin is a buffer's address, for a framework that records its own commands. The backend turns Range.Buffer into a
 // native handle. Other allocations share that device buffer, so touch nothing outside Range.
 type Pin struct {
 	// Range is the zero Range for an allocation of 0 bytes.
-	Range    device.Range
-	pin      engine.Pin
+	Range device.Range
+	// Lane is the queue to which the framework submits its work. It is 0 unless the backend has several.
+	Lane int
+
+	pin      *streamactor.Pin
 	unpinned atomic.Bool
 }
 
-// Pin keeps the buffer of an [In], [Out] or [InOut] argument alive and in place, and submits all work so far, so that
-// what the framework then submits to the device's queue runs after it. In and InOut fail with a [TaintError] if the
-// buffer is known to be tainted; Out clears its taints. Code that does not use that queue, such as Go code on the
-// host backend, must call [Stream.Sync] on the buffer first.
+// Pin keeps the buffer of an [In], [Out] or [InOut] argument alive and in place, and submits the stream's work and all
+// that the argument must follow, so that what the framework then submits to the device's queue runs after it. In and
+// InOut fail with a [TaintError] if the buffer is known to be tainted; Out clears its taints. Code that does not use
+// that queue, such as Go code on the host backend, must call [Stream.Sync] on the buffer first.
 func (s *Stream) Pin(arg Arg) (*Pin, error) {
 	op := s.newOp()
 	defer recycle(op)
-	op.SetPin(s.home, arg)
-	where, pin, err := s.actor.Pin(op)
+	op.SetPin(s.shared, core.Arg(arg))
+	pin, err := s.actor.Pin(op)
 	if err != nil {
 		return nil, err
 	}
-	return &Pin{Range: where, pin: pin}, nil
+	return &Pin{Range: pin.Range, Lane: pin.Lane, pin: pin}, nil
 }
 
 // Unpin ends the pin, once the framework's work has finished or has been submitted to the device's queue. tarn puts
@@ -42,7 +45,10 @@ func (p *Pin) UnpinAfter(fence <-chan struct{}) error {
 	if err := p.end(); err != nil {
 		return err
 	}
-	return p.pin.Unpin(fence)
+	if fence == nil {
+		return p.pin.End(nil)
+	}
+	return p.pin.EndAfter(fence)
 }
 
 // Fail is Unpin for work that failed. If the argument was Out or InOut, it taints the buffer with cause.
@@ -54,7 +60,7 @@ func (p *Pin) Fail(cause error) error {
 	if err := p.end(); err != nil {
 		return err
 	}
-	return p.pin.Fail(cause)
+	return p.pin.End(cause)
 }
 
 func (p *Pin) end() error {

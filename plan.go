@@ -20,7 +20,7 @@ var errZeroPlan = core.Errorf(ErrPlan, "the zero Plan is not one")
 // finish stops recording and plans them: for about a second or, if ctx has a deadline, until then or until no better
 // plan can exist. If ctx ends first, it returns the best plan so far. A plan covers up to 8,388,608 allocations.
 func (s *Service) RecordPlan() (finish func(ctx context.Context) (*Plan, error), err error) {
-	shared := s.engine.Shared()
+	shared := s.engine.Shared
 	if err := shared.Err(); err != nil {
 		return nil, err
 	}

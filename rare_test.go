@@ -77,7 +77,7 @@ func TestMaterializingAndStagingReclaimBeforeTheyFail(t *testing.T) {
 	f.equal("reserved", f.report().Usage.Reserved, 40*MiB)
 }
 
-func TestAReplayWaitsForScratchMemoryToGrowTwice(t *testing.T) {
+func TestScratchMemoryGrowsTwiceInOneReplay(t *testing.T) {
 	f := onHost.plain(t)
 	slow := f.kernel(tarn.Source{Name: "slow", Host: func(_ tarn.Grid, args [][]byte) error {
 		time.Sleep(5 * time.Millisecond)
@@ -95,7 +95,7 @@ func TestAReplayWaitsForScratchMemoryToGrowTwice(t *testing.T) {
 	f.holds(f.view(b, 1, 1), 3)
 }
 
-func TestAReplayThatLosesTheDeviceWhileItWaitsIsAnswered(t *testing.T) {
+func TestAReplayThatLosesTheDeviceStillLetsGoOfItsGraph(t *testing.T) {
 	faults := devicetest.NewFaulty(null.New(null.Options{}), devicetest.Options{})
 	svc, err := tarn.Open(tarn.Config{Backend: faults})
 	if err != nil {
@@ -112,7 +112,7 @@ func TestAReplayThatLosesTheDeviceWhileItWaitsIsAnswered(t *testing.T) {
 	g, err := s.EndCapture()
 	f.ok(err)
 	faults.FailIf(devicetest.DeviceLoss, func(c device.Command) bool { return c.Src.Size == MiB })
-	f.is(s.Replay(g), tarn.ErrDeviceLost)
+	f.is(errors.Join(s.Replay(g), s.Flush()), tarn.ErrDeviceLost)
 	f.ok(errors.Join(g.Release(), b.Release(), svc.Close()))
 }
 

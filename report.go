@@ -2,49 +2,78 @@ package tarn
 
 import "github.com/tarn/tarn/internal/core"
 
-// Reports marshal to JSON, and print as text. docs/tools.md lists every field.
-type (
-	// Usage counts live Buffers and their Live bytes, the Padding that aligns them, the part that is Pinned, and the
-	// Reserved bytes of all pages. Its method Free returns what is reserved and not taken.
-	Usage = core.Usage
-	// Report describes a service: its Device, Budget and Usage, its Staging and Uniform memory, its Totals, the
-	// number of live Failures and of Unfinished commands, its Plan, and its Streams.
-	Report = core.Report
-	// SideReport gives the Reserved, Peak and Limit bytes of staging or uniform memory.
-	SideReport = core.SideReport
-	// Totals count from the service's start: PeakReserved, PagesCreated, BytesCreated, Moves, BytesMoved, Launches,
-	// Submits, Failed and Skipped operations, and the time spent on CreateNanos and MoveNanos.
-	Totals = core.Totals
-	// PlanReport gives a plan's Reserved bytes, its Hits, and the allocations that fell back to the dynamic pools
-	// because they were Mismatched or their slot was Occupied.
-	PlanReport = core.PlanReport
-	// StreamReport gives a stream's Name, whether it is Closed, its Queued messages, its Usage and its Pools.
-	StreamReport = core.StreamReport
-	// PoolReport gives a pool's Kind, PageSize, MaxAlloc, Cap, Usage, PeakPages, LargestAlloc and Pages.
-	PoolReport = core.PoolReport
-	// PageReport gives a page's ID, Size and Blocks, and whether it is Lazy or Pinned. It prints as a diagram.
-	PageReport = core.PageReport
-	// Block is a slice of a page: its Size, and whether it is Free.
-	Block = core.Block
-)
-
 // Usage counts the service's main memory. It is far cheaper than Report.
 func (s *Service) Usage() (Usage, error) {
 	report, err := s.engine.Report(core.Summary)
-	return report.Usage, err
+	return Usage(report.Usage), err
 }
 
 // Report describes the service down to each slice.
-func (s *Service) Report() (Report, error) { return s.engine.Report(core.Full) }
+func (s *Service) Report() (Report, error) { return s.report(core.Full) }
+
+func (s *Service) report(detail core.Detail) (Report, error) {
+	r, err := s.engine.Report(detail)
+	if err != nil {
+		return Report{}, err
+	}
+	return Report{
+		Device: s.info.Name, Budget: r.Budget, Usage: Usage(r.Usage), Staging: SideReport(r.Staging),
+		Uniform: SideReport(r.Uniform), Totals: Totals(r.Totals), Failures: r.Failures, Unfinished: r.Unfinished,
+		Plan: PlanReport(r.Plan), Streams: convertAll(r.Streams, streamReport),
+	}, nil
+}
 
 // ResetPeak starts Totals.PeakReserved again from what is reserved now.
-func (s *Service) ResetPeak() { s.engine.ResetPeak() }
+func (s *Service) ResetPeak() {
+	s.engine.Device.DestroyUnused()
+	s.engine.Device.Ledger.ResetPeak()
+}
 
 // Usage counts the buffers that the stream allocated, and its pages.
 func (s *Stream) Usage() (Usage, error) {
-	report, err := s.actor.Report(core.Summary)
-	return report.Usage, err
+	report, err := s.report(core.Summary)
+	return Usage(report.Usage), err
 }
 
 // Report describes the stream down to each slice.
-func (s *Stream) Report() (StreamReport, error) { return s.actor.Report(core.Full) }
+func (s *Stream) Report() (StreamReport, error) {
+	report, err := s.report(core.Full)
+	if err != nil {
+		return StreamReport{}, err
+	}
+	s.engine.Device.Ledger.MarkLazy(report)
+	return streamReport(report), nil
+}
+
+func (s *Stream) report(detail core.Detail) (core.StreamReport, error) {
+	report, err := s.actor.Report(detail)
+	if err != nil {
+		return core.StreamReport{}, err
+	}
+	return report, nil
+}
+
+func streamReport(r core.StreamReport) StreamReport {
+	return StreamReport{Name: r.Name, Closed: r.Closed, Queued: r.Queued, Usage: Usage(r.Usage), Pools: convertAll(r.Pools, poolReport)}
+}
+
+func poolReport(r core.PoolReport) PoolReport {
+	return PoolReport{
+		Kind: r.Kind, PageSize: r.PageSize, MaxAlloc: r.MaxAlloc, Cap: r.Cap, Usage: Usage(r.Usage),
+		PeakPages: r.PeakPages, LargestAlloc: r.LargestAlloc, Pages: convertAll(r.Pages, pageReport),
+	}
+}
+
+func pageReport(r core.PageReport) PageReport {
+	blocks := convertAll(r.Blocks, func(b core.Block) Block { return Block(b) })
+	return PageReport{ID: r.ID, Size: r.Size, Lazy: r.Lazy, Pinned: r.Pinned, Blocks: blocks}
+}
+
+// convertAll never returns nil, so that JSON has a list.
+func convertAll[From, To any](list []From, convert func(From) To) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = convert(item)
+	}
+	return converted
+}

@@ -10,17 +10,17 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/rs/zerolog"
 
-	"github.com/tarn/tarn/actors"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/wgpu"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine"
+	"github.com/tarn/tarn/internal/engine/timeline"
 )
 
 // Service manages the memory of one device.
 type Service struct {
-	engine      engine.Service
+	engine      *engine.Engine
 	backend     device.Storage
 	info        device.Info
 	sites       *core.Sites
@@ -45,8 +45,9 @@ func Open(config Config) (*Service, error) {
 	s.info = s.backend.Info()
 	err := config.check()
 	if err == nil {
-		s.engine, err = actors.Start(engine.Config{
-			Backend: s.backend, Budget: config.Budget, Layout: config.Layout, Persistence: config.Persistence,
+		s.engine, err = engine.Start(engine.Config{
+			Backend: s.backend, Limits: s.info.Limits, Budget: config.Budget, Layout: config.Layout,
+			Persistence: core.Persistence(config.Persistence), PublicError: s.publicError,
 			Relocate: !config.NoRelocation, Log: log, System: config.ActorSystem, Sites: s.sites,
 			FlushDelay:      period(config.FlushDelay, time.Millisecond),
 			CleanupInterval: period(config.CleanupInterval, 5*time.Second),
@@ -56,10 +57,12 @@ func Open(config Config) (*Service, error) {
 		return nil, errors.Join(err, s.backend.Close())
 	}
 	if config.MeterProvider != nil {
-		if s.stopMetrics, err = s.startMetrics(config.MeterProvider); err != nil {
-			return nil, errors.Join(err, s.engine.Close())
-		}
+		s.stopMetrics, err = s.startMetrics(config.MeterProvider)
 	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	log.Info().Str("device", s.info.Name).Int64("budget", config.Budget).Msg("service open")
 	return s, nil
 }
 
@@ -75,11 +78,21 @@ func defaultBackend(log zerolog.Logger) device.Storage {
 // Close answers the calls in flight with [ErrClosed], waits for the device, and frees everything. If buffers were
 // not released it returns a [LeakError].
 func (s *Service) Close() error {
-	err := s.engine.Close()
+	leaked := newHolders()
+	err := s.engine.Close(leaked.add)
 	if s.stopMetrics != nil && !errors.Is(err, ErrClosed) {
 		err = errors.Join(err, s.stopMetrics())
 	}
-	return err
+	if leaked.total.Buffers == 0 {
+		return err
+	}
+	leak := &LeakError{Buffers: leaked.total.Buffers, Bytes: leaked.total.Bytes}
+	leak.Streams, leak.Labels, leak.CallSites = leaked.largest()
+	s.engine.Shared.Log.Warn().Err(leak).Msg("buffers leaked")
+	if err == nil {
+		return leak
+	}
+	return errors.Join(leak, err)
 }
 
 // Device gives the device's name and limits.
@@ -90,21 +103,31 @@ func (s *Service) Device() device.Info { return s.info }
 func (s *Service) Backend() device.Storage { return s.backend }
 
 // ActorSystem returns the system in which the service's actors run, and in which launcher actors can be spawned.
-func (s *Service) ActorSystem() *actor.ActorSystem { return s.engine.System() }
+func (s *Service) ActorSystem() *actor.ActorSystem { return s.engine.System }
 
-// NewStream starts a stream. Its name, of up to 1,024 bytes, stands for it in errors and reports, and is made up if
-// empty. Up to 65,536 streams can be open.
+// NewStream starts a stream of normal priority, as [Service.OpenStream] does.
 func (s *Service) NewStream(name string) (*Stream, error) {
-	actor, err := s.engine.NewStream(name)
+	return s.OpenStream(StreamConfig{Name: name})
+}
+
+// OpenStream starts a stream. Up to 65,536 streams can be open.
+func (s *Service) OpenStream(config StreamConfig) (*Stream, error) {
+	if config.Priority < PriorityLow || config.Priority > PriorityHigh {
+		return nil, core.Errorf(ErrInvalid, "there is no priority %d", config.Priority)
+	}
+	actor, err := s.engine.OpenStream(config.Name, timeline.Low+timeline.Priority(config.Priority-PriorityLow))
 	if err != nil {
 		return nil, err
 	}
-	return &Stream{actor: actor, home: actor.Home(), sites: s.sites}, nil
+	return &Stream{actor: actor, engine: s.engine, shared: s.engine.Shared, sites: s.sites}, nil
 }
 
 // Compile prepares a kernel. Even with an error the kernel is not nil: launching it taints its outputs with that
-// error.
-func (s *Service) Compile(source Source) (*Kernel, error) { return s.engine.Compile(source) }
+// error. Other goroutines go on allocating and queuing work meanwhile.
+func (s *Service) Compile(source Source) (*Kernel, error) {
+	k := new(core.KernelHandle)
+	return (*Kernel)(k), s.engine.Compile(source, k)
+}
 
 // Cleanup returns all the memory that it can to the device: it destroys empty pages, compacts sparse ones, and
 // frees unused staging and uniform memory. It waits for the work queued so far.

@@ -6,22 +6,43 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/tarn/tarn/actors/streamactor"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine"
 )
 
+// StreamConfig sets up a stream. The zero StreamConfig is a good one.
+type StreamConfig struct {
+	// Name, of up to 1,024 bytes, stands for the stream in errors and reports. It is made up if empty.
+	Name string
+	// Priority says whose work goes first when streams share a queue of the device's.
+	Priority Priority
+}
+
+// Priority orders the streams that share a queue. The most urgent work goes first, together with whatever it needs of
+// other streams' work, and streams of one priority take turns. A lower priority still gets about one turn in 16.
+type Priority int8
+
+// The priorities.
+const (
+	PriorityLow Priority = iota - 1
+	PriorityNormal
+	PriorityHigh
+)
+
 // Stream is a sequence of operations, with its own pools to allocate from. Any number of goroutines may share one,
-// but allocation on different streams runs in parallel.
+// but different streams allocate in parallel, and their work overlaps or takes turns on the device.
 //
 // Operations are queued, and their calls return before they run. An operation's own error is about its arguments.
 // A rejected launch or copy also taints its outputs, as one that fails on the device does, so that a later read
 // cannot pass off their old bytes as results. An operation that reads tainted bytes returns nil, is skipped, and
 // taints its outputs in turn. Writing bytes anew clears their taint.
 type Stream struct {
-	actor   engine.Stream
-	home    *core.Home
+	actor   *streamactor.Actor
+	engine  *engine.Engine
+	shared  *core.Shared
 	sites   *core.Sites
-	mode    Mode
+	mode    core.Mode
 	scope   core.Scope
 	derived bool // by Window or Real
 }
@@ -47,7 +68,7 @@ func (s *Stream) do(op *core.Op, data []byte) error {
 }
 
 // Name returns the stream's name.
-func (s *Stream) Name() string { return s.home.Name }
+func (s *Stream) Name() string { return s.actor.Name() }
 
 // PID returns the stream actor's address, for the messages of package actors.
 func (s *Stream) PID() *actor.PID { return s.actor.PID() }
@@ -57,11 +78,12 @@ func (s *Stream) PID() *actor.PID { return s.actor.PID() }
 // the innermost decides. They are not closed: to leave one, go back to the value that it came from.
 func (s *Stream) Window(mode Mode) *Stream {
 	window := *s
-	window.mode, window.derived = mode, true
+	window.mode, window.derived = core.Mode(mode), true
 	return &window
 }
 
-// Flush submits queued work to the device now, without waiting for it.
+// Flush submits the stream's work to the device now, with all that it needs, and does not wait for it to finish. That
+// work goes ahead of any that is waiting for its turn, however urgent, so a stream with much queued should not flush.
 func (s *Stream) Flush() error { return s.actor.Flush() }
 
 // Sync waits until the stream's work so far has finished. Given buffers, it also waits for other streams' work on
@@ -70,8 +92,11 @@ func (s *Stream) Flush() error { return s.actor.Flush() }
 func (s *Stream) Sync(ctx context.Context, buffers ...Buffer) error {
 	op := s.newOp()
 	defer recycle(op)
-	op.SetCheck(s.home, buffers)
-	return s.actor.Read(ctx, op, nil, nil)
+	op.Begin(core.Check, s.shared)
+	for _, b := range buffers {
+		op.Add(core.Buffer(b), core.Reads)
+	}
+	return s.actor.Read(ctx, op, nil)
 }
 
 // SetLayout replaces the stream's dynamic pools. While they hold buffers it fails with a [PoolsInUseError], and
@@ -94,7 +119,8 @@ func (s *Stream) Real() *Stream {
 }
 
 // Close ends the stream after the messages already sent to it, and abandons any capture. Its queued work still
-// runs, and its buffers live until they are released.
+// runs, and its buffers live until they are released. Calls that are waiting on it get [ErrClosed], but a ReadAsync
+// or a message that it has accepted still completes.
 func (s *Stream) Close() error {
 	if s.derived {
 		return core.Errorf(ErrInvalid, "a window is not closed: close the stream that it came from")

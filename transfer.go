@@ -10,14 +10,14 @@ import (
 // Write copies data to the start of dst. The caller may reuse data as soon as Write returns.
 func (s *Stream) Write(dst Buffer, data []byte) error {
 	op := s.newOp()
-	op.SetPrefix(core.Write, s.home, dst, core.Writes, int64(len(data)))
+	op.SetPrefix(core.Write, s.shared, core.Buffer(dst), core.Writes, int64(len(data)))
 	return s.do(op, data)
 }
 
 // Copy copies all of src to the start of dst. They may overlap. Taints are copied with the bytes.
 func (s *Stream) Copy(dst, src Buffer) error {
 	op := s.newOp()
-	op.SetCopy(s.home, dst, src)
+	op.SetCopy(s.shared, core.Buffer(dst), core.Buffer(src))
 	return s.do(op, nil)
 }
 
@@ -27,7 +27,7 @@ func (s *Stream) Fill(dst Buffer, value byte) error { return s.Fill32(dst, uint3
 // Fill32 repeats the four little-endian bytes of pattern over dst.
 func (s *Stream) Fill32(dst Buffer, pattern uint32) error {
 	op := s.newOp()
-	op.SetFill(s.home, dst, pattern)
+	op.SetFill(s.shared, core.Buffer(dst), pattern)
 	return s.do(op, nil)
 }
 
@@ -38,24 +38,26 @@ func (s *Stream) Read(ctx context.Context, src Buffer) ([]byte, error) {
 
 // ReadInto is Read of the first len(dst) bytes of src into dst. After an error, dst holds unspecified bytes.
 func (s *Stream) ReadInto(ctx context.Context, dst []byte, src Buffer) error {
-	return s.read(ctx, dst, src, nil)
+	op := s.readOp(dst, src)
+	defer recycle(op)
+	return s.actor.Read(ctx, op, dst)
 }
 
 // ReadAsync starts a ReadInto, which sees src as it is now; src may be written or released at once. The channel
 // delivers the outcome exactly once. Until then, leave dst alone.
 func (s *Stream) ReadAsync(ctx context.Context, dst []byte, src Buffer) <-chan error {
-	outcome := make(chan error, 1)
-	if err := s.read(ctx, dst, src, func(err error) { outcome <- err }); err != nil {
+	op, outcome := s.readOp(dst, src), make(chan error, 1)
+	defer recycle(op)
+	if err := s.actor.ReadAsync(ctx, op, dst, func(err error) { outcome <- err }); err != nil {
 		outcome <- err
 	}
 	return outcome
 }
 
-func (s *Stream) read(ctx context.Context, dst []byte, src Buffer, done func(error)) error {
+func (s *Stream) readOp(dst []byte, src Buffer) *core.Op {
 	op := s.newOp()
-	defer recycle(op)
-	op.SetPrefix(core.Read, s.home, src, core.Reads, int64(len(dst)))
-	return s.actor.Read(ctx, op, dst, done)
+	op.SetPrefix(core.Read, s.shared, core.Buffer(src), core.Reads, int64(len(dst)))
+	return op
 }
 
 // Number is a type of element whose size is the same on every machine.
@@ -83,7 +85,7 @@ func Download[T Number](ctx context.Context, s *Stream, src Buffer) ([]T, error)
 	if src.Size()%size != 0 {
 		return nil, core.Errorf(ErrInvalid, "a buffer of %d bytes does not divide into values of %d", src.Size(), size)
 	}
-	if err := core.CheckBuffer(src); err != nil {
+	if err := core.CheckBuffer(core.Buffer(src)); err != nil {
 		return nil, err // before making room for what cannot be read
 	}
 	values := make([]T, src.Size()/size)

@@ -1,4 +1,5 @@
-// Package actors runs tarn on Proto.Actor: an actor for each stream, one for the device and one for the error graph.
+// Package actors is the messages of a stream actor. tarn runs on Proto.Actor, with an actor for each stream, one for
+// the device and one for the error graph.
 //
 // A launcher that is itself an actor sends the requests of this package to a stream's PID, from tarn.Stream.PID.
 // They reach the same handlers as the stream's methods, whose documentation applies. Each request that has a sender
@@ -10,21 +11,28 @@
 //
 // A stream takes [MaxRequests] unanswered requests. Past that it answers tarn.ErrBusy and does nothing. A request
 // without a sender cannot be answered, so sending it then waits for room instead.
+//
+// If a reply reaches dead letters, because a future has timed out or the sender has stopped, its buffers are released.
+// Proto.Actor drops without a word what is already in a stopping actor's mailbox, so stop a launcher by poisoning it
+// once its requests have been answered.
 package actors
 
 import (
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/actors/streamactor"
 	"github.com/tarn/tarn/device"
-	"github.com/tarn/tarn/internal/core"
 )
 
 // MaxRequests bounds a stream's unanswered requests. Those in a batch count one by one, and releases not at all.
-const MaxRequests = 1 << 16
+const MaxRequests = streamactor.MaxRequests
 
 // Request is one of this package's messages to a stream, or a pointer to one. It must not change until it is
 // answered.
 type Request interface {
-	// admit checks the request and takes hold of its buffers, in the sender's goroutine.
-	admit(*stream, *job)
+	// setUp checks the request and takes hold of its buffers, in the sender's goroutine.
+	setUp(*streamactor.Job)
 }
 
 // Alloc asks for a buffer, which comes in [Reply.Buffer].
@@ -32,53 +40,53 @@ type Alloc struct {
 	Size   int64
 	Label  string
 	Zeroed bool
-	Mode   core.Mode
+	Mode   tarn.Mode
 }
 
 // Upload asks for a buffer that holds Data, which comes in [Reply.Buffer].
 type Upload struct {
 	Data  []byte
 	Label string
-	Mode  core.Mode
+	Mode  tarn.Mode
 }
 
 // Write copies Data to the start of Buffer.
 type Write struct {
-	Buffer core.Buffer
+	Buffer tarn.Buffer
 	Data   []byte
 }
 
 // Copy copies Src to the start of Dst.
-type Copy struct{ Dst, Src core.Buffer }
+type Copy struct{ Dst, Src tarn.Buffer }
 
 // Fill repeats the four little-endian bytes of Pattern over Buffer.
 type Fill struct {
-	Buffer  core.Buffer
+	Buffer  tarn.Buffer
 	Pattern uint32
 }
 
 // Launch runs a kernel. If Indirect is not the zero Buffer, the grid is read from it.
 type Launch struct {
-	Kernel   *core.Kernel
+	Kernel   *tarn.Kernel
 	Grid     device.Grid
-	Indirect core.Buffer
-	Args     []core.Arg
+	Indirect tarn.Buffer
+	Args     []tarn.Arg
 }
 
 // Replay runs a captured graph.
-type Replay struct{ Graph *core.Graph }
+type Replay struct{ Graph *tarn.Graph }
 
 // Read asks for a buffer's bytes, which come in [Reply.Data].
-type Read struct{ Buffer core.Buffer }
+type Read struct{ Buffer tarn.Buffer }
 
 // Sync is answered when the stream's earlier work has finished, with the failures that taint Buffers.
-type Sync struct{ Buffers []core.Buffer }
+type Sync struct{ Buffers []tarn.Buffer }
 
 // Flush submits queued work to the device.
 type Flush struct{}
 
 // Release releases a buffer, as its method does.
-type Release struct{ Buffer core.Buffer }
+type Release struct{ Buffer tarn.Buffer }
 
 // Batch carries requests, other than batches, that are accepted together and handled in order. One that fails does
 // not stop the others.
@@ -88,9 +96,11 @@ type Batch struct{ Requests []Request }
 type Reply struct {
 	// Request is the one answered, as it was sent.
 	Request Request
-	Buffer  core.Buffer
+	Buffer  tarn.Buffer
 	Data    []byte
 	// Replies answers each request of a batch that was accepted. Err is then the first of their errors.
 	Replies []Reply
 	Err     error
+
+	to *actor.PID // the sender of the request
 }

@@ -2,9 +2,11 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/tarn/tarn"
@@ -38,6 +40,9 @@ var slow = tarn.Source{Name: "slow", WGSL: `
 		dst[id.x] = x + 1.0;
 	}`}
 
+// slower is slow with a detour of about a millisecond.
+var slower = tarn.Source{Name: "slower", WGSL: strings.Replace(slow.WGSL, "i < arrayLength", "i < 26u * arrayLength", 1)}
+
 // warmLoop times all runs of work but a first one.
 func warmLoop(b *testing.B, work func()) {
 	work()
@@ -62,6 +67,8 @@ type launches struct {
 	// kept is how many outputs stay live, and chained makes each launch read the output of the one before.
 	kept    int
 	chained bool
+	// count is how many make one iteration, or 0 for 16,384.
+	count int
 }
 
 // BenchmarkLaunch times small launches, up to the moment when the GPU has finished them.
@@ -73,11 +80,13 @@ func BenchmarkLaunch(b *testing.B) {
 	b.Run("by=tarn-chained", launches{source: increment, kept: 1, chained: true}.on(service))
 	b.Run("by=tarn-slow-kept", launches{source: slow, kept: 256}.on(service))
 	b.Run("by=tarn-slow-chained", launches{source: slow, kept: 1, chained: true}.on(service))
+	b.Run("by=tarn-slower-kept", launches{source: slower, kept: 256, count: 1 << 11}.on(service))
+	b.Run("by=tarn-slower-chained", launches{source: slower, kept: 1, chained: true, count: 1 << 7}.on(service))
 }
 
 func (l launches) on(service *tarn.Service) func(*testing.B) {
 	return func(b *testing.B) {
-		const n = 1 << 14
+		n := cmp.Or(l.count, 1<<14)
 		s := newStream(b, service)
 		k, err := service.Compile(l.source)
 		check(b, err)
@@ -109,7 +118,7 @@ func (l launches) on(service *tarn.Service) func(*testing.B) {
 		per(b, n)
 		want := input[0] + 1
 		if l.chained {
-			want, outs = input[0]+n, outs[last:last+1]
+			want, outs = input[0]+float32(n), outs[last:last+1]
 		}
 		for _, out := range outs {
 			got, err := tarn.Download[float32](b.Context(), s, out)

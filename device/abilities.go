@@ -4,7 +4,7 @@ import "reflect"
 
 // Abilities are the ways in which a backend lets tarn go beyond one call at a time on one queue.
 type Abilities struct {
-	// Backend is the backend that makes this declaration. Lanes and ConcurrentCompile count only if it is the very
+	// Backend is the backend that makes this declaration. All but Shared count only if it is the very
 	// value that tarn was given. A wrapper inherits the methods of a backend that it embeds, and has not thereby
 	// agreed to have its own methods bypassed or called concurrently.
 	Backend Storage
@@ -19,6 +19,10 @@ type Abilities struct {
 	// ConcurrentCompile lets [Compute.Compile] be called from several goroutines at once, and beside any other
 	// method except Close.
 	ConcurrentCompile bool
+
+	// Bursts says that small launches of one batch run side by side if their outputs are [Command.Fresh] and none
+	// reads another's. tarn then keeps such launches together, however long each would take alone.
+	Bursts bool
 
 	// Shared, unless nil, reports whether other code uses the device too. While it does, tarn holds no work back, and
 	// compiles nothing beside other calls. Any goroutine may call it at any time. It only restrains tarn, so it counts

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/heap"
 )
 
 const (
@@ -16,13 +17,17 @@ const (
 	arenaSmallPage  = 8 << 20
 )
 
-func largestPools(env *core.Env) []pool {
+func arenaSmallPool(env *core.Env) pool {
 	page := min(arenaSmallPage, env.MaxPage)
 	small := newSliced(Pool{PageSize: page, MaxAlloc: min(arenaSmallAlloc, page)}, env)
 	small.nearPage = false
+	return small
+}
+
+func newArena(env *core.Env) *arena {
 	a := &arena{env: env}
 	a.current = a.poolOf(min(arenaFirstPage, env.MaxPage))
-	return []pool{small, a}
+	return a
 }
 
 // arena has pages of one size, which grows to fit the largest request. Pools of earlier sizes are outdated: they
@@ -31,8 +36,8 @@ type arena struct {
 	env      *core.Env
 	current  *sliced
 	outdated []*sliced
-	// stuck is the state in which relieve last moved nothing.
-	stuck arenaState
+	// relieved is the state in which it last relocated ahead of need.
+	relieved arenaState
 }
 
 type arenaState struct{ current, pools, outdated, pinned int }
@@ -57,17 +62,11 @@ func (a *arena) dropEmpty() {
 }
 
 func (a *arena) want(size int64) (core.Want, error) {
-	if a.env.Tight(2 * a.current.PageSize) {
-		a.relieve()
-	}
 	if size <= a.current.PageSize {
 		return a.current.want(size)
 	}
 	if len(a.outdated) == arenaSlots-1 {
-		if a.relocate(core.ArenaFull); len(a.outdated) == arenaSlots-1 {
-			return core.Want{}, core.Errorf(device.ErrOutOfMemory,
-				"pages of %d different sizes hold buffers that cannot move", arenaSlots)
-		}
+		return core.Want{}, core.Errorf(device.ErrOutOfMemory, "pages of %d different sizes hold buffers that cannot move", arenaSlots)
 	}
 	page := min(core.AlignUp(core.AlignUp(size+arenaStep, arenaStep), a.env.Align), a.env.MaxPage)
 	return core.Want{Min: page, Size: page, Pool: a}, nil
@@ -80,59 +79,46 @@ func (a *arena) Grow(page *core.Page, alloc *core.Allocation) {
 	a.dropEmpty()
 }
 
-// relieve relocates ahead of need. It is likely to be as fruitless as the last time while the pages are the same, so
-// it pauses until they change. A relocation that stands between a request and an error never pauses.
-func (a *arena) relieve() {
+func (a *arena) relocationDue(reason core.Reason, size int64) bool {
+	if reason == core.ArenaFull {
+		return size > a.current.PageSize && len(a.outdated) == arenaSlots-1
+	}
+	if !a.env.Supply.OverBudget(2 * a.current.PageSize) {
+		return false
+	}
+	// Relocating ahead of need is likely to be as fruitless as the last time while the pages are the same, so it pauses
+	// until they change.
 	state := arenaState{current: a.current.heap.Pages, pools: len(a.outdated)}
-	for _, p := range a.candidates() {
+	for _, p := range a.outdatedPages() {
 		state.outdated++
 		state.pinned += min(int(p.Page.Pins.Load()), 1)
 	}
-	if state == a.stuck {
-		return
-	}
-	if a.stuck = state; a.relocate(core.MemoryWanted) {
-		a.stuck = arenaState{}
-	}
+	changed := state != a.relieved
+	a.relieved = state
+	return changed
 }
 
-type candidate struct {
-	core.PageInfo
-	pool *sliced
-}
-
-// candidates lists the outdated pages, those with the fewest live bytes first.
-func (a *arena) candidates() (pages []candidate) {
+func (a *arena) outdatedPages() (pages []core.PageInfo) {
 	for _, s := range a.outdated {
-		for _, info := range s.heap.AppendPages(nil) {
-			pages = append(pages, candidate{info, s})
-		}
+		pages = s.heap.AppendPages(pages)
 	}
-	slices.SortStableFunc(pages, func(x, y candidate) int { return cmp.Compare(x.Used, y.Used) })
+	slices.SortStableFunc(pages, func(x, y core.PageInfo) int { return cmp.Compare(x.Used, y.Used) })
 	return pages
 }
 
-// relocate reports whether it emptied any page.
-func (a *arena) relocate(reason core.Reason) (emptied bool) {
-	if !a.env.Relocate {
-		return false
-	}
+func (a *arena) planEvacuation(p *core.Page, reason core.Reason) *heap.Evacuation {
 	grow := func(int64) *core.Page {
 		if reason == core.MemoryWanted {
 			return nil
 		}
-		// A refusal leaves the page in place, which is all that the error could say.
-		page, _ := a.env.Supply.NewPage(a.current.PageSize, core.Lazy)
-		return page
+		return a.env.Supply.NewLazyPage(a.current.PageSize)
 	}
-	for _, p := range a.candidates() {
-		if p.pool.heap.Evacuate(p.Page, a.current.heap, a.env.Supply, grow) {
-			a.env.Supply.Retire(p.Page)
-			emptied = true
+	for _, s := range a.outdated {
+		if e := s.heap.PlanEvacuation(p, a.current.heap, a.env.Supply, grow); e != nil {
+			return e
 		}
 	}
-	a.dropEmpty()
-	return emptied
+	return nil
 }
 
 func (a *arena) cleanup(kind core.Cleanup) {

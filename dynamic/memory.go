@@ -25,10 +25,13 @@ type pool interface {
 // Memory routes a stream's allocations to its pools. It never creates a page for a request: it says which it wants,
 // and its owner finds one.
 type Memory struct {
-	env *core.Env
-	// The Adaptive preset has these two heaps, and any other layout has pools.
-	small, large *heap.Heap
-	pools        []pool
+	env   *core.Env
+	pools []pool
+	// shared has the heaps whose pages may be compacted or passed to another stream, which only the Adaptive preset has:
+	// first that of small requests, then that of the rest.
+	shared []*heap.Heap
+	// arena is nil unless the preset is Largest.
+	arena *arena
 	// exclusive lists the pools that age, by the number of reservations.
 	exclusive    []*exclusive
 	reservations int64
@@ -45,9 +48,11 @@ func New(layout Layout, env *core.Env) (*Memory, error) {
 	m := &Memory{env: env, anyClass: layout.Preset == ExclusiveClasses}
 	switch {
 	case layout.Preset == Largest:
-		m.pools = largestPools(env)
+		m.arena = newArena(env)
+		m.pools = []pool{arenaSmallPool(env), m.arena}
 	case specs == nil:
-		m.small, m.large = heap.New(env.Align, env.MaxPage), heap.New(env.Align, env.MaxPage)
+		small, large := newAdaptive(policy.SmallAlloc, env), newAdaptive(0, env)
+		m.pools, m.shared = []pool{small, large}, []*heap.Heap{small.heap, large.heap}
 	}
 	for _, spec := range specs {
 		switch spec.Kind {
@@ -65,21 +70,17 @@ func New(layout Layout, env *core.Env) (*Memory, error) {
 
 // HeapFor returns the heap that serves a size, or nil unless the layout is Adaptive.
 func (m *Memory) HeapFor(size int64) *heap.Heap {
-	if size <= policy.SmallAlloc {
-		return m.small
+	switch {
+	case len(m.shared) < 2:
+		return nil
+	case size <= policy.SmallAlloc:
+		return m.shared[0]
 	}
-	return m.large
+	return m.shared[1]
 }
 
 // Reserve places an allocation of positive size in existing room, and reports whether there was any.
 func (m *Memory) Reserve(a *core.Allocation) bool {
-	if m.small != nil {
-		return m.HeapFor(a.Size).Place(a)
-	}
-	return m.route(a)
-}
-
-func (m *Memory) route(a *core.Allocation) bool {
 	m.reservations++
 	for _, e := range m.exclusive {
 		e.age(m.reservations)
@@ -100,16 +101,11 @@ func (m *Memory) route(a *core.Allocation) bool {
 
 // Want returns the page that would serve a size for which Reserve found no room.
 func (m *Memory) Want(size int64) (core.Want, error) {
-	if m.small != nil {
-		h := m.HeapFor(size)
-		want := policy.Page(core.AlignUp(size, m.env.Align), h.Reserved)
-		want.Size, want.Pool = min(core.AlignUp(want.Size, m.env.Align), m.env.MaxPage), h
-		return want, nil
-	}
 	var last pool
 	for _, p := range m.pools {
 		if p.accepts(size) {
-			if last = p; !p.full() {
+			last = p
+			if !p.full() {
 				break
 			}
 		}
@@ -120,24 +116,8 @@ func (m *Memory) Want(size int64) (core.Want, error) {
 	return last.want(size)
 }
 
-// Heaps returns the heaps whose pages may be compacted or passed to another stream: none unless it is Adaptive.
-func (m *Memory) Heaps() (small, large *heap.Heap) { return m.small, m.large }
-
-// Relocate moves allocations out of outdated pools, which only the Largest preset has.
-func (m *Memory) Relocate(reason core.Reason) {
-	for _, p := range m.pools {
-		if a, ok := p.(*arena); ok {
-			a.relocate(reason)
-		}
-	}
-}
-
 // Cleanup retires empty pages.
 func (m *Memory) Cleanup(kind core.Cleanup) {
-	if m.small != nil {
-		m.small.Cleanup(kind, m.env.Supply)
-		m.large.Cleanup(kind, m.env.Supply)
-	}
 	for _, p := range m.pools {
 		p.cleanup(kind)
 	}
@@ -145,10 +125,6 @@ func (m *Memory) Cleanup(kind core.Cleanup) {
 
 // Report describes the pools in routing order.
 func (m *Memory) Report(detail core.Detail) (reports []core.PoolReport) {
-	if m.small != nil {
-		reports = append(reports, m.small.Describe("adaptive", detail), m.large.Describe("adaptive", detail))
-		reports[0].MaxAlloc = policy.SmallAlloc
-	}
 	for _, p := range m.pools {
 		reports = p.describe(reports, detail)
 	}

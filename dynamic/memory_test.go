@@ -36,7 +36,7 @@ type owner struct {
 
 func newOwner(t *testing.T, layout dynamic.Layout, align, maxPage int64) (o *owner, err error) {
 	o = &owner{t: t, pages: map[*core.Page]bool{}}
-	o.env = &core.Env{Supply: o, Align: align, MaxPage: maxPage, Relocate: true, Tight: func(int64) bool { return o.tight }}
+	o.env = &core.Env{Supply: o, Align: align, MaxPage: maxPage, Relocate: true}
 	o.memory, err = dynamic.New(layout, o.env)
 	return o, err
 }
@@ -50,14 +50,16 @@ func mustOwn(t *testing.T, layout dynamic.Layout, align, maxPage int64) *owner {
 	return o
 }
 
-func (o *owner) NewPage(size int64, _ core.Backing) (*core.Page, error) {
+func (o *owner) OverBudget(int64) bool { return o.tight }
+
+func (o *owner) NewLazyPage(size int64) *core.Page {
 	if size > o.env.MaxPage || size%o.env.Align != 0 {
 		o.t.Fatalf("a page of %d bytes was asked for", size)
 	}
 	o.made++
 	page := &core.Page{ID: o.made, Size: size}
 	o.pages[page] = true
-	return page, nil
+	return page
 }
 
 func (o *owner) Retire(page *core.Page) {
@@ -67,28 +69,46 @@ func (o *owner) Retire(page *core.Page) {
 	delete(o.pages, page)
 }
 
-func (o *owner) Move(moves []core.Move) error {
-	if o.attempts++; o.noMoves {
-		return errors.New("the copy failed")
+func (o *owner) relocate(reason core.Reason) {
+	for _, p := range o.memory.OutdatedPages() {
+		e := o.memory.PlanEvacuation(p.Page, reason)
+		if e == nil {
+			continue
+		}
+		o.attempts += min(len(e.Moves), 1)
+		if o.noMoves && len(e.Moves) > 0 {
+			e.Undo(o)
+			continue
+		}
+		for _, m := range e.Moves {
+			m.Allocation.Page, m.Allocation.Offset = m.Page, m.Offset
+			o.moves++
+		}
+		o.memory.Commit(e)
+		o.Retire(e.Page)
 	}
-	for _, m := range moves {
-		m.Allocation.Page, m.Allocation.Offset = m.Page, m.Offset
-		o.moves++
+}
+
+func (o *owner) want(size int64) (core.Want, error) {
+	for _, reason := range []core.Reason{core.MemoryWanted, core.ArenaFull} {
+		if o.memory.RelocationDue(reason, size) {
+			o.relocate(reason)
+		}
 	}
-	return nil
+	return o.memory.Want(size)
 }
 
 func (o *owner) alloc(size int64) (*core.Allocation, error) {
 	a := &core.Allocation{Size: size}
 	if !o.memory.Reserve(a) {
-		want, err := o.memory.Want(size)
+		want, err := o.want(size)
 		if err != nil {
 			return nil, err
 		}
 		if want.Min < size || want.Size < want.Min {
 			o.t.Fatalf("%d bytes want %+v", size, want)
 		}
-		page, _ := o.NewPage([]int64{want.Min, want.Size}[o.made%2], core.Real)
+		page := o.NewLazyPage([]int64{want.Min, want.Size}[o.made%2])
 		want.Pool.Grow(page, a)
 	}
 	o.live = append(o.live, a)
@@ -112,7 +132,7 @@ func (o *owner) release(a *core.Allocation) {
 func (o *owner) check() {
 	var want, got core.Usage
 	for i, a := range o.live {
-		core.AddUsage(&want, core.Usage{Buffers: 1, Live: a.Size, Padding: core.AlignUp(a.Size, o.env.Align) - a.Size})
+		want.Add(core.Usage{Buffers: 1, Live: a.Size, Padding: core.AlignUp(a.Size, o.env.Align) - a.Size})
 		if !o.pages[a.Page] || a.Offset%o.env.Align != 0 || a.Offset+a.Size > a.Page.Size {
 			o.t.Fatalf("%d bytes lie at %d in page %d", a.Size, a.Offset, a.Page.ID)
 		}
@@ -127,7 +147,8 @@ func (o *owner) check() {
 	}
 	var free int64
 	for _, pool := range o.memory.Report(core.Full) {
-		if core.AddUsage(&got, pool.Usage); pool.Kind == "sliced" && pool.Cap > 0 && pool.Usage.Reserved > pool.Cap {
+		got.Add(pool.Usage)
+		if pool.Kind == "sliced" && pool.Cap > 0 && pool.Usage.Reserved > pool.Cap {
 			o.t.Fatalf("a pool is past its cap: %v", pool)
 		}
 		for _, page := range pool.Pages {
@@ -138,7 +159,7 @@ func (o *owner) check() {
 			}
 		}
 	}
-	if got != want || free != want.Free() {
+	if got != want || free != want.Reserved-want.Live-want.Padding {
 		o.t.Fatalf("usage is %+v with %d in free blocks, want %+v", got, free, want)
 	}
 }
@@ -169,7 +190,7 @@ func TestPoolsAgreeWithAModelOfPagesAndAllocations(t *testing.T) {
 							}
 						}
 					case n < 97:
-						o.memory.Relocate(core.Reason(random.IntN(4)))
+						o.relocate(core.Reason(random.IntN(4)))
 					default:
 						o.memory.Cleanup(core.Cleanup(random.IntN(2)))
 					}
@@ -264,7 +285,7 @@ func TestFruitlessRelocationUnderPressurePausesUntilThePagesChange(t *testing.T)
 	o.must(3 * mib)
 	o.noMoves, o.tight = true, true
 	for range 3 {
-		if _, err := o.memory.Want(3 * mib); err != nil || o.attempts != 1 {
+		if _, err := o.want(3 * mib); err != nil || o.attempts != 1 {
 			t.Fatalf("%d moves were attempted (%v)", o.attempts, err)
 		}
 	}

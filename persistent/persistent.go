@@ -109,7 +109,8 @@ func (g *grower) Grow(added *core.Page, a *core.Allocation) {
 	p := &page{Page: added, memory: m}
 	added.Pool, m.pages = p, append(m.pages, p)
 	m.meter.AddPage(added)
-	if p.cut(a); m.open == nil || p.room() > m.open.room() {
+	p.cut(a)
+	if m.open == nil || p.room() > m.open.room() {
 		m.open = p
 	}
 }

@@ -22,7 +22,7 @@ type capture struct {
 	// searched has the count of abandonments at which each shape was last searched in vain.
 	searched map[shape]uint64
 	ops      []core.Op
-	doom     error
+	failure  error
 }
 
 // shape is what a request must share with an allocation to be served by it.
@@ -57,8 +57,8 @@ func (c *capture) adopt(a *core.Allocation) {
 	}
 }
 
-func (c *capture) reuse(r *core.Request, home *core.Home, supply core.Supply) (core.Buffer, bool) {
-	key, now := shape{r.Size, r.Mode}, home.Abandonments.Load()
+func (c *capture) reuse(r *core.Request, table *core.Table, supply core.Supply) (core.Buffer, bool) {
+	key, now := shape{r.Size, r.Mode}, table.Abandonments.Load()
 	if last, ok := c.searched[key]; ok && last == now {
 		return core.Buffer{}, false
 	}
@@ -75,6 +75,9 @@ func (c *capture) reuse(r *core.Request, home *core.Home, supply core.Supply) (c
 	return core.Buffer{}, false
 }
 
+// Capturing reports whether a capture is prepared or recording.
+func (s *State) Capturing() bool { return s.capture != nil }
+
 // Recording reports whether operations are being stored instead of run.
 func (s *State) Recording() bool { return s.capture != nil && s.capture.recording }
 
@@ -84,8 +87,6 @@ func (s *State) PrepareCapture() error {
 		return core.Errorf(core.ErrCapture, "PrepareCapture was called while recording")
 	}
 	if s.capture == nil {
-		s.Collect()
-		s.dynamic.Relocate(core.CapturePrepared)
 		s.capture = &capture{held: map[*core.Allocation]*use{}, reusable: map[shape][]*use{}, searched: map[shape]uint64{}}
 	}
 	return nil
@@ -104,21 +105,22 @@ func (s *State) BeginCapture() error {
 }
 
 // Record stores an operation. If it was rejected, or taints reports any in what it reads from outside the
-// recording, the recording is doomed.
+// recording, the recording has failed.
 func (s *State) Record(op *core.Op, taints func(*core.Op) error) error {
 	c := s.capture
 	if len(c.ops) == maxRecorded {
-		c.doom = core.Errorf(core.ErrLimit, "a graph holds at most %d operations", maxRecorded)
-		return c.doom
+		c.failure = core.Errorf(core.ErrLimit, "a graph holds at most %d operations", maxRecorded)
+		return c.failure
 	}
-	inputs := core.Op{Kind: core.Check, Stream: s.home}
+	inputs := core.Op{Kind: core.Check}
 	for _, access := range op.Accesses {
 		if a := access.Allocation; a != nil {
 			u := c.hold(a)
-			if u.named = true; access.Direction == core.Reads && !u.written {
+			u.named = true
+			if access.Direction == core.Reads && !u.written {
 				u.temporary = false
-				if u.shared && c.doom == nil {
-					c.doom = core.Errorf(core.ErrInvalid, "a %v reads a buffer that was allocated during the recording "+
+				if u.shared && c.failure == nil {
+					c.failure = core.Errorf(core.ErrInvalid, "a %v reads a buffer that was allocated during the recording "+
 						"and not written in it: allocate a graph's inputs before BeginCapture", op.Kind)
 				}
 			}
@@ -133,17 +135,17 @@ func (s *State) Record(op *core.Op, taints func(*core.Op) error) error {
 		}
 	}
 	c.ops = append(c.ops, op.Clone())
-	if c.doom == nil {
-		c.doom = op.Err
+	if c.failure == nil {
+		c.failure = op.Err
 	}
-	if c.doom == nil && len(inputs.Accesses) > 0 {
-		c.doom = taints(&inputs)
+	if c.failure == nil && len(inputs.Accesses) > 0 {
+		c.failure = taints(&inputs)
 	}
 	return op.Err
 }
 
 // EndCapture goes back to idle. If there was a recording it returns it, with the holds on what it names, even if
-// it was doomed: the error then says by what.
+// it has failed: the error then says why.
 func (s *State) EndCapture() (ops []core.Op, held []*core.Allocation, err error) {
 	c := s.capture
 	if c == nil {
@@ -159,8 +161,8 @@ func (s *State) EndCapture() (ops []core.Op, held []*core.Allocation, err error)
 	switch {
 	case !c.recording:
 		err = core.Errorf(core.ErrCapture, "EndCapture was called before BeginCapture")
-	case c.doom != nil:
-		err = core.Errorf(core.ErrCapture, "the recording met a failure: %w", c.doom)
+	case c.failure != nil:
+		err = core.Errorf(core.ErrCapture, "the recording met a failure: %w", c.failure)
 	}
 	return c.ops, held, err
 }

@@ -12,65 +12,76 @@ import (
 
 // State is all that a stream's turn guards.
 type State struct {
-	home       *core.Home
+	table      *core.Table
 	env        *core.Env
 	dynamic    *dynamic.Memory
 	persistent *persistent.Memory
 	capture    *capture // nil unless one is prepared or recording
+	postponed  postponed
 
 	buffers, live, padded int64
 	peak                  int64 // of live, since the last Demand
-	_                     core.Gap
+	_                     core.CacheLinePad
 }
 
 // New returns the state of a new stream.
-func New(home *core.Home, env *core.Env, layout dynamic.Layout) (*State, error) {
+func New(table *core.Table, env *core.Env, layout dynamic.Layout) (*State, error) {
 	memory, err := dynamic.New(layout, env)
 	if err != nil {
 		return nil, err
 	}
-	return &State{home: home, env: env, dynamic: memory, persistent: persistent.New(env)}, nil
+	return &State{table: table, env: env, dynamic: memory, persistent: persistent.New(env)}, nil
 }
 
 // Dynamic returns the stream's dynamic memory.
 func (s *State) Dynamic() *dynamic.Memory { return s.dynamic }
 
-// Collect frees the slices of the allocations that have ended. They can be reused at once: all work on them is
-// already in the device's log, ahead of any that their next owner can add.
+// Collect frees the slices of the allocations that have ended. Reusing one at once is always right, since the
+// timeline orders its next owner's work after the last one's.
 func (s *State) Collect() {
-	for a := s.home.Ended(); a != nil; a = s.home.Recycle(a) {
+	var next *core.Allocation
+	for a := s.table.Ended(); a != nil; a = next {
+		next = a.NextEnded()
 		if a.Tainted.Load() {
 			s.env.Supply.Forget(a)
-		}
-		if a.Page != nil {
-			a.Page.Pool.Release(a)
 		}
 		s.buffers--
 		s.live -= a.Size
 		s.padded -= core.AlignUp(a.Size, s.env.Align)
+		if a.Flags&core.UsedElsewhere != 0 && s.busy(a) {
+			s.postponed.push(a)
+			continue
+		}
+		if a.Page != nil {
+			a.Page.Pool.Release(a)
+		}
+		s.table.Recycle(a)
+	}
+	for len(s.postponed.list) > 0 && !s.busy(s.postponed.list[0]) {
+		s.freeOldest()
 	}
 }
 
 // Alloc serves a request from the page granted for it, if there is one, and otherwise from the plan's run or from
 // existing room. It sets the request's mode to the one that serves it. An invalid request is never served.
 func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.Buffer, bool) {
-	env, home := s.env, s.home
+	env, table := s.env, s.table
 	if !r.Valid(env.MaxPage) {
 		return core.Buffer{}, false
 	}
-	if home.HasEnded() {
+	if table.HasEnded() {
 		s.Collect()
 	}
 	if env.Persistence != core.PersistenceEnabled && grant == nil {
 		r.Mode = s.persistent.Serves(r.Mode, r.Size)
 	}
 	if s.capture != nil && grant == nil {
-		if b, ok := s.capture.reuse(r, home, env.Supply); ok {
+		if b, ok := s.capture.reuse(r, table, env.Supply); ok {
 			return b, true
 		}
 	}
-	a := home.Next()
-	a.Size, a.Mode, a.Used = r.Size, r.Mode, false
+	a := table.Next()
+	a.Size, a.Mode, a.Flags = r.Size, r.Mode, 0
 	a.Label, a.Site = r.Label, r.Site
 	switch {
 	case grant != nil:
@@ -83,9 +94,9 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 	case r.Mode != core.Persistent || !s.persistent.Reserve(a):
 		return core.Buffer{}, false
 	}
-	home.Issue(a)
+	table.Issue(a)
 	s.count(a.Size)
-	if s.capture != nil || home.Service.Watched() {
+	if s.capture != nil || table.Shared.Watched() {
 		s.announce(a, grant)
 	}
 	return a.FirstOwner(), true
@@ -94,22 +105,22 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 // AllocPlain is Alloc for the most frequent request, which has only a size, in the most frequent state: default pools
 // with room, and no plan, capture or observer. Otherwise it returns nil, and Alloc must follow.
 func (s *State) AllocPlain(size int64) *core.Allocation {
-	env, home := s.env, s.home
-	if uint64(size-1) >= uint64(env.MaxPage) || s.capture != nil || env.Persistence != core.PersistenceEnabled || home.Service.Watched() {
+	env, table := s.env, s.table
+	if uint64(size-1) >= uint64(env.MaxPage) || s.capture != nil || env.Persistence != core.PersistenceEnabled || table.Shared.Watched() {
 		return nil
 	}
-	if home.HasEnded() {
+	if table.HasEnded() {
 		s.Collect()
 	}
-	a := home.Next()
-	a.Size, a.Mode, a.Used = size, core.Auto, false
+	a := table.Next()
+	a.Size, a.Mode, a.Flags = size, core.Auto, 0
 	if a.Label != "" || a.Site != nil {
 		a.Label, a.Site = "", nil
 	}
 	if h := s.dynamic.HeapFor(size); h == nil || !h.Place(a) {
 		return nil
 	}
-	home.Issue(a)
+	table.Issue(a)
 	s.count(size)
 	return a
 }
@@ -122,10 +133,10 @@ func (s *State) count(size int64) {
 }
 
 func (s *State) announce(a *core.Allocation, grant *core.Grant) {
-	if s.capture != nil && (grant == nil || !grant.Loan) {
+	if s.capture != nil && (grant == nil || !grant.ForOtherStream) {
 		s.capture.adopt(a)
 	}
-	s.home.Service.Emit(a.Allocated())
+	s.table.Shared.Emit(a.Allocated())
 }
 
 // Want returns the page that would serve a request for which Alloc found no room.
@@ -148,12 +159,13 @@ func (s *State) Demand() (live, peak int64) {
 
 // Cleanup retires empty pages. Persistent ones go only when it is explicit.
 func (s *State) Cleanup(kind core.Cleanup) {
-	s.dynamic.Cleanup(kind)
 	if kind == core.Explicit {
+		s.FreeAll()
 		s.persistent.Cleanup()
 	}
-	if s.buffers == 0 {
-		s.home.Shrink()
+	s.dynamic.Cleanup(kind)
+	if s.buffers == 0 && !s.Postponing() {
+		s.table.Shrink()
 	}
 }
 
@@ -167,10 +179,10 @@ func (s *State) Install(layout dynamic.Layout) error {
 	s.Cleanup(core.Explicit)
 	var usage core.Usage
 	for _, pool := range s.dynamic.Report(core.Summary) {
-		core.AddUsage(&usage, pool.Usage)
+		usage.Add(pool.Usage)
 	}
 	if usage.Buffers > 0 {
-		return &core.PoolsInUseError{Stream: s.home.Name, Buffers: usage.Buffers, Live: usage.Live}
+		return &core.PoolsInUseError{Stream: s.table.Stream, Buffers: usage.Buffers, Live: usage.Live}
 	}
 	s.dynamic = memory
 	return nil
@@ -179,8 +191,8 @@ func (s *State) Install(layout dynamic.Layout) error {
 // Report describes the stream's memory.
 func (s *State) Report(detail core.Detail) core.StreamReport {
 	report := core.StreamReport{
-		Name:  s.home.Name,
-		Usage: core.Usage{Buffers: s.buffers, Live: s.live, Padding: s.padded - s.live, Pinned: s.home.Pinned.Load()},
+		Name:  s.table.Stream,
+		Usage: core.Usage{Buffers: s.buffers, Live: s.live, Padding: s.padded - s.live, Pinned: s.table.Pinned.Load()},
 		Pools: append(s.dynamic.Report(detail), s.persistent.Report(detail)...),
 	}
 	for _, pool := range report.Pools {

@@ -24,10 +24,10 @@ const (
 )
 
 type options struct {
-	device              string
-	streams, requests   int
-	fail, capture, json bool
-	view                string
+	device                   string
+	streams, requests, lanes int
+	fail, capture, json      bool
+	view                     string
 }
 
 func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
@@ -65,6 +65,7 @@ func parse(args []string, help io.Writer) (o options, err error) {
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&o.device, "device", "auto", "`auto|wgpu|host`; auto is the GPU if there is one")
 	flags.IntVar(&o.streams, "streams", 4, "number of streams, each with a launcher actor")
+	flags.IntVar(&o.lanes, "lanes", 1, "number of queues that run side by side, with --device host")
 	flags.IntVar(&o.requests, "requests", 200, "number of requests")
 	flags.BoolVar(&o.fail, "fail", false, "make one request fail, and show how its error spreads")
 	flags.BoolVar(&o.capture, "capture", false, "serve requests of one shape by replaying captured graphs")
@@ -84,6 +85,10 @@ func parse(args []string, help io.Writer) (o options, err error) {
 		err = errors.New("--view needs a file, since the figures go to standard output")
 	case o.streams < 1 || o.streams > maxStreams:
 		err = fmt.Errorf("--streams is %d, and must be from 1 to %d", o.streams, maxStreams)
+	case o.lanes < 1 || o.lanes > device.MaxLanes:
+		err = fmt.Errorf("--lanes is %d, and must be from 1 to %d", o.lanes, device.MaxLanes)
+	case o.lanes > 1 && o.device != "host":
+		err = errors.New("--lanes needs --device host")
 	case o.requests < 1 || o.requests > maxRequests:
 		err = fmt.Errorf("--requests is %d, and must be from 1 to %d", o.requests, maxRequests)
 	}
@@ -94,7 +99,7 @@ func demo(o options, page *os.File, stdout io.Writer) error {
 	var backend device.Storage // nil leaves the choice to tarn
 	switch o.device {
 	case "host":
-		backend = host.New(host.Options{})
+		backend = host.New(host.Options{Lanes: o.lanes})
 	case "wgpu":
 		gpu, err := wgpu.Open(wgpu.Options{})
 		if err != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/dynamic"
 	"github.com/tarn/tarn/internal/formats/trace"
 	"github.com/tarn/tarn/internal/tools/replay"
@@ -83,7 +84,8 @@ func (s *setup) load(path string) error {
 
 // replay replays the trace that was loaded.
 func (s *setup) replay(deviceName string, options replay.Options) (result replay.Result, err error) {
-	if s.config.Backend, err = openDevice(deviceName, int64(s.maxBuffer)); err != nil {
+	s.config.Backend, err = openDevice(deviceName, host.Options{MaxBuffer: int64(s.maxBuffer)})
+	if err != nil {
 		return result, err
 	}
 	bar := newProgress(s.cmd.ErrOrStderr(), int64(len(s.trace.Events))*int64(max(options.Passes, 1)), "replaying")

@@ -10,6 +10,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/internal/tools/stress"
 )
 
@@ -19,6 +21,7 @@ const stressPatience = time.Minute
 type stressRun struct {
 	stress.Options
 	device choice
+	lanes  int
 	json   bool
 }
 
@@ -27,7 +30,7 @@ func stressCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stress",
 		Short: "Check every read while many launchers share a device",
-		Long: "Run concurrent launchers that share buffers under a tight budget, and check every read.\n" +
+		Long: "Run concurrent launchers of every priority that share buffers under a tight budget, and check every read.\n" +
 			"The status is 1 after a wrong read, a leak, a misuse of the device, or a hang, which prints every goroutine.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return s.run(cmd) },
@@ -35,6 +38,7 @@ func stressCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.Var(&s.device, "device", "the device; auto is the GPU if there is one, and otherwise the host")
 	flags.IntVar(&s.Streams, "streams", 8, "number of launchers, each with a stream")
+	flags.IntVar(&s.lanes, "lanes", 4, "number of lanes, if the device is the host")
 	flags.DurationVar(&s.Duration, "duration", 10*time.Second, "how long to run")
 	flags.Uint64Var(&s.Seed, "seed", 1, "decides each launcher's operations, but not how they interleave")
 	flags.BoolVar(&s.Faults, "faults", false, "inject faults throughout, and lose the device at the end")
@@ -46,10 +50,13 @@ func (s *stressRun) run(cmd *cobra.Command) (err error) {
 	switch {
 	case s.Streams < 1 || s.Streams > stress.MaxStreams:
 		return badInput("--streams is %d, and must be from 1 to %d", s.Streams, stress.MaxStreams)
+	case s.lanes < 1 || s.lanes > device.MaxLanes:
+		return badInput("--lanes is %d, and must be from 1 to %d", s.lanes, device.MaxLanes)
 	case s.Duration <= 0:
 		return badInput("--duration is %v, and must be positive", s.Duration)
 	}
-	if s.Backend, err = openDevice(s.device.value, 0); err != nil {
+	s.Backend, err = openDevice(s.device.value, host.Options{Lanes: s.lanes})
+	if err != nil {
 		return err
 	}
 	// However short the run, it does enough for its passing to mean something.

@@ -7,6 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/tools/replay"
 	"github.com/tarn/tarn/internal/tools/view"
 )
@@ -43,7 +45,12 @@ func (v *viewRun) run(path string) error {
 	for _, sample := range v.trace.PeerSeries {
 		timeline.Peer = append(timeline.Peer, view.Sample(sample))
 	}
-	_, failure := v.replay("null", replay.Options{Listener: view.NewFollower(timeline).Follow})
+	follower := view.NewFollower(timeline)
+	_, failure := v.replay("null", replay.Options{Listener: func(e tarn.Event, name string) {
+		follower.Follow(core.Event{
+			Kind: core.EventKind(e.Kind), Buffer: e.Buffer, Page: e.Page, Offset: e.Offset, Size: e.Size, Stream: e.Stream, Label: e.Label,
+		}, name)
+	}})
 	if failure != nil {
 		if v.cmd.Context().Err() != nil || errors.As(failure, new(inputError)) {
 			return failure

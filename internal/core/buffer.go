@@ -1,9 +1,8 @@
 package core
 
-// Buffer is a handle to device memory: a small value, safe to copy and to use from any goroutine on any stream.
-// Copies of a handle are the same owner. The zero Buffer is invalid.
+// Buffer is what tarn.Buffer is made of, which documents its methods.
 type Buffer struct {
-	ticket       *ticket
+	owner        *owner
 	gen          uint64 // the allocation's generation, plus isView
 	offset, size int64
 }
@@ -24,8 +23,7 @@ var (
 // Size returns the number of bytes.
 func (b Buffer) Size() int64 { return b.size }
 
-// Slice returns a view of size bytes from offset. A view is no owner: it is valid until the owner that it was cut
-// from is released, and is not itself released.
+// Slice returns a view.
 func (b Buffer) Slice(offset, size int64) (Buffer, error) {
 	if err := b.check(); err != nil {
 		return Buffer{}, err
@@ -33,11 +31,10 @@ func (b Buffer) Slice(offset, size int64) (Buffer, error) {
 	if offset < 0 || size < 0 || offset > b.size || size > b.size-offset {
 		return Buffer{}, Errorf(ErrRange, "a view of %d bytes at offset %d does not fit in %d bytes", size, offset, b.size)
 	}
-	return Buffer{ticket: b.ticket, gen: b.gen | isView, offset: b.offset + offset, size: size}, nil
+	return Buffer{owner: b.owner, gen: b.gen | isView, offset: b.offset + offset, size: size}, nil
 }
 
-// Retain returns a new owner of the same bytes, to be released on its own. The owner of a view keeps the whole
-// allocation alive.
+// Retain returns a new owner.
 func (b Buffer) Retain() (Buffer, error) {
 	a, err := b.hold()
 	if err != nil {
@@ -53,7 +50,7 @@ func (b Buffer) Retain() (Buffer, error) {
 // own turns a hold into an owner.
 func (a *Allocation) own(offset, size int64) Buffer {
 	a.others.Add(1)
-	return Buffer{ticket: &ticket{of: a}, gen: a.Gen, offset: offset, size: size}
+	return Buffer{owner: &owner{of: a}, gen: a.Gen, offset: offset, size: size}
 }
 
 // NewOwner returns a handle to the whole of an allocation that the caller holds.
@@ -62,10 +59,10 @@ func (a *Allocation) NewOwner() Buffer {
 	return a.own(0, a.Size)
 }
 
-// Release gives up this owner's claim. It never waits, and is safe straight after queuing work on the buffer.
+// Release ends this owner.
 func (b Buffer) Release() error {
 	// The common case: the first owner, with nothing else holding the allocation.
-	if t := b.ticket; t != nil && b.gen&isView == 0 && t == &t.of.ticket && !t.of.Home.Service.closed.Load() &&
+	if t := b.owner; t != nil && b.gen&isView == 0 && t == &t.of.owner && !t.of.Table.Shared.closed.Load() &&
 		t.state.CompareAndSwap(b.gen, b.gen+genOne) {
 		t.of.end()
 		return nil
@@ -82,8 +79,8 @@ func (b Buffer) releaseShared() error {
 	switch {
 	case b.gen&isView != 0:
 		return errReleaseView
-	case b.ticket != &a.ticket:
-		if b.ticket.state.Swap(1) != 0 {
+	case b.owner != &a.owner:
+		if b.owner.state.Swap(1) != 0 {
 			return errReleased
 		}
 		a.others.Add(-1)
@@ -101,8 +98,7 @@ func (b Buffer) releaseShared() error {
 	}
 }
 
-// SoleOwner reports whether no other owner of the allocation exists, so that writing in place can surprise no one.
-// Views, queued work, pins and graphs are not owners.
+// SoleOwner reports whether no other owner exists.
 func (b Buffer) SoleOwner() (bool, error) {
 	a, err := b.hold()
 	if err != nil {
@@ -116,13 +112,13 @@ func (b Buffer) SoleOwner() (bool, error) {
 }
 
 func (b Buffer) check() error {
-	t := b.ticket
+	t := b.owner
 	switch {
 	case t == nil:
 		return errZeroBuffer
-	case t.of.Home.Service.closed.Load():
+	case t.of.Table.Shared.closed.Load():
 		return ErrServiceClosed
-	case t == &t.of.ticket && t.state.Load()&genMask != b.gen&^isView, t != &t.of.ticket && t.state.Load() != 0:
+	case t == &t.of.owner && t.state.Load()&genMask != b.gen&^isView, t != &t.of.owner && t.state.Load() != 0:
 		return errReleased
 	}
 	return nil
@@ -132,15 +128,15 @@ func (b Buffer) hold() (*Allocation, error) {
 	if err := b.check(); err != nil {
 		return nil, err
 	}
-	if !b.ticket.of.Hold(b.gen &^ isView) {
+	if !b.owner.of.Hold(b.gen &^ isView) {
 		return nil, errReleased
 	}
-	return b.ticket.of, nil
+	return b.owner.of, nil
 }
 
 // Acquire checks a handle and holds its allocation until the access is dropped.
-func (s *Service) Acquire(b Buffer, dir Direction) (Access, error) {
-	if b.ticket != nil && b.ticket.of.Home.Service != s {
+func (s *Shared) Acquire(b Buffer, dir Direction) (Access, error) {
+	if b.owner != nil && b.owner.of.Table.Shared != s {
 		return Access{}, errForeign
 	}
 	a, err := b.hold()
@@ -151,7 +147,7 @@ func (s *Service) Acquire(b Buffer, dir Direction) (Access, error) {
 func CheckBuffer(b Buffer) error { return b.check() }
 
 // NumberOf returns the number by which events know the allocation of a valid handle.
-func NumberOf(b Buffer) uint64 { return b.ticket.of.ID }
+func NumberOf(b Buffer) uint64 { return b.owner.of.ID }
 
 // IsZero reports whether b is the zero Buffer.
-func IsZero(b Buffer) bool { return b.ticket == nil }
+func IsZero(b Buffer) bool { return b.owner == nil }

@@ -3,7 +3,6 @@ package core
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/tarn/tarn/device"
 )
@@ -29,92 +28,46 @@ func Errorf(cause error, format string, args ...any) error {
 	return fmt.Errorf("tarn: %w: %w", cause, fmt.Errorf(format, args...))
 }
 
-// Holder is a stream or a label, with what it keeps alive.
-type Holder struct {
-	Name    string `json:"name"`
-	Buffers int64  `json:"buffers"`
-	Bytes   int64  `json:"bytes"`
+// Bytes prints a size as "999 B", and then in powers of 1000 with two decimals.
+func Bytes(n int64) string {
+	if n < 1000 {
+		return fmt.Sprintf("%d B", n)
+	}
+	size, units := float64(n)/1000, "KMGTPE"
+	for size >= 999.995 && len(units) > 1 {
+		size, units = size/1000, units[1:]
+	}
+	return fmt.Sprintf("%.2f %cB", size, units[0])
 }
 
-func writeHolders(b *strings.Builder, title string, holders []Holder) {
-	if len(holders) > 0 {
-		fmt.Fprintf(b, "\n  %s:", title)
+// Count prints a number with its noun.
+func Count(n int64, noun string) string {
+	if n == 1 {
+		return "1 " + noun
 	}
-	for _, h := range holders {
-		name := fmt.Sprintf("%q", h.Name)
-		if h.Name == "" {
-			name = "(none)"
-		}
-		fmt.Fprintf(b, "\n    %s: %s in %s", name, Bytes(h.Bytes), Count(h.Buffers, "buffer"))
-	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// OutOfMemoryError says what was asked for and where the memory is. It matches ErrOutOfMemory.
-type OutOfMemoryError struct {
-	// Requested bytes were asked for on Stream.
+// NoMemoryError is a refusal by the budget or the driver, after everything possible was reclaimed.
+type NoMemoryError struct {
 	Requested int64
 	Stream    string
-	// Budget is 0 if there is none.
-	Budget int64
-	// Usage is the whole service's, after everything possible was reclaimed.
-	Usage Usage
-	// Streams, Labels and CallSites list those that hold the most, largest first.
-	Streams, Labels, CallSites []Holder
-	// Cause is the refusal of the budget or of the device.
-	Cause error
+	Cause     error
 }
 
-func (e *OutOfMemoryError) Error() string {
-	var b strings.Builder
-	u := e.Usage
-	fmt.Fprintf(&b, "tarn: %v: stream %q asked for %s; of %s reserved, %s is live (%s pinned) and %s is free",
-		e.Cause, e.Stream, Bytes(e.Requested), Bytes(u.Reserved), Bytes(u.Live), Bytes(u.Pinned), Bytes(u.Free()))
-	writeHolders(&b, "largest streams", e.Streams)
-	writeHolders(&b, "largest labels", e.Labels)
-	writeHolders(&b, "largest call sites", e.CallSites)
-	return b.String()
-}
+func (e *NoMemoryError) Error() string { return e.Cause.Error() }
+func (e *NoMemoryError) Unwrap() error { return e.Cause }
 
-// Unwrap returns Cause.
-func (e *OutOfMemoryError) Unwrap() error { return e.Cause }
+// PoolFullError says that every pool that accepts a size has reached its cap.
+type PoolFullError struct{ Requested, Cap, Live int64 }
 
-// PoolFullError says that every pool that accepts a size has reached its cap. It matches ErrOutOfMemory.
-type PoolFullError struct {
-	// Cap and Live are those of the last such pool.
-	Requested, Cap, Live int64
-}
-
-func (e *PoolFullError) Error() string {
-	return fmt.Sprintf("tarn: no room for %s in a pool capped at %s, of which %s is live",
-		Bytes(e.Requested), Bytes(e.Cap), Bytes(e.Live))
-}
-
-// Unwrap returns ErrOutOfMemory.
+func (e *PoolFullError) Error() string { return "a pool is full" }
 func (e *PoolFullError) Unwrap() error { return device.ErrOutOfMemory }
 
-// PoolsInUseError refuses a new layout while the old one's pools hold buffers.
+// PoolsInUseError refuses a new layout.
 type PoolsInUseError struct {
 	Stream        string
 	Buffers, Live int64
 }
 
-func (e *PoolsInUseError) Error() string {
-	return fmt.Sprintf("tarn: the pools of stream %q still hold %s in %s",
-		e.Stream, Bytes(e.Live), Count(e.Buffers, "buffer"))
-}
-
-// LeakError lists what had not been released when a service closed. The memory is freed all the same.
-type LeakError struct {
-	Buffers, Bytes int64
-	// Streams, Labels and CallSites list those that held the most, largest first.
-	Streams, Labels, CallSites []Holder
-}
-
-func (e *LeakError) Error() string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "tarn: closed with %s (%s) not released", Count(e.Buffers, "buffer"), Bytes(e.Bytes))
-	writeHolders(&b, "streams", e.Streams)
-	writeHolders(&b, "labels", e.Labels)
-	writeHolders(&b, "call sites", e.CallSites)
-	return b.String()
-}
+func (e *PoolsInUseError) Error() string { return "the pools are in use" }

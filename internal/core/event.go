@@ -3,20 +3,18 @@ package core
 import (
 	"runtime/debug"
 	"slices"
-	"sync"
 	"sync/atomic"
+
+	"github.com/tarn/tarn/internal/lockrank"
 )
 
-// Event is one change in main memory. Kind says which fields count.
+// Event is what tarn.Event is made from, which documents it.
 type Event struct {
-	Kind EventKind
-	// Buffer numbers an allocation, and Page a page, from 1. Neither is ever reused. A buffer of 0 bytes has Page 0.
-	Buffer, Page uint64
-	Offset, Size int64
-	// Stream is the name of the stream that allocated the buffer.
+	Kind          EventKind
+	Mode          Mode
+	Buffer, Page  uint64
+	Offset, Size  int64
 	Stream, Label string
-	// Mode is the memory that serves the buffer.
-	Mode Mode
 }
 
 // EventKind says what happened.
@@ -36,7 +34,7 @@ const (
 
 // Allocated returns the event that announces a.
 func (a *Allocation) Allocated() Event {
-	e := Event{Kind: BufferAllocated, Buffer: a.ID, Size: a.Size, Stream: a.Home.Name, Label: a.Label, Mode: a.Mode}
+	e := Event{Kind: BufferAllocated, Buffer: a.ID, Size: a.Size, Stream: a.Table.Stream, Label: a.Label, Mode: a.Mode}
 	if a.Page != nil {
 		e.Page, e.Offset = a.Page.ID, a.Offset
 	}
@@ -69,13 +67,10 @@ func (w *Watcher) tell(e Event) {
 	w.receive(e)
 }
 
-// watchers serializes events. Its lock is a leaf: any turn may be held while taking it.
+// watchers serializes events.
 type watchers struct {
-	// Crashed stops the service. It is set before any watcher.
-	Crashed func(error)
-
 	watched atomic.Bool
-	mu      sync.Mutex
+	mu      lockrank.Mutex // guards list, and is held while a watcher is told
 	list    []*Watcher
 }
 
@@ -83,20 +78,23 @@ type watchers struct {
 func (s *watchers) Watched() bool { return s.watched.Load() }
 
 // Emit tells every watcher.
-func (s *watchers) Emit(e Event) {
+func (s *Shared) Emit(e Event) {
 	if !s.Watched() {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// Events come from any goroutine, in the middle of anything, so a watcher's panic must go no further.
-	defer func() {
-		if cause := recover(); cause != nil {
-			s.Crashed(Errorf(ErrInternal, "the service has stopped after a panic in an observer: %v\n%s", cause, debug.Stack()))
-		}
-	}()
+	defer s.survive()
 	for _, w := range s.list {
 		w.tell(e)
+	}
+}
+
+// survive is deferred while a watcher is told. Events come from any goroutine, in the middle of anything, so a
+// watcher's panic must go no further.
+func (s *Shared) survive() {
+	if cause := recover(); cause != nil {
+		s.Fail(Errorf(ErrInternal, "the service has stopped after a panic in an observer: %v\n%s", cause, debug.Stack()))
 	}
 }
 
@@ -111,9 +109,10 @@ func (s *watchers) Watch(receive func(Event)) *Watcher {
 }
 
 // Catch tells one watcher of something that happened before it began.
-func (s *watchers) Catch(w *Watcher, e Event) {
+func (s *Shared) Catch(w *Watcher, e Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer s.survive()
 	w.tell(e)
 }
 

@@ -2,36 +2,36 @@ package core
 
 import "sync/atomic"
 
-// Graph is a recorded sequence of launches, copies and fills. It keeps their buffers, uniforms and kernels alive and
-// in place until it is released.
-type Graph struct {
+// GraphHandle is what tarn.Graph is made of. It shows programs none of the fields of its Recording.
+type GraphHandle struct {
 	r Recording
 }
 
-// Recording is the inside of a [Graph].
+// Recording is a recorded sequence of launches, copies and fills.
 type Recording struct {
-	Service *Service
-	Ops     []Op
+	Shared *Shared
+	Ops    []Op
 	// Held lists each allocation that Ops name, with one hold on it.
 	Held []*Allocation
-	// Free drops the caller's claim on the device.
+	// Free drops the caller's reference.
 	Free     func()
 	released atomic.Bool
 
-	// Under the device's turn.
-	Users     int   // the caller, and each replay that is waiting or running
-	Replaying *Home // the stream whose replay is partly logged
+	// The timeline's lock guards these. Refs counts the caller, and each replay that is waiting or being logged.
+	Refs int
+	// PartlyLogged is set while a replay has logged some of the operations and waits to log the rest.
+	PartlyLogged bool
 }
 
 // RecordingOf returns the inside of g.
-func RecordingOf(g *Graph) *Recording { return &g.r }
+func RecordingOf(g *GraphHandle) *Recording { return &g.r }
 
-// Release lets go of what the graph keeps. Replays already made are unaffected, and a second Release does nothing.
-func (g *Graph) Release() error {
-	if g == nil || g.r.Service == nil {
+// Release drops the owner's reference, unless it has done so already.
+func (g *GraphHandle) Release() error {
+	if g == nil || g.r.Shared == nil {
 		return errNoGraph
 	}
-	if g.r.Service.closed.Load() {
+	if g.r.Shared.closed.Load() {
 		return ErrServiceClosed
 	}
 	if !g.r.released.Swap(true) {
@@ -43,11 +43,11 @@ func (g *Graph) Release() error {
 var errNoGraph = Errorf(ErrInvalid, "the graph is not one that EndCapture returned")
 
 // CheckGraph refuses a graph that this service cannot replay.
-func (s *Service) CheckGraph(g *Graph) error {
+func (s *Shared) CheckGraph(g *GraphHandle) error {
 	switch {
-	case g == nil || g.r.Service == nil:
+	case g == nil || g.r.Shared == nil:
 		return errNoGraph
-	case g.r.Service != s:
+	case g.r.Shared != s:
 		return Errorf(ErrForeign, "the graph was captured by another service")
 	case g.r.released.Load():
 		return Errorf(ErrReleased, "the graph has been released")

@@ -30,9 +30,10 @@ const (
 	Pin                    // the range given to a framework
 	Moved                  // the allocation
 	Captured               // the outputs of a recording that failed
+	Flush                  // none
 )
 
-var opNames = [...]string{"launch", "copy", "fill", "write", "read", "sync", "pin", "move", "capture"}
+var opNames = [...]string{"launch", "copy", "fill", "write", "read", "sync", "pin", "move", "capture", "flush"}
 
 func (k OpKind) String() string { return opNames[k] }
 
@@ -40,7 +41,7 @@ func (k OpKind) String() string { return opNames[k] }
 type Op struct {
 	Kind     OpKind
 	Scope    Scope
-	Stream   *Home
+	Shared   *Shared
 	Accesses []Access
 	// Err is why the operation was rejected. It then only taints the ranges that it should have written.
 	Err error
@@ -53,8 +54,6 @@ type Op struct {
 	Data []byte
 	// Uniforms and Scratch are the bytes of each memory that a launch takes.
 	Uniforms, Scratch int64
-	// After is the fence that it waits for, having found the queue full.
-	After device.Fence
 }
 
 // Limits of one launch.
@@ -62,16 +61,16 @@ const (
 	MaxArgs = 256
 	// MaxUniforms bounds the uniforms, each rounded up to the device's alignment.
 	MaxUniforms = 128 << 10
-	// MaxBounce bounds the views that the device cannot bind where they are, and that are copied aside instead.
-	MaxBounce = 64 << 20
+	// MaxScratch bounds the views that the device cannot bind where they are, and that are copied aside instead.
+	MaxScratch = 64 << 20
 	// IndirectSize is the size of an indirect grid.
 	IndirectSize = 12
 )
 
 // Begin empties the operation for a new use.
-func (op *Op) Begin(kind OpKind, stream *Home) {
-	op.Kind, op.Stream, op.Indirect, op.Uniforms, op.Scratch = kind, stream, false, 0, 0
-	op.Accesses, op.Data, op.After = op.Accesses[:0], op.Data[:0], 0
+func (op *Op) Begin(kind OpKind, shared *Shared) {
+	op.Kind, op.Shared, op.Indirect, op.Uniforms, op.Scratch = kind, shared, false, 0, 0
+	op.Accesses, op.Data = op.Accesses[:0], op.Data[:0]
 }
 
 // Done drops the operation's holds.
@@ -93,7 +92,7 @@ func (op *Op) Clone() Op {
 
 // Add holds a buffer for the operation. A bad handle rejects the operation.
 func (op *Op) Add(b Buffer, dir Direction) {
-	access, err := op.Stream.Service.Acquire(b, dir)
+	access, err := op.Shared.Acquire(b, dir)
 	if err != nil {
 		op.reject(err)
 		return
@@ -108,9 +107,10 @@ func (op *Op) reject(err error) {
 }
 
 // SetPrefix makes the operation use the first size bytes of b. If they do not fit it is rejected and uses none.
-func (op *Op) SetPrefix(kind OpKind, stream *Home, b Buffer, dir Direction, size int64) {
-	op.Begin(kind, stream)
-	if op.Add(b, dir); op.Err != nil {
+func (op *Op) SetPrefix(kind OpKind, shared *Shared, b Buffer, dir Direction, size int64) {
+	op.Begin(kind, shared)
+	op.Add(b, dir)
+	if op.Err != nil {
 		return
 	}
 	if size > b.size {
@@ -122,10 +122,11 @@ func (op *Op) SetPrefix(kind OpKind, stream *Home, b Buffer, dir Direction, size
 }
 
 // SetCopy makes the operation copy src to the start of dst. If src is bad or too long, all of dst is its output.
-func (op *Op) SetCopy(stream *Home, dst, src Buffer) {
-	op.Begin(Copy, stream)
+func (op *Op) SetCopy(shared *Shared, dst, src Buffer) {
+	op.Begin(Copy, shared)
 	op.Add(dst, Writes)
-	switch op.Add(src, Reads); {
+	op.Add(src, Reads)
+	switch {
 	case op.Err != nil:
 	case src.size > dst.size:
 		op.Err = misfit(Copy, src.size, dst)
@@ -139,22 +140,14 @@ func misfit(kind OpKind, size int64, b Buffer) error {
 }
 
 // SetFill makes the operation repeat pattern over dst.
-func (op *Op) SetFill(stream *Home, dst Buffer, pattern uint32) {
-	op.SetPrefix(Fill, stream, dst, Writes, dst.size)
+func (op *Op) SetFill(shared *Shared, dst Buffer, pattern uint32) {
+	op.SetPrefix(Fill, shared, dst, Writes, dst.size)
 	op.Pattern = pattern
 }
 
-// SetCheck makes the operation ask after the taints of buffers.
-func (op *Op) SetCheck(stream *Home, buffers []Buffer) {
-	op.Begin(Check, stream)
-	for _, b := range buffers {
-		op.Add(b, Reads)
-	}
-}
-
 // SetPin makes the operation hand a buffer to a framework.
-func (op *Op) SetPin(stream *Home, arg Arg) {
-	op.Begin(Pin, stream)
+func (op *Op) SetPin(shared *Shared, arg Arg) {
+	op.Begin(Pin, shared)
 	if arg.direction&(Reads|Writes) == 0 {
 		op.reject(Errorf(ErrInvalid, "only an In, Out or InOut argument can be pinned"))
 		return
@@ -162,23 +155,29 @@ func (op *Op) SetPin(stream *Home, arg Arg) {
 	op.Add(arg.buffer, arg.direction)
 }
 
-// SetLaunch makes the operation a launch. If indirect is not nil, it holds the grid.
-func (op *Op) SetLaunch(stream *Home, k *Kernel, grid device.Grid, indirect *Buffer, args []Arg) {
-	op.Begin(Launch, stream)
-	if k != nil && k.p.Service != nil {
+// BeginLaunch starts to make the operation a launch. Pass each argument to AddArg, and then call EndLaunch.
+func (op *Op) BeginLaunch(shared *Shared, k *KernelHandle) {
+	op.Begin(Launch, shared)
+	if k != nil && k.p.Shared != nil {
 		op.Program = &k.p
 	}
-	for i := range args {
-		if err := op.addArg(&args[i]); err != nil {
-			op.reject(fmt.Errorf("%w (%s)", err, op.describeArg(i)))
-		}
+}
+
+// AddArg adds the argument with index i.
+func (op *Op) AddArg(i int, arg *Arg) {
+	if err := op.addArg(arg); err != nil {
+		op.reject(fmt.Errorf("%w (%s)", err, op.describeArg(i)))
 	}
+}
+
+// EndLaunch checks a launch that was given so many arguments. If indirect is not nil, it holds the grid.
+func (op *Op) EndLaunch(args int, grid device.Grid, indirect *Buffer) {
 	if indirect != nil {
 		op.addIndirect(*indirect)
 	}
 	// A grid is written Grid{X: n}, so the other axes default to 1. X alone can ask for no work.
 	op.Grid = device.Grid{X: grid.X, Y: max(grid.Y, 1), Z: max(grid.Z, 1)}
-	if err := op.checkKernel(len(args)); err != nil {
+	if err := op.checkKernel(args); err != nil {
 		op.Err = err
 	} else if op.Err == nil {
 		op.Err = op.checkLimits()
@@ -187,7 +186,7 @@ func (op *Op) SetLaunch(stream *Home, k *Kernel, grid device.Grid, indirect *Buf
 
 func (op *Op) addArg(arg *Arg) error {
 	if arg.direction != Inline {
-		access, err := op.Stream.Service.Acquire(arg.buffer, arg.direction)
+		access, err := op.Shared.Acquire(arg.buffer, arg.direction)
 		if err == nil {
 			op.Accesses = append(op.Accesses, access)
 		}
@@ -197,7 +196,7 @@ func (op *Op) addArg(arg *Arg) error {
 	if arg.large != nil {
 		data = *arg.large
 	}
-	if limit := op.Stream.Service.Limits.MaxUniform; int64(len(data)) > limit {
+	if limit := op.Shared.Limits.MaxUniform; int64(len(data)) > limit {
 		return Errorf(ErrLimit, "a uniform of %d bytes is above the device's %d", len(data), limit)
 	}
 	op.Accesses = append(op.Accesses, Access{Offset: int64(len(op.Data)), Size: int64(len(data)), Direction: Inline, scalar: arg.scalar})
@@ -207,7 +206,8 @@ func (op *Op) addArg(arg *Arg) error {
 
 func (op *Op) addIndirect(b Buffer) {
 	op.Indirect = true
-	if op.Add(b, Reads); op.Err != nil {
+	op.Add(b, Reads)
+	if op.Err != nil {
 		return
 	}
 	if b.size < IndirectSize {
@@ -223,4 +223,17 @@ func (op *Op) Args() []Access {
 		return op.Accesses[:len(op.Accesses)-1]
 	}
 	return op.Accesses
+}
+
+// Outputs returns an operation that was rejected with cause, and should have written all that ops write.
+func Outputs(kind OpKind, ops []Op, cause error) *Op {
+	failed := &Op{Kind: kind, Err: cause}
+	for _, op := range ops {
+		for _, access := range op.Accesses {
+			if access.Direction&Writes != 0 {
+				failed.Accesses = append(failed.Accesses, access)
+			}
+		}
+	}
+	return failed
 }

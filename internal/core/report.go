@@ -1,24 +1,12 @@
 package core
 
-// Usage counts memory. Usages add up across pools and streams.
-type Usage struct {
-	// Buffers is the number of live allocations.
-	Buffers int64 `json:"buffers"`
-	// Live is their bytes, as requested.
-	Live int64 `json:"live"`
-	// Padding is what aligning them adds.
-	Padding int64 `json:"padding"`
-	// Pinned is the part of Live that pins and graphs hold in place. Pools do not count it.
-	Pinned int64 `json:"pinned"`
-	// Reserved is the bytes of all pages, lazy ones included.
-	Reserved int64 `json:"reserved"`
-}
+// The engine reports in these types. Package tarn declares the public ones, which say what each field means.
 
-// Free returns the reserved bytes that no allocation takes.
-func (u Usage) Free() int64 { return max(u.Reserved-u.Live-u.Padding, 0) }
+// Usage counts memory.
+type Usage struct{ Buffers, Live, Padding, Pinned, Reserved int64 }
 
-// AddUsage adds v to u.
-func AddUsage(u *Usage, v Usage) {
+// Add adds v to u.
+func (u *Usage) Add(v Usage) {
 	u.Buffers += v.Buffers
 	u.Live += v.Live
 	u.Padding += v.Padding
@@ -26,102 +14,60 @@ func AddUsage(u *Usage, v Usage) {
 	u.Reserved += v.Reserved
 }
 
-// Report describes a service. Its parts are read one after another, so under load they may not add up exactly.
+// Report describes a service.
 type Report struct {
-	Device string `json:"device"`
-	// Budget is 0 if there is none.
-	Budget int64 `json:"budget"`
-	// Usage is main memory's. Its Reserved includes a plan's pages, and pages that wait for the GPU to be destroyed.
-	Usage Usage `json:"usage"`
-	// Staging carries transfers, and Uniform the launches' uniforms. Neither counts against the budget.
-	Staging SideReport `json:"staging"`
-	Uniform SideReport `json:"uniform"`
-	Totals  Totals     `json:"totals"`
-	// Failures is the number of failures that still taint a buffer.
-	Failures int `json:"failures"`
-	// Unfinished is the number of commands that the device has yet to finish.
-	Unfinished int `json:"unfinished"`
-	// Plan covers the plan in use or, if there is none, the last one.
-	Plan    PlanReport     `json:"plan"`
-	Streams []StreamReport `json:"streams"`
+	Budget               int64
+	Usage                Usage
+	Staging, Uniform     StagingReport
+	Totals               Totals
+	Failures, Unfinished int
+	Plan                 PlanReport
+	Streams              []StreamReport
 }
 
-// SideReport describes staging or uniform memory, in bytes.
-type SideReport struct {
-	Reserved int64 `json:"reserved"`
-	Peak     int64 `json:"peak"`
-	Limit    int64 `json:"limit"`
-}
+// StagingReport describes staging or uniform memory.
+type StagingReport struct{ Reserved, Peak, Limit int64 }
 
-// Totals count from the service's start. Pages are main memory's.
+// Totals count from the service's start.
 type Totals struct {
-	PeakReserved int64 `json:"peak_reserved"`
-	PagesCreated int64 `json:"pages_created"`
-	BytesCreated int64 `json:"bytes_created"`
-	Moves        int64 `json:"moves"`
-	BytesMoved   int64 `json:"bytes_moved"`
-	Launches     int64 `json:"launches"`
-	Submits      int64 `json:"submits"`
-	// Failed operations are root causes, and Skipped ones depended on them.
-	Failed  int64 `json:"failed"`
-	Skipped int64 `json:"skipped"`
-	// CreateNanos and MoveNanos are the time spent in the backend creating pages and submitting moves.
-	CreateNanos int64 `json:"create_ns"`
-	MoveNanos   int64 `json:"move_ns"`
+	PeakReserved, PagesCreated, BytesCreated, Moves, BytesMoved int64
+	Launches, Submits, Failed, Skipped                          int64
+	CreateNanos, MoveNanos                                      int64
 }
 
 // PlanReport says how closely a program follows a plan.
-type PlanReport struct {
-	// Reserved is the bytes of the plan's pages.
-	Reserved int64 `json:"reserved"`
-	// Hits went to their planned slots. The others fell back to the dynamic pools: Mismatched ones were not the size
-	// that the plan expected, and Occupied ones found a live buffer in their slot.
-	Hits       int64 `json:"hits"`
-	Mismatched int64 `json:"mismatched"`
-	Occupied   int64 `json:"occupied"`
-}
+type PlanReport struct{ Reserved, Hits, Mismatched, Occupied int64 }
 
-// StreamReport describes a stream. A closed stream is reported while it has memory.
+// StreamReport describes a stream.
 type StreamReport struct {
-	Name   string `json:"name"`
-	Closed bool   `json:"closed"`
-	// Queued is the number of messages that wait for the stream.
-	Queued int   `json:"queued"`
-	Usage  Usage `json:"usage"`
-	// Pools lists the dynamic pools in routing order, outdated ones last, then the persistent and dedicated ones.
-	Pools []PoolReport `json:"pools"`
+	Name   string
+	Closed bool
+	Queued int
+	Usage  Usage
+	Pools  []PoolReport
 }
 
 // PoolReport describes a pool.
 type PoolReport struct {
-	// Kind is "adaptive", "sliced", "outdated", "exclusive", "direct", "persistent" or "dedicated".
-	Kind string `json:"kind"`
-	// PageSize is 0 unless all pages have one size. MaxAlloc and Cap are 0 where there is no such limit.
-	PageSize int64 `json:"page_size"`
-	MaxAlloc int64 `json:"max_alloc"`
-	Cap      int64 `json:"cap"`
-	Usage    Usage `json:"usage"`
-	// PeakPages is the most pages that it has had, and LargestAlloc the largest request that it has served.
-	PeakPages    int          `json:"peak_pages"`
-	LargestAlloc int64        `json:"largest_alloc"`
-	Pages        []PageReport `json:"pages"`
+	Kind                                  string
+	PageSize, MaxAlloc, Cap, LargestAlloc int64
+	Usage                                 Usage
+	PeakPages                             int
+	Pages                                 []PageReport
 }
 
 // PageReport describes a page.
 type PageReport struct {
-	ID   uint64 `json:"id"`
-	Size int64  `json:"size"`
-	// Lazy is set while the page has no device buffer.
-	Lazy   bool `json:"lazy"`
-	Pinned bool `json:"pinned"`
-	// Blocks cover the page in order of offset.
-	Blocks []Block `json:"blocks"`
+	ID           uint64
+	Size         int64
+	Lazy, Pinned bool
+	Blocks       []Block
 }
 
-// Block is a slice of a page, with its padding.
+// Block is a slice of a page.
 type Block struct {
-	Size int64 `json:"size"`
-	Free bool  `json:"free"`
+	Size int64
+	Free bool
 }
 
 // Detail says how much a pool's report holds.
@@ -133,7 +79,7 @@ const (
 	Full
 )
 
-// Describe returns the report of a page. Whether it is lazy is for the device to fill in.
+// Describe returns the report of a page. Whether it is lazy is for residency to fill in.
 func (p *Page) Describe(blocks []Block) PageReport {
 	return PageReport{ID: p.ID, Size: p.Size, Pinned: p.Pins.Load() > 0, Blocks: blocks}
 }
@@ -175,7 +121,7 @@ func (m *Meter) RemovePage(p *Page) {
 // Report starts a pool's report.
 func (m *Meter) Report(kind string) PoolReport {
 	return PoolReport{
-		Kind: kind, PeakPages: m.PeakPages, LargestAlloc: m.Largest, Pages: []PageReport{},
+		Kind: kind, PeakPages: m.PeakPages, LargestAlloc: m.Largest,
 		Usage: Usage{Buffers: m.Buffers, Live: m.Live, Padding: m.Used - m.Live, Reserved: m.Reserved},
 	}
 }

@@ -26,11 +26,11 @@ type Request struct {
 	Size  int64
 	Label string
 	Site  *Site
-	Manner
+	AllocFlags
 }
 
-// Manner is how a request wants to be served.
-type Manner struct {
+// AllocFlags is how a request wants to be served.
+type AllocFlags struct {
 	Mode  Mode
 	Scope Scope
 	// Try is set if only existing room may be used.
@@ -77,16 +77,17 @@ type Want struct {
 	// Adopt is the size of the largest empty page worth taking from a pool that shares its pages. It is 0 for a pool
 	// that does not share.
 	Adopt int64
-	// Pool takes the page.
-	Pool Grower
+	// Pool takes the page, and has reserved PoolBytes.
+	Pool      Grower
+	PoolBytes int64
 }
 
 // Grant is the page that a pool wanted.
 type Grant struct {
 	Pool Grower
 	Page *Page
-	// Loan is set if the request is another stream's.
-	Loan bool
+	// ForOtherStream is set if the request was made on another stream, whose own pools had no room.
+	ForOtherStream bool
 }
 
 // Grower is a pool that is waiting for a page.
@@ -102,6 +103,8 @@ type PageInfo struct {
 	Used int64
 	// Idle is set if nothing was placed in it since the last periodic cleanup.
 	Idle bool
+	// Busy is set if using it would make the stream that asked wait for another's work.
+	Busy bool
 }
 
 // Free returns the bytes that no slice takes.
@@ -118,23 +121,23 @@ const (
 	Explicit
 )
 
-// Reason says why allocations leave outdated pools.
+// Reason says why allocations leave a page.
 type Reason uint8
 
 // The reasons.
 const (
 	ArenaFull    Reason = iota
-	MemoryWanted        // by the budget, the driver or a cleanup, so no page may be added
+	MemoryWanted        // by the budget, the driver or a cleanup, so no page may be added that does not save memory
 	CapturePrepared
 )
 
-// Env is what all pools of a service share. It never changes.
+// Env is what all pools of a stream share. It never changes.
 type Env struct {
 	Supply Supply
 	// MaxPage is a multiple of Align.
 	Align, MaxPage int64
 	Relocate       bool
 	Persistence    Persistence
-	// Tight reports whether reserving more bytes would pass the budget.
-	Tight func(more int64) bool
+	// Lanes is how many streams' work the device can run side by side.
+	Lanes int
 }

@@ -48,7 +48,7 @@ func (s *Sites) capture() *Site {
 const module = "github.com/tarn/tarn"
 
 // ownFrames begin the names of the functions between a user's call and its allocation.
-var ownFrames = []string{module + ".", module + "/actors.", "github.com/asynkron/protoactor-go/actor."}
+var ownFrames = []string{module + ".", module + "/actors.", module + "/actors/", module + "/internal/engine/mailbox.", "github.com/asynkron/protoactor-go/actor."}
 
 // Frames returns the stack from the user's call outward. A nil Site has none.
 func (s *Site) Frames() []runtime.Frame {

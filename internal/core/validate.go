@@ -43,7 +43,8 @@ func UniformSpace(size int64, limits *device.Limits) int64 {
 func (op *Op) routeArgs(limits *device.Limits) {
 	for i := range op.Args() {
 		arg := &op.Accesses[i]
-		switch arg.Route = op.route(i, limits); arg.Route {
+		arg.Route = op.route(i, limits)
+		switch arg.Route {
 		case AsUniform:
 			op.Uniforms += UniformSpace(arg.Size, limits)
 		case ViaScratch:
@@ -70,7 +71,7 @@ func (op *Op) checkKernel(args int) error {
 	switch p := op.Program; {
 	case p == nil:
 		return errNoKernel
-	case p.Service != op.Stream.Service:
+	case p.Shared != op.Shared:
 		return Errorf(ErrForeign, "kernel %q was compiled by another service", p.Name)
 	case p.Err != nil:
 		return p.Err
@@ -85,7 +86,7 @@ func (op *Op) checkKernel(args int) error {
 }
 
 func (op *Op) checkLimits() error {
-	limits, name := &op.Stream.Service.Limits, op.Program.Name
+	limits, name := &op.Shared.Limits, op.Program.Name
 	if g := op.Grid; max(g.X, g.Y, g.Z) > limits.MaxGrid {
 		return Errorf(ErrLimit, "kernel %q got a grid of %d×%d×%d, and the device takes %d along an axis",
 			name, g.X, g.Y, g.Z, limits.MaxGrid)
@@ -99,10 +100,10 @@ func (op *Op) checkLimits() error {
 	switch uniform, scratch := op.Uniforms, op.Scratch; {
 	case uniform > MaxUniforms:
 		return Errorf(ErrLimit, "kernel %q got %d bytes of uniforms, and a launch takes %d", name, uniform, MaxUniforms)
-	case scratch > min(MaxBounce, limits.MaxBuffer):
+	case scratch > min(MaxScratch, limits.MaxBuffer):
 		return Errorf(ErrLimit, "kernel %q got %d bytes of unaligned views, and a launch takes %d: "+
 			"start large views at a multiple of %d, with a size that is a multiple of %d",
-			name, scratch, min(MaxBounce, limits.MaxBuffer), limits.BindAlignment, limits.BindGranule)
+			name, scratch, min(MaxScratch, limits.MaxBuffer), limits.BindAlignment, limits.BindGranule)
 	}
 	return nil
 }

@@ -35,7 +35,7 @@ type Heap struct {
 	spare          uint32
 	pages          []page
 	placed         int64
-	_              core.Gap
+	_              core.CacheLinePad
 }
 
 // New returns a heap for pages of up to maxPage bytes.
@@ -73,15 +73,16 @@ func (h *Heap) Place(a *core.Allocation) bool {
 		rest.prev, rest.next = i, n.next
 		nodes[n.next].prev = j
 		n.next, n.size = j, size
-		if rest.bin = h.index.bin(rest.size); !h.index.insertAlone(rest, j) {
+		rest.bin = h.index.bin(rest.size)
+		if !h.index.insertAlone(rest, j) {
 			h.index.insertAmong(nodes, j)
 		}
 	}
 	return true
 }
 
-// Fits reports whether a hole has room for size bytes, a multiple of the alignment. A nil heap has none.
-func (h *Heap) Fits(size int64) bool { return h != nil && h.index.best(h.nodes, size) != none }
+// Fits reports whether a hole has room for size bytes, a multiple of the alignment.
+func (h *Heap) Fits(size int64) bool { return h.index.best(h.nodes, size) != none }
 
 // Release frees the slice of a.
 func (h *Heap) Release(a *core.Allocation) {
@@ -109,7 +110,8 @@ func (h *Heap) Release(a *core.Allocation) {
 		n, i = prev, j
 	}
 	nodes[n.next].prev = i
-	if n.bin = h.index.bin(n.size); !h.index.insertAlone(n, i) {
+	n.bin = h.index.bin(n.size)
+	if !h.index.insertAlone(n, i) {
 		h.index.insertAmong(nodes, i)
 	}
 }

@@ -2,7 +2,6 @@ package heap_test
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -98,14 +97,19 @@ type trial struct {
 
 func (r *trial) Retire(p *core.Page) { r.retired = append(r.retired, p) }
 
-func (r *trial) Move(moves []core.Move) error {
-	if r.moveFail {
-		return errors.New("the copy failed")
+func (r *trial) finish(e *heap.Evacuation) (moved bool) {
+	switch {
+	case e == nil:
+		return false
+	case r.moveFail && len(e.Moves) > 0:
+		e.Undo(r)
+		return false
 	}
-	for _, m := range moves {
+	for _, m := range e.Moves {
 		m.Allocation.Page, m.Allocation.Offset = m.Page, m.Offset
 	}
-	return nil
+	e.Commit()
+	return true
 }
 
 func (r *trial) newPage(size int64) *core.Page {
@@ -155,13 +159,13 @@ func (r *trial) evacuate(page *core.Page) {
 		defer page.Pins.Add(-1)
 	}
 	var added []*core.Page
-	moved := r.heap.Evacuate(page, r.heap, r, func(need int64) *core.Page {
+	moved := r.finish(r.heap.PlanEvacuation(page, r.heap, r, func(need int64) *core.Page {
 		if !mayGrow {
 			return nil
 		}
 		added = append(added, r.newPage(need))
 		return added[len(added)-1]
-	})
+	}))
 
 	after := model{r.align, slices.Clone(r.pages), maps.Clone(r.at)}
 	residents := after.residents(page)
@@ -208,8 +212,8 @@ func (r *trial) cleanup(kind core.Cleanup) {
 
 func (r *trial) yield(page *core.Page) {
 	empty := len(r.residents(page)) == 0
-	if spare := r.heap.Spare(page.Size, page.Size); empty && spare == nil || spare != nil && len(r.residents(spare)) > 0 {
-		r.t.Fatalf("Spare returned %v", spare)
+	if found := r.heap.AppendEmpty(nil, page.Size, page.Size); slices.ContainsFunc(found, func(p core.PageInfo) bool { return p.Page == page }) != empty {
+		r.t.Fatalf("AppendEmpty returned %v", found)
 	}
 	if r.heap.Yield(page) != empty || r.heap.Yield(page) {
 		r.t.Fatalf("Yield went wrong on a page that is empty: %t", empty)
@@ -246,7 +250,7 @@ func (r *trial) check() {
 		if a.Page != p.page || a.Offset != p.offset {
 			r.t.Fatalf("%d bytes are in page %d at %d, want page %d at %d", a.Size, a.Page.ID, a.Offset, p.page.ID, p.offset)
 		}
-		core.AddUsage(&usage, core.Usage{Buffers: 1, Live: a.Size, Padding: p.size - a.Size})
+		usage.Add(core.Usage{Buffers: 1, Live: a.Size, Padding: p.size - a.Size})
 	}
 	report := r.heap.Describe("", core.Full)
 	for _, page := range r.pages {

@@ -76,26 +76,21 @@ func (h *Heap) drop(at int) {
 	h.pages[at] = page{}
 }
 
-// Spare returns the smallest empty page of minSize to maxSize bytes, or nil. A nil heap has none.
-func (h *Heap) Spare(minSize, maxSize int64) (best *core.Page) {
-	if h == nil || h.Reserved-h.Used < minSize {
-		return nil
+// AppendEmpty describes the empty pages of minSize to maxSize bytes.
+func (h *Heap) AppendEmpty(infos []core.PageInfo, minSize, maxSize int64) []core.PageInfo {
+	if h.Reserved-h.Used < minSize {
+		return infos
 	}
 	for i := range h.pages {
 		if p := &h.pages[i]; p.used == 0 && p.Page != nil && p.Size >= minSize && p.Size <= maxSize {
-			best, maxSize = p.Page, p.Size-1
+			infos = append(infos, p.info())
 		}
 	}
-	return best
+	return infos
 }
 
-// Placed returns the bytes ever placed, which may wrap around. A nil heap has none.
-func (h *Heap) Placed() int64 {
-	if h == nil {
-		return 0
-	}
-	return h.placed
-}
+// Placed returns the bytes ever placed, which may wrap around.
+func (h *Heap) Placed() int64 { return h.placed }
 
 // Info describes a page, or returns the zero PageInfo if it is not this heap's.
 func (h *Heap) Info(page *core.Page) core.PageInfo {
@@ -107,11 +102,8 @@ func (h *Heap) Info(page *core.Page) core.PageInfo {
 
 func (p *page) info() core.PageInfo { return core.PageInfo{Page: p.Page, Used: p.used, Idle: p.idle} }
 
-// AppendPages describes every page. A nil heap has none.
+// AppendPages describes every page.
 func (h *Heap) AppendPages(infos []core.PageInfo) []core.PageInfo {
-	if h == nil {
-		return infos
-	}
 	for _, p := range h.pages {
 		if p.Page != nil {
 			infos = append(infos, p.info())

@@ -1,21 +1,20 @@
 package plan
 
 import (
-	"sync"
-
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/lockrank"
 )
 
 // lookahead is how many planned allocations a program may skip and still be followed.
 const lookahead = 8
 
 // Run serves allocations from a plan, for all streams. It relies on the plan for places, never for safety: it
-// checks that a slot is vacant each time that it hands one out. Its lock is a leaf.
+// checks that a slot is vacant each time that it hands one out.
 type Run struct {
 	plan   *Plan
-	supply core.Supply
+	retire func(*core.Page)
 
-	mu      sync.Mutex
+	mu      lockrank.Mutex // guards the rest, and each page
 	pages   []*page
 	next    int
 	stopped bool
@@ -30,8 +29,9 @@ type page struct {
 }
 
 // NewRun starts a plan on the pages that it calls for.
-func NewRun(plan *Plan, pages []*core.Page, supply core.Supply) *Run {
-	r := &Run{plan: plan, supply: supply, report: core.PlanReport{Reserved: plan.Total}}
+func NewRun(plan *Plan, pages []*core.Page, retire func(*core.Page)) *Run {
+	r := &Run{plan: plan, retire: retire, report: core.PlanReport{Reserved: plan.Total}}
+	r.mu.Rank = lockrank.PlanRun
 	for _, p := range pages {
 		owned := &page{Page: p, run: r}
 		p.Pool, r.pages = owned, append(r.pages, owned)
@@ -86,7 +86,7 @@ func (p *page) Release(*core.Allocation) {
 	}
 	r.mu.Unlock()
 	if last {
-		r.supply.Retire(p.Page)
+		r.retire(p.Page)
 	}
 }
 
@@ -102,7 +102,8 @@ func (r *Run) Stop() {
 	var empty []*core.Page
 	r.mu.Lock()
 	for _, p := range r.pages {
-		if p.tenants = nil; p.live == 0 {
+		p.tenants = nil
+		if p.live == 0 {
 			empty = append(empty, p.Page)
 			r.report.Reserved -= p.Size
 		}
@@ -110,7 +111,7 @@ func (r *Run) Stop() {
 	r.stopped, r.pages = true, nil
 	r.mu.Unlock()
 	for _, p := range empty {
-		r.supply.Retire(p)
+		r.retire(p)
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 )
 
 func TestARangeIsLetExactlyWhenNoLiveTenantHasAnyOfIt(t *testing.T) {
-	random, home := rand.New(rand.NewPCG(1, 2)), &core.Home{Service: new(core.Service)}
+	random, table := rand.New(rand.NewPCG(1, 2)), &core.Table{Shared: new(core.Shared)}
 	var ts tenants
 	var live []tenant
 	var refused, mostBlocks int
@@ -19,7 +19,7 @@ func TestARangeIsLetExactlyWhenNoLiveTenantHasAnyOfIt(t *testing.T) {
 		if step%500 == 0 {
 			width = random.Int64N(8000) + 1
 		}
-		a := home.Next()
+		a := table.Next()
 		candidate := tenant{start, start + width, a, a.Upcoming()}
 		vacant := !slices.ContainsFunc(live, func(o tenant) bool { return o.start < candidate.end && candidate.start < o.end })
 		if ts.let(candidate) != vacant {
@@ -29,7 +29,7 @@ func TestARangeIsLetExactlyWhenNoLiveTenantHasAnyOfIt(t *testing.T) {
 			refused++
 			continue
 		}
-		home.Issue(a)
+		table.Issue(a)
 		live = append(live, candidate)
 		for len(live) > (step/2000%2)*200+2 {
 			at := random.IntN(len(live))

@@ -91,7 +91,7 @@ func Offers(p core.PageInfo) bool { return p.Used == 0 || p.Free() > minFree }
 
 // Sparse reports whether a cleanup should compact a page. A periodic one leaves alone what is in use.
 func Sparse(p core.PageInfo, kind core.Cleanup) bool {
-	if p.Used == 0 || p.Free() <= Negligible {
+	if p.Used == 0 || p.Free() <= Negligible { // the zero PageInfo has nothing in use
 		return false
 	}
 	if kind == core.Periodic {

@@ -8,7 +8,7 @@ import (
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/errorgraph"
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/queue"
+	"github.com/tarn/tarn/internal/engine/staging"
 )
 
 func ended() context.Context {
@@ -63,12 +63,23 @@ func (w *world) usage() tarn.Usage {
 	return u
 }
 
-// drain waits for all work so far, if there is a buffer to name.
+// drain waits for all streams' work so far. Each Flush polls once, and leaves the device idle only if nothing is held.
 func (w *world) drain() {
-	if len(w.owners) > 0 {
-		none, err := w.owners[0].buffer.Slice(0, 0)
-		w.must(errors.Join(err, w.auditor.Sync(background, none)))
-		w.drains++
+	for more := true; more; more = !w.device.idle() {
+		w.must(w.auditor.Flush())
+	}
+	w.drains++
+	w.closedUnflushed = false
+}
+
+// submitAll leaves no work held.
+func (w *world) submitAll() {
+	if w.closedUnflushed {
+		w.drain()
+	}
+	w.must(w.auditor.Flush())
+	for _, s := range w.streams {
+		w.must(s.Flush())
 	}
 }
 
@@ -143,7 +154,7 @@ func (w *world) read(s *tarn.Stream, v view) {
 		w.failf("%v has no taint, and reading it gave: %v", v.extent, err)
 	default:
 		w.checkBytes(v.extent, got)
-		if v.len > queue.ChunkSize {
+		if v.len > staging.ChunkSize {
 			w.counts["reads of several chunks"]++
 		}
 	}

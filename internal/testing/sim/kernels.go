@@ -6,7 +6,6 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
-	"github.com/tarn/tarn/internal/testing/simdevice"
 )
 
 // The kernels. All but stamp take (mixing, a, b, dst, extra).
@@ -119,26 +118,4 @@ func (w *world) compile(name string) {
 		w.failf("compiling %q: %v", name, err)
 	}
 	w.kernels[name] = &kernel{Kernel: k, name: name}
-}
-
-// spy is the simulated device. It learns the kernels' numbers and counts polls.
-type spy struct {
-	*simdevice.Backend
-	names map[device.Kernel]string
-	polls int
-}
-
-func (s *spy) Compile(source device.Source) (device.Kernel, []device.Param, error) {
-	id, params, err := s.Backend.Compile(source)
-	s.names[id] = source.Name
-	return id, params, err
-}
-
-func (s *spy) Poll() (device.Fence, []device.Failure, error) {
-	s.polls++
-	return s.Backend.Poll()
-}
-
-func (s *spy) launches(c device.Command, name string) bool {
-	return c.Op == device.Launch && s.names[c.Kernel] == name
 }

@@ -99,11 +99,27 @@ func (w *world) moved(e tarn.Event) {
 	}
 	if w.movesFailLate && !p.page.lazy {
 		w.counts["moves that failed late"]++
-		m := w.late(&root{op: "move", cause: devicetest.ErrInjected})
-		for _, all := range a.extents() {
-			all.set(m)
-		}
+		w.failMove(a)
 	}
 	p.leave()
 	w.settle(p, e)
+}
+
+// failMove taints all of an allocation. Until the service finds that failure, it blames those that it knew of.
+func (w *world) failMove(a *allocation) {
+	own := &root{op: "move", cause: devicetest.ErrInjected}
+	after := map[mark]mark{}
+	for _, all := range a.extents() {
+		marks := all.marks()
+		for i, m := range marks {
+			if after[m] == specified {
+				roots := []*root{own}
+				if m >= firstTaint {
+					roots = append(roots, w.taint(m).roots...)
+				}
+				after[m] = w.late(roots...)
+			}
+			marks[i] = after[m]
+		}
+	}
 }

@@ -83,11 +83,12 @@ func (w *world) inject(fault devicetest.Fault, call func()) bool {
 	before := w.faulty.Injected(fault)
 	copies := fault == devicetest.FailedCopy // these fail when submitted, so they need a batch of their own
 	if copies {
-		w.must(w.auditor.Flush())
+		w.submitAll()
 	}
 	w.faulty.FailNext(fault, 1)
-	if call(); copies {
-		w.must(w.auditor.Flush())
+	call()
+	if copies {
+		w.submitAll()
 	}
 	w.faulty.FailNext(fault, 0)
 	return w.faulty.Injected(fault) > before
@@ -104,7 +105,7 @@ func (w *world) relocating(call func()) {
 		w.inject(devicetest.RefusedCreate, call)
 	case 3:
 		w.tell("with moves that fail late:")
-		w.must(w.auditor.Flush())
+		w.submitAll()
 		w.movesFailLate = true
 		call()
 		w.movesFailLate = false
@@ -172,7 +173,7 @@ func (w *world) alloc(s stream, size int64, mode tarn.Mode, try, zeroed bool) *o
 		w.checkRefusal(s, try, err)
 		return nil
 	}
-	id := core.NumberOf(b)
+	id := core.NumberOf(core.Buffer(b))
 	a, served := w.allocation(id), w.places[id]
 	if s.real && len(s.endDryRuns)+len(w.endDryRuns) > 0 && served != nil && served.mode == tarn.Dedicated {
 		mode = tarn.Dedicated

@@ -42,8 +42,8 @@ func (w *world) pinStep() {
 		w.pinnedTaint(v.extent, writes)
 		return
 	}
-	w.drain()
-	there := w.device.Bytes(p.Range.Buffer)[p.Range.Offset:][:p.Range.Size]
+	w.must(s.Sync(background, v.buffer))
+	there := w.memory.Bytes(p.Range.Buffer)[p.Range.Offset:][:p.Range.Size]
 	if reads {
 		w.checkBytes(v.extent, there)
 	}

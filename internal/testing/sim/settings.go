@@ -1,9 +1,11 @@
 package sim
 
 import (
+	"time"
+
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/dynamic"
-	"github.com/tarn/tarn/internal/queue"
+	"github.com/tarn/tarn/internal/engine/staging"
 )
 
 const (
@@ -45,6 +47,9 @@ type settings struct {
 	faultEvery int
 	// patient runs seldom wait for the device, so that the queue fills.
 	patient bool
+	lanes   int
+	// tick is the most that a reading of the clock moves it on.
+	tick time.Duration
 }
 
 var layouts = []tarn.Layout{
@@ -87,6 +92,7 @@ func settingsOf(seed uint64) settings {
 	case 2:
 		s.capacity = limit + 512*kib // a launch's scratch memory comes out of it too
 	}
+	s.lanes, s.tick = pick(r, 1, 1, 2, 3, 8), pick(r, time.Microsecond, 50*time.Microsecond, 2*time.Millisecond)
 	return s
 }
 
@@ -95,11 +101,11 @@ func (s *settings) size(r dice) int64 {
 	case r.oneIn(25):
 		return 0
 	case s.scale == chunked && !r.oneIn(4):
-		return r.between(queue.ChunkSize-8, 2*queue.ChunkSize+mib)
+		return r.between(staging.ChunkSize-8, 2*staging.ChunkSize+mib)
 	case s.scale == sparse && !r.oneIn(4):
 		return r.between(64*kib, pick[int64](r, 300*kib, mib, 3*mib))
 	case s.scale == medium && r.oneIn(3):
-		return r.between(queue.SmallWrite-8, 3*queue.SmallWrite)
+		return r.between(staging.SmallWrite-8, 3*staging.SmallWrite)
 	case r.oneIn(2):
 		return pick[int64](r, 64, 256, 1001) // sizes that recur are reused by captures, plans and persistent memory
 	}

@@ -18,7 +18,7 @@ var (
 var required = []string{
 	"right reads", "right errors", "errors with a chain", "rejections", "skipped launches",
 	"followers of a late failure", "blocked steps", "moves", "moves called off", "moves that failed late", "adoptions",
-	"holes lent by another stream",
+	"holes lent by another stream", "batches that need another lane",
 	"out of memory", "refusals by a layout", "layouts installed", "materialized pages", "pins", "closed streams",
 	"commands dropped by a dry run", "replayed commands", "doomed recordings", "capture calls out of order",
 	"buffers reused by a capture", "planned allocations", "allocations that strayed in size",

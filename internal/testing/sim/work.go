@@ -5,7 +5,7 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device/devicetest"
-	"github.com/tarn/tarn/internal/queue"
+	"github.com/tarn/tarn/internal/engine/staging"
 )
 
 // command is the model of a launch, copy or fill.
@@ -51,15 +51,10 @@ func (w *world) perhapsFaulty(op, stream string, call func()) *root {
 // issue makes a command's call, and follows it in the model.
 func (w *world) issue(s stream, c *command, call func() error) {
 	var err error
-	polls := w.device.polls
 	own := w.perhapsFaulty(c.name, s.Name(), func() {
 		w.tell("%s: %s from %v to %v, dry %t, want %v", s.Name(), c.name, c.inputs, c.outputs, w.dry(s), c.rejection)
 		err = call()
 	})
-	// Entering a full queue polls once, and so does filling a batch.
-	if w.device.polls > polls+2 {
-		w.counts["blocked steps"]++
-	}
 	if !w.refusal(err) {
 		w.expect(err, c.rejection)
 	}
@@ -89,7 +84,7 @@ func (w *world) writeStep() {
 	default:
 		data := w.bytes(pick(w.dice, v.len, v.len, w.between(0, v.len)))
 		if own := w.perhapsFaulty("write", s.Name(), func() { w.write(s, v, data) }); own != nil {
-			firstChunk := min(int64(len(data)), queue.ChunkSize-v.start%4)
+			firstChunk := min(int64(len(data)), staging.ChunkSize-v.start%4)
 			v.cut(0, firstChunk).set(w.late(own))
 		}
 	}
@@ -105,9 +100,9 @@ func (w *world) write(s stream, v view, data []byte) {
 		e.write(data)
 	}
 	clear(data) // the caller may reuse it at once
-	if e.len > queue.ChunkSize {
+	if e.len > staging.ChunkSize {
 		w.counts["writes of several chunks"]++
-	} else if e.len > queue.SmallWrite {
+	} else if e.len > staging.SmallWrite {
 		w.counts["writes through staging"]++
 	}
 }
@@ -174,13 +169,37 @@ func (w *world) flushStep() {
 	w.must(s.Flush())
 }
 
-// floodStep submits more batches than the queue takes.
+// floodStep queues more batches than a lane takes or, now and then, more operations than a stream does.
 func (w *world) floodStep() {
-	if w.scale != tiny || w.scrutiny == everything {
+	if w.scale != tiny || w.scrutiny == everything || len(w.owners) == 0 {
 		return
 	}
+	if s := w.stream(); w.oneIn(8) && !s.recording() {
+		w.overfill(s)
+		return
+	}
+	flush := w.oneIn(2)
 	for range 40 {
 		w.launchStep()
-		w.flushStep()
+		if flush {
+			w.flushStep()
+		}
 	}
+}
+
+func (w *world) overfill(s stream) {
+	const operations, stall = 2200, 1000
+	v := w.apart(8)
+	w.tell("%s: fill %v %d times, on a stalled device", s.Name(), v.extent, operations)
+	w.device.stalled = stall
+	for range operations {
+		w.must(s.Fill32(v.buffer, 1))
+	}
+	if !w.dry(s) {
+		v.fill(1)
+	}
+	if w.device.stalled == 0 {
+		w.counts["blocked steps"]++
+	}
+	w.device.stalled = 0
 }

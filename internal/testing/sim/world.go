@@ -25,7 +25,8 @@ type world struct {
 	story   []string
 	problem string
 
-	device  *spy
+	device  *clocked
+	memory  *simdevice.Backend
 	faulty  devicetest.Faulty
 	service *tarn.Service
 	// auditor is a stream that only checks.
@@ -46,6 +47,8 @@ type world struct {
 	asker                           string // the stream that it was made on
 	serial                          uint32
 	planned, movesFailLate, closing bool
+	// closedUnflushed is set while a closed stream may have work that has not been submitted.
+	closedUnflushed bool
 }
 
 type stream struct {
@@ -124,17 +127,22 @@ func play(script Script, counts Counts, verbose bool) (failure *Failure) {
 }
 
 func (w *world) open(seed uint64) {
-	w.device = &spy{names: map[device.Kernel]string{}, Backend: simdevice.New(simdevice.Options{
-		Seed: seed, Capacity: w.capacity, Limits: device.Limits{Alignment: alignment, MaxBuffer: maxBuffer},
-	})}
-	w.faulty = devicetest.NewFaulty(w.device, devicetest.Options{
+	w.memory = simdevice.New(simdevice.Options{
+		Seed: seed, Capacity: w.capacity, Lanes: w.lanes, Limits: device.Limits{Alignment: alignment, MaxBuffer: maxBuffer},
+	})
+	w.faulty = devicetest.NewFaulty(w.memory, devicetest.Options{
 		Seed: seed, Rates: devicetest.Rates{devicetest.SlowCompletion: 0.1},
 	})
+	w.device = &clocked{
+		Faulty: w.faulty, counts: w.counts, names: map[device.Kernel]string{}, dice: newDice(seed, 3), tick: w.tick,
+		submitted: make([]device.Fence, w.lanes), done: make([]device.Fence, w.lanes),
+	}
+	w.dice = newDice(seed, 4)
 	w.faulty.FailIf(devicetest.FailedEncode, func(c device.Command) bool { return w.device.launches(c, refusedKernel) })
 	w.faulty.FailIf(devicetest.LateFailure, w.failsLate)
 	var err error
 	w.service, err = tarn.Open(tarn.Config{
-		Backend: w.faulty, Budget: w.budget, Layout: w.layout, Persistence: w.persistence,
+		Backend: w.device, Budget: w.budget, Layout: w.layout, Persistence: w.persistence,
 		NoRelocation: w.noRelocation, FlushDelay: -1, CleanupInterval: -1,
 	})
 	w.must(err)
@@ -229,9 +237,10 @@ func (w *world) stream() stream {
 }
 
 func (w *world) openStream() {
-	s, err := w.service.NewStream(fmt.Sprint("s", w.unique()))
+	priority := pick(w.dice, tarn.PriorityLow, tarn.PriorityNormal, tarn.PriorityNormal, tarn.PriorityHigh)
+	s, err := w.service.OpenStream(tarn.StreamConfig{Name: fmt.Sprint("s", w.unique()), Priority: priority})
 	w.must(err)
-	w.tell("open %s", s.Name())
+	w.tell("open %s at priority %d", s.Name(), priority)
 	w.streams = append(w.streams, &stream{Stream: s})
 }
 
@@ -239,6 +248,7 @@ func (w *world) closeStream(at int) {
 	s := w.streams[at]
 	w.tell("close %s", s.Name())
 	w.must(s.Close())
+	w.closedUnflushed = true
 	w.endCapture(s)
 	w.streams = slices.Delete(w.streams, at, at+1)
 	_, err := s.Alloc(1)

@@ -49,7 +49,8 @@ func (r *run) launch(ctx context.Context, number int, round uint64) {
 		l.port, stop = byMessages(r.service.ActorSystem())
 		defer func() { r.problem(stop()) }()
 	}
-	if l.reopen(); l.own == nil {
+	l.reopen()
+	if l.own == nil {
 		return
 	}
 	const maxWeight = 16
@@ -74,7 +75,8 @@ func (l *launcher) stream() *tarn.Stream {
 }
 
 func (l *launcher) reopen() {
-	s, err := l.service.NewStream(l.name)
+	priority := tarn.PriorityLow + tarn.Priority(l.IntN(3))
+	s, err := l.service.OpenStream(tarn.StreamConfig{Name: l.name, Priority: priority})
 	if l.problem(err); err != nil {
 		return
 	}

@@ -25,8 +25,9 @@ func openGPU(t *testing.T) device.Storage { return gputest.Open(t) }
 
 func TestConcurrentLaunchersReadTheRightBytesOrAnExplainedError(t *testing.T) {
 	backends := map[string]func(*testing.T) device.Storage{
-		"host": func(*testing.T) device.Storage { return host.New(host.Options{}) },
-		"wgpu": openGPU,
+		"host":  func(*testing.T) device.Storage { return host.New(host.Options{}) },
+		"lanes": func(*testing.T) device.Storage { return host.New(host.Options{Lanes: 4}) },
+		"wgpu":  openGPU,
 	}
 	for name, open := range backends {
 		for suffix, faults := range map[string]bool{"healthy": false, "faulty": true} {

@@ -1,0 +1,99 @@
+package deviceactor
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/timeline"
+	"github.com/tarn/tarn/internal/lockrank"
+)
+
+// Await runs a step of the timeline until it is done, c ends or the service stops. It has the device create what the
+// step misses, and reclaims memory once if that is refused. The caller has no turn.
+func (a *Actor) Await(c core.Cancel, step func(*timeline.Waiter) error) error {
+	return a.await(c, step, true)
+}
+
+// AwaitWithoutReclaim is Await for a step that is itself part of reclaiming.
+func (a *Actor) AwaitWithoutReclaim(c core.Cancel, step func(*timeline.Waiter) error) error {
+	return a.await(c, step, false)
+}
+
+func (a *Actor) await(c core.Cancel, step func(*timeline.Waiter) error, mayReclaim bool) error {
+	w, _ := a.waiters.Get().(*timeline.Waiter)
+	defer func() {
+		w.Refusal, w.Unprepared = nil, false
+		a.waiters.Put(w)
+	}()
+	for {
+		err := step(w)
+		if errors.Is(err, timeline.ErrBlocked) {
+			err = a.sleepUntilSignalled(c, w)
+		} else if missing, ok := errors.AsType[*timeline.Missing](err); ok {
+			mayReclaim, err = a.provide(c, missing, w, mayReclaim)
+		} else {
+			return err
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (a *Actor) sleepUntilSignalled(c core.Cancel, w *timeline.Waiter) error {
+	lockrank.BeforeWait()
+	for a.advanceSoon(c) {
+		select {
+		case <-w.Signal():
+			return nil
+		default:
+		}
+		if a.driver.simulated == nil || a.shared.Err() != nil {
+			a.wakePoller() // it may be asleep, and a new waiter wants it to look more often
+			break
+		}
+	}
+	call, stream := c.Done()
+	select {
+	case <-w.Signal():
+		return nil
+	case <-call:
+	case <-stream:
+	case <-a.shared.Stopped():
+	}
+	a.Timeline.GiveUp(w)
+	return cmp.Or(a.shared.Err(), c.Err())
+}
+
+// provide creates what a step misses, or tells the waiter why not. Its error ends the wait.
+func (a *Actor) provide(c core.Cancel, missing *timeline.Missing, w *timeline.Waiter, mayReclaim bool) (stillMay bool, _ error) {
+	err := a.shared.Interruptibly(c, func() error {
+		m := &create{Missing: missing}
+		if missing.Page == nil {
+			return cmp.Or(a.askBriefly(m), m.err)
+		}
+		err := a.ask(c, m)
+		if err != nil {
+			a.Timeline.EndMaterialize(missing.Page, 0)
+		}
+		return cmp.Or(err, m.err)
+	})
+	switch ended := cmp.Or(a.shared.Err(), c.Err()); {
+	case ended != nil:
+		return false, ended
+	case errors.Is(err, ErrOccupied):
+		w.Unprepared = true
+	case errors.Is(err, device.ErrOutOfMemory) && mayReclaim:
+		return false, a.shared.Interruptibly(c, func() error { a.Reclaim(c); return nil })
+	default:
+		w.Refusal = err
+	}
+	return mayReclaim, nil
+}
+
+// AwaitFinished waits until entries have finished. They inherit the priority of s, unless that is nil.
+func (a *Actor) AwaitFinished(c core.Cancel, s *timeline.Stream, marks []timeline.Mark) error {
+	return a.Await(c, func(w *timeline.Waiter) error { return a.Timeline.Finished(s, marks, w) })
+}

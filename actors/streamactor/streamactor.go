@@ -1,0 +1,218 @@
+// Package streamactor is the stream actor, which owns one stream's pools and capture. A method call takes the actor's
+// turn and runs its handler; a message runs the same handler on the mailbox's goroutine.
+//
+// The turn is never held across a driver call or a wait for the GPU: a handler parks for those.
+//
+// It connects tarn's own packages: it takes internal types, so no program can use it.
+package streamactor
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/tarn/tarn/actors/deviceactor"
+	"github.com/tarn/tarn/actors/graphactor"
+	"github.com/tarn/tarn/dynamic"
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/broker"
+	"github.com/tarn/tarn/internal/engine/mailbox"
+	"github.com/tarn/tarn/internal/engine/plan"
+	"github.com/tarn/tarn/internal/engine/timeline"
+	"github.com/tarn/tarn/internal/lockrank"
+	"github.com/tarn/tarn/streams"
+)
+
+// Peers is what all of a service's stream actors work with.
+type Peers struct {
+	Shared *core.Shared
+	System *actor.ActorSystem
+	Device *deviceactor.Actor
+	Graph  *graphactor.Actor
+	Broker *broker.Broker
+	// Env lacks its Supply, which each stream fills in.
+	Env core.Env
+	// Sites is nil unless call sites are kept.
+	Sites *core.Sites
+	// PublicError turns the errors of package core into those that programs know. It is called without any turn if
+	// the error is a [core.NoMemoryError].
+	PublicError func(error) error
+
+	// Plan is the plan in use, or nil.
+	Plan atomic.Pointer[plan.Run]
+	// DryRuns counts those that cover all streams, and Open the streams that have not been closed.
+	DryRuns, Open atomic.Int32
+}
+
+// Actor is a stream actor. After it closes, it still answers for its pools until they are empty.
+type Actor struct {
+	box      mailbox.Mailbox
+	peers    *Peers
+	shared   *core.Shared
+	timeline *timeline.Timeline
+	table    *core.Table
+	work     *timeline.Stream
+	pid      *actor.PID
+	// open ends when the stream is told to close, and ends the waits of its callers. Messages are still handled.
+	open    context.Context
+	endOpen context.CancelCauseFunc
+
+	// The turn guards these.
+	state  *streams.State
+	closed error // what every later message is answered with
+	// A caller's request is kept here, so that a warm call allocates nothing.
+	request core.Request
+	zeroing core.Op
+	// measured is the bytes that the pools had placed when the broker last measured them.
+	measured int64
+
+	// relocating is held while one of its pages is emptied.
+	relocating lockrank.Mutex
+	activity   broker.Activity
+	ended      atomic.Bool  // closed is set
+	dryRuns    atomic.Int32 // those of this stream alone
+	unanswered atomic.Int32 // posted requests
+
+	_ core.CacheLinePad
+}
+
+// Start spawns a stream actor.
+func Start(peers *Peers, name string, priority timeline.Priority, layout dynamic.Layout) (*Actor, error) {
+	s := &Actor{peers: peers, shared: peers.Shared, timeline: peers.Device.Timeline, table: &core.Table{Shared: peers.Shared, Stream: name}}
+	s.work, s.activity.Table, s.relocating.Rank = s.timeline.NewStream(s.table, priority), s.table, lockrank.Relocation
+	env := peers.Env
+	env.Supply = supply{s}
+	var err error
+	s.state, err = streams.New(s.table, &env, layout)
+	if err != nil {
+		return nil, err
+	}
+	s.open, s.endOpen = context.WithCancelCause(context.Background())
+	s.pid = s.box.Spawn(peers.System, s.shared, lockrank.StreamTurn, "stream", s)
+	peers.Open.Add(1)
+	return s, nil
+}
+
+// Receive implements [actor.Actor].
+func (s *Actor) Receive(ctx actor.Context) {
+	switch message := ctx.Message().(type) {
+	case *posted:
+		s.serve(message)
+	case *actor.Stopping:
+		s.shut()
+	}
+}
+
+// PID returns the actor's address.
+func (s *Actor) PID() *actor.PID { return s.pid }
+
+// Name returns the stream's name.
+func (s *Actor) Name() string { return s.table.Stream }
+
+// refusal returns why the stream handles nothing, or nil. The caller has the turn.
+func (s *Actor) refusal() error {
+	if err := s.shared.Err(); err != nil {
+		return err
+	}
+	return s.closed
+}
+
+// untilClosed is what ends the waits of a method call that has no context.
+func (s *Actor) untilClosed() core.Cancel { return core.Cancel{Stream: s.open} }
+
+// call runs a handler for a method call, after the messages that were sent before it.
+func (s *Actor) call(c core.Cancel, handler func() error) (err error) {
+	if !s.box.Take(c) {
+		return c.Err()
+	}
+	handled := false
+	defer func() {
+		if !handled {
+			s.shared.Panicked(recover())
+			err = s.refusal()
+		}
+		s.box.Leave()
+		s.peers.Device.Attend(c)
+	}()
+	err = s.refusal()
+	if err == nil {
+		err = handler()
+	}
+	handled = true
+	return err
+}
+
+// log runs a step of the timeline, which takes its place there before the stream's next message does.
+func (s *Actor) log(c core.Cancel, step func(*timeline.Waiter) error) error {
+	err := step(nil)
+	if err != nil && timeline.Unfinished(err) {
+		s.box.Park(func() { err = s.peers.Device.Await(c, step) })
+	}
+	return err
+}
+
+// SetLayout replaces the stream's dynamic pools.
+func (s *Actor) SetLayout(layout dynamic.Layout) error {
+	return s.peers.PublicError(s.call(s.untilClosed(), func() error {
+		if s.state.Recording() {
+			return core.Errorf(core.ErrCapture, "a layout cannot be installed while recording")
+		}
+		return s.state.Install(layout)
+	}))
+}
+
+// Close ends the waits of the stream's callers, and then the stream, after the messages already sent to it.
+func (s *Actor) Close() error {
+	s.StopPosted()
+	err := s.call(core.Cancel{}, func() error { s.shut(); return nil })
+	s.Stop()
+	if s.shared.Failed(err) {
+		return nil // a lost device is no reason why closing should fail
+	}
+	return err
+}
+
+// Stop ends the actor, and waits for its goroutine.
+func (s *Actor) Stop() { s.box.Stop() }
+
+// StopPosted implements [mailbox.Hooks].
+func (s *Actor) StopPosted() {
+	cause := s.shared.Err()
+	if cause == nil {
+		cause = s.closedError()
+	}
+	s.endOpen(cause)
+}
+
+func (s *Actor) closedError() error {
+	return core.Errorf(core.ErrClosed, "stream %q has been closed", s.Name())
+}
+
+// shut refuses all later messages. The stream's work goes on, and its buffers live until they are released.
+func (s *Actor) shut() {
+	if s.closed != nil {
+		return
+	}
+	s.closed = s.closedError()
+	s.abandonCapture()
+	s.peers.Open.Add(-1)
+	s.ended.Store(true)
+	// Pages that no other stream would come for go at once. The others wait to be adopted, until the next cleanup.
+	s.state.Collect()
+	if !s.state.Dynamic().Shares() || !s.activity.Large() {
+		s.state.Cleanup(core.Explicit)
+	}
+}
+
+// supply is the rest of the engine as the stream's pools see it.
+type supply struct{ s *Actor }
+
+func (u supply) NewLazyPage(size int64) *core.Page { return u.s.peers.Device.Ledger.NewLazyPage(size) }
+func (u supply) Retire(p *core.Page)               { u.s.peers.Device.Ledger.Retire(p) }
+func (u supply) OverBudget(more int64) bool        { return u.s.peers.Device.Ledger.OverBudget(more) }
+func (u supply) Forget(a *core.Allocation)         { u.s.peers.Graph.Forget(a) }
+func (u supply) Renew(a *core.Allocation)          { u.s.timeline.Renew(u.s.work, a) }
+func (u supply) Busy(a *core.Allocation) bool {
+	return u.s.timeline.Busy(u.s.work, a.Page, a.Offset, a.Size)
+}

@@ -1,0 +1,57 @@
+package core
+
+import "sync/atomic"
+
+// Page is one device buffer of main memory.
+type Page struct {
+	// These never change. ID counts from 1 in order of creation, and Index finds what the timeline keeps for the page.
+	ID    uint64
+	Size  int64
+	Index int32
+	// Pins changes under the timeline's lock. Others read it as a hint.
+	Pins atomic.Int32
+	// Pool is the owner, and changes under the owning stream's turn.
+	Pool Pool
+}
+
+// PageState says where a page's bytes are.
+type PageState uint8
+
+// The states.
+const (
+	// Resident pages have a device buffer.
+	Resident PageState = iota
+	// Lazy pages count as reserved, have never been written, and get their buffer on first real use.
+	Lazy
+)
+
+// Pool takes back the slices of ended allocations.
+type Pool interface {
+	Release(*Allocation)
+}
+
+// Move sends an allocation to a new place.
+type Move struct {
+	Allocation *Allocation
+	Page       *Page
+	Offset     int64
+}
+
+// Supply is the rest of the engine as one stream's pools see it. No method calls the driver or waits for the GPU.
+type Supply interface {
+	// NewLazyPage returns a page, or nil if the budget has no room.
+	NewLazyPage(size int64) *Page
+	// Retire gives up an empty page, which is destroyed once the work on it has finished.
+	Retire(*Page)
+	// OverBudget reports whether reserving more bytes would pass the budget.
+	OverBudget(more int64) bool
+	// Busy reports whether reusing the slice of an ended allocation would make the stream wait for another's work.
+	Busy(*Allocation) bool
+	// Forget drops the taints of an allocation whose bytes no longer matter.
+	Forget(*Allocation)
+	// Renew is Forget for an allocation that lives on: failures still to be found in earlier work pass it by too.
+	Renew(*Allocation)
+}
+
+// AlignUp rounds n up to a multiple of align, a power of two.
+func AlignUp(n, align int64) int64 { return (n + align - 1) &^ (align - 1) }

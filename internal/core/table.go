@@ -1,0 +1,119 @@
+package core
+
+import (
+	"iter"
+	"sync/atomic"
+)
+
+// CacheLinePad keeps what one stream writes off the cache lines of what lies next to it. Lines are fetched in pairs.
+type CacheLinePad [128]byte
+
+// Table is a stream's table of allocation records. It outlives the stream while they do.
+type Table struct {
+	Shared *Shared
+	// Stream is the stream's name.
+	Stream string
+
+	// Under the stream's turn.
+	spare          *Allocation
+	chunks         [][]Allocation
+	nextID, lastID uint64
+
+	// Packed is set, with the stream's turn, when its pages have no room to spare. Recycling anything clears it.
+	Packed atomic.Bool
+	// inbox holds the allocations that ended since the stream last looked. Any goroutine may push.
+	inbox atomic.Pointer[Allocation]
+
+	_ CacheLinePad // keeps other streams' writes off the stream's cache line
+
+	// Abandonments counts the times that an allocation has come down to its last hold.
+	Abandonments atomic.Uint64
+	// Pinned counts the bytes of pinned allocations.
+	Pinned atomic.Int64
+}
+
+const (
+	idBlock    = 1 << 16 // streams take ids in blocks, so that allocating touches nothing shared
+	firstChunk = 8
+	maxChunk   = 1024
+)
+
+// Next returns the record that the next [Table.Issue] hands out, for the caller to place first.
+func (t *Table) Next() *Allocation {
+	if t.spare == nil {
+		t.grow()
+	}
+	return t.spare
+}
+
+func (t *Table) grow() {
+	chunk := make([]Allocation, min(firstChunk<<min(len(t.chunks), 16), maxChunk))
+	t.chunks = append(t.chunks, chunk)
+	for i := len(chunk) - 1; i >= 0; i-- {
+		a := &chunk[i]
+		a.of, a.Table, a.next, t.spare = a, t, t.spare, a
+	}
+}
+
+// Issue makes the record from [Table.Next] live.
+func (t *Table) Issue(a *Allocation) {
+	t.spare = a.next
+	if t.nextID == t.lastID {
+		t.lastID = t.Shared.ids.Add(idBlock)
+		t.nextID = t.lastID - idBlock
+	}
+	t.nextID++
+	a.ID, a.Gen = t.nextID, a.state.Load()
+}
+
+// FirstOwner returns the handle of an allocation that has just been issued.
+func (a *Allocation) FirstOwner() Buffer { return Buffer{owner: &a.owner, gen: a.Gen, size: a.Size} }
+
+// HasEnded reports whether any allocation waits to be recycled.
+func (t *Table) HasEnded() bool { return t.inbox.Load() != nil }
+
+// Ended takes the allocations that ended since the last call. [Allocation.NextEnded] leads from each to the next.
+func (t *Table) Ended() *Allocation {
+	if !t.HasEnded() {
+		return nil
+	}
+	if t.Packed.Load() {
+		t.Packed.Store(false)
+	}
+	return t.inbox.Swap(nil)
+}
+
+// NextEnded returns the allocation that follows a in what [Table.Ended] returned, until a is recycled.
+func (a *Allocation) NextEnded() *Allocation { return a.next }
+
+// Recycle makes an ended record spare.
+func (t *Table) Recycle(a *Allocation) {
+	a.ID, a.Page = 0, nil
+	// A record whose generations have run out is never used again, so no stale handle can match it.
+	if a.state.Load() != genMask {
+		a.next, t.spare = t.spare, a
+	}
+}
+
+// Shrink lets the garbage collector have the table. No record may be in use. Stale handles keep their own records
+// alive, and so stay stale.
+func (t *Table) Shrink() { t.spare, t.chunks = nil, nil }
+
+// Live yields the allocations that have not ended, each held while it is visited. The caller has the stream's turn.
+func (t *Table) Live() iter.Seq[*Allocation] {
+	return func(yield func(*Allocation) bool) {
+		for _, chunk := range t.chunks {
+			for i := range chunk {
+				a := &chunk[i]
+				if a.ID == 0 || !a.Hold(a.Gen) {
+					continue
+				}
+				more := yield(a)
+				a.Drop()
+				if !more {
+					return
+				}
+			}
+		}
+	}
+}

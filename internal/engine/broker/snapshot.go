@@ -1,0 +1,101 @@
+package broker
+
+import "github.com/tarn/tarn/internal/core"
+
+// snapshot is the pages of the streams that could be asked, and the demand of all.
+type snapshot struct {
+	// pages and owners correspond.
+	pages  []core.PageInfo
+	owners []owner
+
+	live int64
+	// peak and allocated cover the time since the last snapshot.
+	peak, allocated int64
+	// large counts the streams that have more than negligible memory.
+	large int
+}
+
+type owner struct {
+	stream Stream
+	placed int64
+}
+
+type ownedPage struct {
+	core.PageInfo
+	stream Stream
+	placed int64
+}
+
+// snapshot asks the streams. They share no counter, so the peak of their sum is an estimate: the highest peak of any
+// one, on top of the least that each of the others had at this snapshot and the last.
+func (b *Broker) snapshot(d *Demand, how Patience) (all snapshot) {
+	var floor, rise int64
+	for s := range b.Streams {
+		activity := s.Activity()
+		if activity.Large() {
+			all.large++
+		}
+		low := activity.lastLive.Load()
+		if activity.mayHaveRoom() || how == WaitForTurn || s == d.Stream {
+			if m, ok := s.Measure(d.patienceWith(s, how)); ok {
+				low = min(m.Live, activity.lastLive.Swap(m.Live))
+				rise = max(rise, m.Peak-low)
+				all.allocated += m.Allocated
+				all.add(s, m.Pages)
+			}
+		}
+		floor += low
+		all.live += activity.lastLive.Load()
+	}
+	all.peak = floor + rise
+	return all
+}
+
+func (all *snapshot) add(s Stream, pages Pages) {
+	all.pages = append(all.pages, pages.Pages...)
+	for range pages.Pages {
+		all.owners = append(all.owners, owner{s, pages.Placed})
+	}
+}
+
+func (all *snapshot) at(i int) ownedPage {
+	return ownedPage{all.pages[i], all.owners[i].stream, all.owners[i].placed}
+}
+
+func (all *snapshot) list() []ownedPage {
+	pages := make([]ownedPage, len(all.pages))
+	for i := range pages {
+		pages[i] = all.at(i)
+	}
+	return pages
+}
+
+// refresh brings one stream's pages up to date.
+func (all *snapshot) refresh(pages Pages) {
+	now := map[*core.Page]core.PageInfo{}
+	for _, info := range pages.Pages {
+		now[info.Page] = info
+	}
+	for i, p := range all.pages {
+		if info, ok := now[p.Page]; ok {
+			all.pages[i] = info
+		}
+	}
+}
+
+func (all *snapshot) take(i int) ownedPage {
+	p, last := all.at(i), len(all.pages)-1
+	all.pages[i], all.owners[i] = all.pages[last], all.owners[last]
+	all.pages, all.owners = all.pages[:last], all.owners[:last]
+	return p
+}
+
+// dropBusy removes the busy pages, and returns their free bytes.
+func (all *snapshot) dropBusy() (free int64) {
+	for i := len(all.pages) - 1; i >= 0; i-- {
+		if all.pages[i].Busy {
+			free += all.take(i).Free()
+		}
+	}
+	return free
+}

@@ -1,0 +1,246 @@
+package timeline
+
+import (
+	"time"
+
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/staging"
+)
+
+// entry is one operation in the log. It stays until it has finished, because until then it may still fail, or turn
+// out to depend on one that did. It holds no allocation: they may end at any time. Entries are reused.
+type entry struct {
+	// number is the place in the logical order, and 0 once the entry has finished.
+	number       uint64
+	stream       *Stream
+	next         *entry // in its stream
+	older, newer *entry // in the logical order
+	batch        *Batch // nil while it is held
+
+	uses []use
+	// needs has, for each other stream, the last entry that must run before this one.
+	needs []Mark
+	// data is a launch's uniforms, or the bytes of a small write.
+	data    []byte
+	staging staging.Need
+	places  int
+
+	kind core.OpKind
+	// runs is set if it has commands for the backend. It does not change once the entry is in a batch.
+	runs bool
+	// void is set once it is known to produce nothing. Its outputs are already tainted.
+	void bool
+	// needed is set once an entry of another stream needs it.
+	needed bool
+	// vital is set if a failure could not be pinned on any range, and so must end the service.
+	vital    bool
+	indirect bool
+	pattern  uint32
+	grid     device.Grid
+	kernel   *kernel
+	estimate *estimate     // of a launch that runs
+	cost     time.Duration // of anything else
+
+	// These are nil unless it is part of a large write, a read or sync, or a move.
+	upload *staging.Slot
+	read   *Read
+	move   *Move
+}
+
+// use is a range that an entry reads or writes.
+type use struct {
+	// allocation is nil if the range has no taints to follow. Its record may be reused, so the rest is copied from it.
+	allocation *core.Allocation
+	gen, id    uint64
+	label      string
+	// offset is in the allocation or, for inline data, in the entry's data.
+	offset, size int64
+
+	// page is nil if the range is empty or inline, and start is its offset there.
+	page  *page
+	start int64
+	// previous is the entry that used the page before this one, while one stream has the page to itself.
+	previous Mark
+
+	direction core.Direction
+	route     core.Route
+	// atEnd is set if the range ends with its allocation, so that the padding behind it may be overwritten.
+	atEnd bool
+	// fresh is set if nothing depends on what an output holds beforehand.
+	fresh bool
+}
+
+// paddedSize rounds a range that ends with its allocation up to a multiple of unit.
+func (u *use) paddedSize(unit int64) int64 {
+	if !u.atEnd {
+		return u.size
+	}
+	return core.AlignUp(u.start+u.size, unit) - u.start
+}
+
+// Mark names an entry, and stays valid after it has finished. The zero Mark has finished. Only the timeline can tell
+// anything from one, since that needs its lock.
+type Mark struct {
+	entry  *entry
+	number uint64
+}
+
+// mark returns the zero Mark for a nil entry.
+func (e *entry) mark() Mark {
+	if e == nil {
+		return Mark{}
+	}
+	return Mark{e, e.number}
+}
+
+func (m Mark) finished() bool { return m.entry == nil || m.entry.number != m.number }
+func (m Mark) held() bool     { return !m.finished() && m.entry.batch == nil }
+func (m Mark) submitted() bool {
+	return m.finished() || m.entry.batch != nil && m.entry.batch.submitted
+}
+
+// newEntry starts an entry of a stream. Give it its uses, and then pass it to add.
+func (t *Timeline) newEntry(s *Stream, kind core.OpKind) *entry {
+	e := t.spareEntries
+	if e == nil {
+		e = new(entry)
+	}
+	t.spareEntries, e.next = e.next, nil
+	t.last++
+	e.number, e.stream, e.kind = t.last, s, kind
+	return e
+}
+
+// useAccess adds an access of an operation, at the address that it has now.
+func (t *Timeline) useAccess(e *entry, access *core.Access) *use {
+	if len(e.uses) == cap(e.uses) {
+		e.uses = append(e.uses, use{})
+	} else {
+		e.uses = e.uses[:len(e.uses)+1]
+	}
+	u, a := &e.uses[len(e.uses)-1], access.Allocation
+	u.allocation, u.offset, u.size, u.page = a, access.Offset, access.Size, nil
+	u.direction, u.route = access.Direction, access.Route
+	if a == nil {
+		return u
+	}
+	u.gen, u.id, u.label = a.Gen, a.ID, a.Label
+	u.fresh = a.Flags&core.Used == 0 && access.Direction&core.Writes != 0
+	if access.Size > 0 {
+		u.page, u.start, u.atEnd = t.pages[a.Page.Index], a.Offset+access.Offset, access.Offset+access.Size == a.Size
+	}
+	return u
+}
+
+// useAll adds all the accesses of an operation, and notes in each allocation that it has been used.
+func (t *Timeline) useAll(e *entry, accesses []core.Access) {
+	for i := range accesses {
+		t.useAccess(e, &accesses[i])
+	}
+	for i := range accesses {
+		a := accesses[i].Allocation
+		if a == nil {
+			continue
+		}
+		a.Flags |= core.Used
+		if accesses[i].Direction&core.Writes != 0 {
+			a.Flags |= core.Written
+		}
+		if a.Table != e.stream.table {
+			a.Flags |= core.UsedElsewhere
+		}
+	}
+}
+
+// useRange adds a range of a page that matters only to the order of work.
+func (e *entry) useRange(p *page, start, size int64, direction core.Direction) {
+	e.uses = append(e.uses, use{page: p, start: start, size: size, direction: direction, atEnd: true})
+}
+
+// placeBytes is how much of an entry's data takes one more place in the log.
+const placeBytes = 4 << 10
+
+// add puts an entry at the end of its stream and of the logical order.
+func (t *Timeline) add(e *entry) {
+	s := e.stream
+	for i := range e.uses {
+		if u := &e.uses[i]; u.page != nil {
+			t.track(e, u)
+		}
+	}
+	if s.oldest == nil {
+		t.chooseLane(s)
+		s.oldest = e
+		s.lane.active++
+	} else {
+		s.newest.next = e
+	}
+	s.newest = e
+	if t.newest == nil {
+		t.oldest = e
+	} else {
+		t.newest.newer = e
+	}
+	e.older, t.newest = t.newest, e
+	e.places = 1 + len(e.data)/placeBytes
+	s.places += e.places
+	t.places += e.places
+	t.unfinished++
+	t.unsubmitted++
+	if s.held == nil {
+		s.held = e
+		s.requeue()
+	}
+	for _, need := range e.needs {
+		need.entry.needed = true
+		t.raise(need, s.priority)
+	}
+	if t.last-t.flushed >= batchEntries {
+		t.flush()
+	} else if !t.timerStarted {
+		t.needTick()
+	}
+}
+
+// remove takes the oldest entry of a stream out of the log, and makes it spare.
+func (t *Timeline) remove(e *entry) {
+	s := e.stream
+	s.oldest = e.next
+	if s.oldest == nil {
+		s.newest = nil
+		s.lane.active--
+	}
+	if e.older == nil {
+		t.oldest = e.newer
+	} else {
+		e.older.newer = e.newer
+	}
+	if e.newer == nil {
+		t.newest = e.older
+	} else {
+		e.newer.older = e.older
+	}
+	s.places -= e.places
+	t.places -= e.places
+	t.unfinished--
+	for i := range e.uses {
+		if p := e.uses[i].page; p != nil {
+			t.unrefPage(p)
+		}
+	}
+	if e.kernel != nil {
+		t.unrefKernel(e.kernel)
+	}
+	if e.upload != nil {
+		e.upload.Unref()
+		s.uploads--
+	}
+	uses, needs, data := e.uses[:0], e.needs[:0], e.data[:0]
+	if cap(data) > placeBytes {
+		data = nil // otherwise every spare entry would come to have room for the largest
+	}
+	*e = entry{}
+	e.uses, e.needs, e.data = uses, needs, data
+	e.next, t.spareEntries = t.spareEntries, e
+}

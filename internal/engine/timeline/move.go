@@ -1,0 +1,131 @@
+package timeline
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/staging"
+)
+
+// Move takes the allocations of one page to new places, in two steps. BeginMove logs the copies. Once the backend has
+// accepted them, CommitMove changes the addresses. Until then operations use the old ones, so a move that the backend
+// refuses has changed nothing.
+type Move struct {
+	// Moves lists allocations that the caller holds.
+	Moves []core.Move
+	// For is the stream that wants the room, or nil.
+	For *Stream
+	// Required moves are submitted at once, and writers wait for that. Any other move holds nobody up: it is called off
+	// if one of its allocations is written meanwhile, or if it would make For wait for another stream's work.
+	Required bool
+
+	// Last is the entry to wait for between the steps.
+	Last Mark
+
+	// The timeline's lock guards these.
+	committed bool
+	err       error
+}
+
+var (
+	errPinned  = errors.New("the page is pinned")
+	errBusy    = errors.New("another stream's work is in the way")
+	errWritten = errors.New("a buffer was written during its move")
+)
+
+// BeginMove logs the copies of a move. After a nil result, call CommitMove or CallOffMove.
+func (t *Timeline) BeginMove(m *Move, w *Waiter) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.shared.Err(); err != nil {
+		return err
+	}
+	from := t.pages[m.Moves[0].Allocation.Page.Index]
+	if from.Pins.Load() > 0 {
+		return errPinned
+	}
+	for _, move := range m.Moves {
+		to := t.pages[move.Page.Index]
+		if !m.Required && m.For != nil && (t.busy(m.For, to, move.Offset, move.Allocation.Size) || t.busy(m.For, from, 0, from.Size)) {
+			return errBusy
+		}
+		if from.state == core.Resident && to.state == core.Lazy {
+			return t.missingPage(move.Page, w)
+		}
+	}
+	s := t.NewStream(m.Moves[0].Allocation.Table, Normal)
+	if m.For != nil {
+		s.priority, s.movesFor = m.For.priority, m.For
+	}
+	for _, move := range m.Moves {
+		a := move.Allocation
+		a.Flags &^= core.Written
+		if m.Required {
+			a.Flags |= core.MoveLocked
+		}
+		t.logMove(s, m, from, move)
+	}
+	m.Last = s.newest.mark()
+	if m.Required {
+		t.raise(m.Last, atOnce)
+	}
+	return nil
+}
+
+func (t *Timeline) logMove(s *Stream, m *Move, from *page, move core.Move) {
+	a, to := move.Allocation, t.pages[move.Page.Index]
+	switch {
+	case from.state == core.Lazy && !from.zeroed:
+		return
+	case to.state == core.Lazy:
+		to.zeroed = true
+		return
+	}
+	e := t.newEntry(s, core.Moved)
+	target := t.useAccess(e, &core.Access{Allocation: a, Size: a.Size, Direction: core.Writes})
+	target.page, target.start = to, move.Offset
+	if from.state == core.Resident {
+		e.useRange(from, a.Offset, core.AlignUp(a.Size, staging.CopyUnit), core.Reads)
+	}
+	e.runs, e.move = true, m
+	t.predict(e)
+	t.add(e)
+}
+
+// CommitMove gives the allocations their new addresses, or says why the move was called off. The caller has the turn
+// of their stream, and has waited until Last was submitted.
+func (t *Timeline) CommitMove(m *Move) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	defer t.unlockMove(m)
+	switch {
+	case m.err != nil:
+		return m.err
+	case m.Moves[0].Allocation.Page.Pins.Load() > 0:
+		return errPinned
+	case slices.ContainsFunc(m.Moves, func(move core.Move) bool { return move.Allocation.Flags&core.Written != 0 }):
+		return errWritten
+	}
+	m.committed = true
+	for _, move := range m.Moves {
+		a := move.Allocation
+		a.Page, a.Offset = move.Page, move.Offset
+		t.shared.Emit(core.Event{Kind: core.BufferMoved, Buffer: a.ID, Page: move.Page.ID, Offset: move.Offset, Size: a.Size})
+	}
+	return nil
+}
+
+// CallOffMove leaves the allocations where they are.
+func (t *Timeline) CallOffMove(m *Move) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.unlockMove(m)
+}
+
+func (t *Timeline) unlockMove(m *Move) {
+	for _, move := range m.Moves {
+		move.Allocation.Flags &^= core.MoveLocked
+	}
+	t.waiters.wake(changed)
+}

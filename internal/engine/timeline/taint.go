@@ -1,0 +1,219 @@
+package timeline
+
+import (
+	"errors"
+	"sort"
+	"strconv"
+
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/errorgraph"
+	"github.com/tarn/tarn/internal/core"
+)
+
+// Taints is the error graph. Taints follow an operation when it is logged, so the graph sees the logical order.
+type Taints interface {
+	// Apply and Fail are those of errorgraph.Graph, for an operation with these accesses.
+	Apply(op errorgraph.Op, accesses []core.Access) (run bool)
+	Fail(op errorgraph.Op, accesses []core.Access, cause error)
+	// FailLate takes in the failure of an operation that has since been followed by others.
+	FailLate(op errorgraph.Op, cause error, later LaterWork)
+	Check(spans []errorgraph.Span) []errorgraph.Failure
+}
+
+// LaterWork is all that was logged after a failed operation.
+type LaterWork interface {
+	// Replay applies it to a graph that holds only that failure.
+	Replay(late *errorgraph.Graph)
+	// MarkTainted sets the Tainted bit of a buffer that was met on the way, unless the buffer has ended.
+	MarkTainted(buffer uint64) (exists bool)
+}
+
+func newGraphOp(s *Stream, kind core.OpKind, program *core.Program) errorgraph.Op {
+	op := errorgraph.Op{Name: kind.String(), Stream: s.table.Stream}
+	if program != nil {
+		op.Name = "kernel " + strconv.Quote(program.Name)
+	}
+	if kind == core.Copy {
+		op.Flow = errorgraph.Bytewise
+	}
+	return op
+}
+
+func addSpan(op *errorgraph.Op, span errorgraph.Span, direction core.Direction) {
+	if direction&core.Reads != 0 {
+		op.Reads = append(op.Reads, span)
+	}
+	if direction&core.Writes != 0 {
+		op.Writes = append(op.Writes, span)
+	}
+}
+
+func describe(s *Stream, op *core.Op) errorgraph.Op {
+	described := newGraphOp(s, op.Kind, op.Program)
+	for _, access := range op.Accesses {
+		if a := access.Allocation; a != nil {
+			span := errorgraph.Span{Buffer: a.ID, Label: a.Label, Start: access.Offset, End: access.Offset + access.Size}
+			addSpan(&described, span, access.Direction)
+		}
+	}
+	return described
+}
+
+func mayBeTainted(op *core.Op) bool {
+	for i := range op.Accesses {
+		if a := op.Accesses[i].Allocation; a != nil && a.Tainted.Load() {
+			return true
+		}
+	}
+	return false
+}
+
+// follow passes taints through an operation, and reports whether it should run. With none, it sends no message.
+func (t *Timeline) follow(s *Stream, op *core.Op) (run bool) {
+	if !mayBeTainted(op) || t.taints.Apply(describe(s, op), op.Accesses) {
+		return true
+	}
+	t.totals.skipped++
+	return false
+}
+
+func (t *Timeline) noteFailure(op errorgraph.Op, cause error) {
+	t.totals.failed++
+	t.shared.Log.Warn().Err(cause).Str("op", op.Name).Str("stream", op.Stream).Msg("operation failed")
+}
+
+// known returns the failures now known in what op reads.
+func (t *Timeline) known(s *Stream, op *core.Op) []errorgraph.Failure {
+	if !mayBeTainted(op) {
+		return nil
+	}
+	return t.taints.Check(describe(s, op).Reads)
+}
+
+func taintError(failures []errorgraph.Failure) error {
+	if len(failures) == 0 {
+		return nil
+	}
+	return &errorgraph.Error{Failures: failures}
+}
+
+// Tainted returns the failures now known in what op reads, as an error.
+func (t *Timeline) Tainted(s *Stream, op *core.Op) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return taintError(t.known(s, op))
+}
+
+// failCommands takes in the failures that the backend reports.
+func (t *Timeline) failCommands(failures []device.Failure) {
+	for _, f := range failures {
+		l := &t.lanes[f.Lane]
+		b := l.batches[f.Fence-l.finished-1]
+		if f.Index > 0 || b.staging.Uniform == 0 {
+			t.fail(b.entries[sort.SearchInts(b.ends, f.Index+1)], f.Err)
+			continue
+		}
+		// The first command brings in the uniforms of the whole batch.
+		for _, e := range b.entries {
+			if e.runs && e.staging.Uniform > 0 {
+				t.fail(e, f.Err)
+			}
+		}
+	}
+}
+
+// fail taints the outputs of an entry, and follows them through everything logged after it. Whatever has met those
+// bytes since needs the entry, and so is still in the log.
+func (t *Timeline) fail(e *entry, cause error) {
+	switch {
+	case e.void: // it ran on another failure's bytes, or two of its commands failed
+	case e.vital:
+		t.shared.Fail(Lost(cause))
+	case e.read != nil:
+		e.read.err = core.Errorf(cause, "the copy for a read failed; the buffer is unharmed")
+	case e.move != nil && !e.move.committed:
+		e.move.err = cause
+	default:
+		e.void = true
+		later := &laterWork{timeline: t, failed: e, met: map[uint64]*use{}}
+		op := later.describe(e)
+		t.noteFailure(op, cause)
+		t.taints.FailLate(op, cause, later)
+		for _, a := range later.held {
+			a.Drop()
+		}
+	}
+}
+
+// Lost returns the error of a service whose device is lost for a cause.
+func Lost(cause error) error {
+	if !errors.Is(cause, device.ErrLost) {
+		cause = errors.Join(device.ErrLost, cause)
+	}
+	return &lostError{cause}
+}
+
+type lostError struct{ cause error }
+
+func (e *lostError) Error() string { return "tarn: " + e.cause.Error() }
+func (e *lostError) Unwrap() error { return e.cause }
+
+type laterWork struct {
+	timeline *Timeline
+	failed   *entry
+	met      map[uint64]*use
+	held     []*core.Allocation
+}
+
+func (l *laterWork) describe(e *entry) errorgraph.Op {
+	var program *core.Program
+	if e.kernel != nil {
+		program = e.kernel.Program
+	}
+	op := newGraphOp(e.stream, e.kind, program)
+	for i := range e.uses {
+		if u := &e.uses[i]; u.allocation != nil {
+			l.met[u.id] = u
+			addSpan(&op, errorgraph.Span{Buffer: u.id, Label: u.label, Start: u.offset, End: u.offset + u.size}, u.direction)
+		}
+	}
+	return op
+}
+
+func (l *laterWork) Replay(late *errorgraph.Graph) {
+	for e := l.failed.newer; e != nil && late.Len() > 0; e = e.newer {
+		// Most of the log has nothing to do with a failure, and describing it all would hold up every stream.
+		if e.kind == core.Moved || !e.meets(late) {
+			continue
+		}
+		switch op := l.describe(e); {
+		case e.read != nil:
+			e.read.add(late.Check(op.Reads...))
+		case e.void:
+			late.Apply(errorgraph.Op{Writes: op.Writes}) // these bytes have a newer taint
+		case !late.Apply(op):
+			e.void = true
+			l.timeline.totals.skipped++
+		}
+	}
+}
+
+func (e *entry) meets(g *errorgraph.Graph) bool {
+	for i := range e.uses {
+		if u := &e.uses[i]; u.allocation != nil && g.Tainted(u.id) {
+			return true
+		}
+	}
+	return false
+}
+
+// MarkTainted holds the buffer, which keeps it from ending between its bit being set and its taint being stored.
+func (l *laterWork) MarkTainted(buffer uint64) bool {
+	u := l.met[buffer]
+	if !u.allocation.Hold(u.gen) {
+		return false
+	}
+	u.allocation.Tainted.Store(true)
+	l.held = append(l.held, u.allocation)
+	return true
+}

@@ -1,0 +1,22 @@
+//go:build !invariants
+
+package lockrank
+
+import "sync"
+
+// Checked is set in a build that checks the order.
+const Checked = false
+
+// Mutex is a mutex with a rank.
+type Mutex struct {
+	sync.Mutex
+	Rank Rank
+}
+
+// Acquire notes that the caller is about to wait for a lock that is no [Mutex].
+func Acquire(Rank) {}
+
+// Release undoes Acquire.
+func Release(Rank) {}
+
+func mayHoldUpTo(Rank, string) {}
