@@ -76,6 +76,14 @@ func TestEveryResultMatchesTheReference(t *testing.T) {
 	})
 }
 
+func TestEveryResultMatchesTheReferenceOnLanes(t *testing.T) {
+	for _, args := range []string{"--streams 8", "--capture"} {
+		if r := succeedWithJSON(t, append(strings.Fields(args), "--device", "host", "--lanes", "4")...); r.Verified != testRequests {
+			t.Errorf("with %q: %+v", args, r)
+		}
+	}
+}
+
 func TestOneRequestFailsWithItsChainAndTheOthersFinish(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, name string) {
 		for _, capture := range []string{"--capture=false", "--capture"} {

@@ -134,15 +134,6 @@ func (b Buffer) hold() (*Allocation, error) {
 	return b.owner.of, nil
 }
 
-// Acquire checks a handle and holds its allocation until the access is dropped.
-func (s *Shared) Acquire(b Buffer, dir Direction) (Access, error) {
-	if b.owner != nil && b.owner.of.Table.Shared != s {
-		return Access{}, errForeign
-	}
-	a, err := b.hold()
-	return Access{Allocation: a, Offset: b.offset, Size: b.size, Direction: dir}, err
-}
-
 // CheckBuffer returns why a handle is not valid, or nil.
 func CheckBuffer(b Buffer) error { return b.check() }
 

@@ -92,12 +92,34 @@ func (op *Op) Clone() Op {
 
 // Add holds a buffer for the operation. A bad handle rejects the operation.
 func (op *Op) Add(b Buffer, dir Direction) {
-	access, err := op.Shared.Acquire(b, dir)
-	if err != nil {
+	if err := op.hold(&b, dir); err != nil {
 		op.reject(err)
-		return
 	}
-	op.Accesses = append(op.Accesses, access)
+}
+
+// hold checks a handle, and holds its allocation until Done.
+func (op *Op) hold(b *Buffer, dir Direction) error {
+	var a *Allocation
+	// The common case: the first owner, which still has it.
+	if t := b.owner; t != nil && t == &t.of.owner && t.of.Table.Shared == op.Shared && !op.Shared.closed.Load() {
+		if state := t.state.Load(); state&genMask == b.gen&^isView && t.state.CompareAndSwap(state, state+1) {
+			a = t.of
+		}
+	}
+	if a == nil {
+		if b.owner != nil && b.owner.of.Table.Shared != op.Shared {
+			return errForeign
+		}
+		var err error
+		a, err = b.hold()
+		if err != nil {
+			return err
+		}
+	}
+	op.Accesses = append(op.Accesses, Access{})
+	access := &op.Accesses[len(op.Accesses)-1]
+	access.Allocation, access.Offset, access.Size, access.Direction = a, b.offset, b.size, dir
+	return nil
 }
 
 func (op *Op) reject(err error) {
@@ -186,11 +208,7 @@ func (op *Op) EndLaunch(args int, grid device.Grid, indirect *Buffer) {
 
 func (op *Op) addArg(arg *Arg) error {
 	if arg.direction != Inline {
-		access, err := op.Shared.Acquire(arg.buffer, arg.direction)
-		if err == nil {
-			op.Accesses = append(op.Accesses, access)
-		}
-		return err
+		return op.hold(&arg.buffer, arg.direction)
 	}
 	data := arg.small[:arg.length]
 	if arg.large != nil {

@@ -22,7 +22,7 @@ const UniformUnit = 16
 func (op *Op) route(i int, limits *device.Limits) Route {
 	arg := &op.Accesses[i]
 	switch {
-	case arg.Direction == Inline || op.Program.Params != nil && op.Program.Params[i].Binding == device.UniformBlock:
+	case op.param(i).Binding == device.UniformBlock:
 		return AsUniform
 	case arg.Size == 0:
 		return InPlace
@@ -40,19 +40,14 @@ func UniformSpace(size int64, limits *device.Limits) int64 {
 	return AlignUp(size, max(limits.UniformAlignment, UniformUnit))
 }
 
-func (op *Op) routeArgs(limits *device.Limits) {
-	for i := range op.Args() {
-		arg := &op.Accesses[i]
-		arg.Route = op.route(i, limits)
-		switch arg.Route {
-		case AsUniform:
-			op.Uniforms += UniformSpace(arg.Size, limits)
-		case ViaScratch:
-			op.Scratch += AlignUp(arg.Size, limits.Alignment)
-		}
-	}
-	if op.Indirect {
-		op.Uniforms += UniformSpace(IndirectSize, limits)
+func (op *Op) routeArg(i int, limits *device.Limits) {
+	arg := &op.Accesses[i]
+	arg.Route = op.route(i, limits)
+	switch arg.Route {
+	case AsUniform:
+		op.Uniforms += UniformSpace(arg.Size, limits)
+	case ViaScratch:
+		op.Scratch += AlignUp(arg.Size, limits.Alignment)
 	}
 }
 
@@ -92,11 +87,20 @@ func (op *Op) checkLimits() error {
 			name, g.X, g.Y, g.Z, limits.MaxGrid)
 	}
 	for i := range op.Args() {
-		if err := op.checkArg(i, limits); err != nil {
+		arg, param := &op.Accesses[i], op.param(i)
+		// Most arguments are aligned storage of a good size, and are bound in place.
+		if arg.Direction != Inline && (param.Binding == device.ReadWriteStorage || param.Binding == device.ReadOnlyStorage && arg.Direction == Reads) &&
+			arg.Size >= param.MinSize && arg.Size <= limits.MaxBinding && arg.Offset&(limits.BindAlignment-1)|arg.Size&(limits.BindGranule-1) == 0 {
+			continue
+		}
+		if err := checkArg(arg, param, limits); err != nil {
 			return fmt.Errorf("%w (%s)", err, op.describeArg(i))
 		}
+		op.routeArg(i, limits)
 	}
-	op.routeArgs(limits)
+	if op.Indirect {
+		op.Uniforms += UniformSpace(IndirectSize, limits)
+	}
 	switch uniform, scratch := op.Uniforms, op.Scratch; {
 	case uniform > MaxUniforms:
 		return Errorf(ErrLimit, "kernel %q got %d bytes of uniforms, and a launch takes %d", name, uniform, MaxUniforms)
@@ -108,14 +112,20 @@ func (op *Op) checkLimits() error {
 	return nil
 }
 
-func (op *Op) checkArg(i int, limits *device.Limits) error {
-	arg := &op.Accesses[i]
-	var param device.Param
-	if op.Program.Params != nil {
-		param = op.Program.Params[i]
-	} else if arg.Direction == Inline {
-		param.Binding = device.UniformBlock
+// These stand for the parameters of a kernel that lists none.
+var untypedStorage, untypedUniform = device.Param{}, device.Param{Binding: device.UniformBlock}
+
+func (op *Op) param(i int) *device.Param {
+	switch {
+	case op.Program.Params != nil:
+		return &op.Program.Params[i]
+	case op.Accesses[i].Direction == Inline:
+		return &untypedUniform
 	}
+	return &untypedStorage
+}
+
+func checkArg(arg *Access, param *device.Param, limits *device.Limits) error {
 	uniform := param.Binding == device.UniformBlock
 	switch {
 	case arg.Direction == Inline && !uniform:

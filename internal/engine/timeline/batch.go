@@ -71,7 +71,7 @@ func (b *Batch) include(e *entry) {
 	if e.move != nil {
 		b.deferrable = false // a refusal must be known before the move is committed
 	}
-	if e.staging != (staging.Need{}) {
+	if e.staging.Inline|e.staging.Scratch|e.staging.Download != 0 {
 		b.staging = b.staging.Add(e.staging)
 	}
 	cost := e.predictedCost()

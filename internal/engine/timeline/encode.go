@@ -1,6 +1,8 @@
 package timeline
 
 import (
+	"slices"
+
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/staging"
@@ -89,30 +91,31 @@ func (c *encoding) encodeLaunch(e *entry, limits *device.Limits) {
 	if e.indirect {
 		args = args[:len(args)-1]
 	}
+	end := first + len(args)
+	c.ranges = slices.Grow(c.ranges, len(args))[:end]
+	bound := c.ranges[first:end:end]
 	var scratch int64
 	var fresh uint64
 	for i := range args {
 		arg := &args[i]
-		bound := arg.exact()
 		switch arg.route {
 		case core.InPlace:
+			bound[i] = arg.exact()
 			if arg.fresh {
 				fresh |= 1 << i // nothing, past the 64th
 			}
 		case core.AsUniform:
-			bound = c.stageUniform(e, arg, limits)
+			bound[i] = c.stageUniform(e, arg, limits)
 		case core.ViaScratch:
-			bound = slotRange(c.binding.Scratch, scratch, arg.size)
+			bound[i] = slotRange(c.binding.Scratch, scratch, arg.size)
 			scratch += core.AlignUp(arg.size, limits.Alignment)
-			c.copy(bound, arg.exact())
+			c.copy(bound[i], arg.exact())
 		}
-		c.ranges = append(c.ranges, bound)
 	}
 	var indirect device.Range
 	if e.indirect {
 		indirect = c.stageUniform(e, &e.uses[len(args)], limits)
 	}
-	bound := c.ranges[first:len(c.ranges):len(c.ranges)]
 	c.commands = append(c.commands, device.Command{})
 	launch := &c.commands[len(c.commands)-1]
 	launch.Op, launch.Kernel, launch.Grid, launch.Indirect = device.Launch, e.kernel.ID, e.grid, indirect

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"slices"
 	"time"
 
 	"github.com/tarn/tarn/device"
@@ -26,17 +27,9 @@ type entry struct {
 	staging staging.Need
 	places  int
 
-	kind core.OpKind
-	// runs is set if it has commands for the backend. It does not change once the entry is in a batch.
-	runs bool
-	// void is set once it is known to produce nothing. Its outputs are already tainted.
-	void bool
-	// needed is set once an entry of another stream needs it.
-	needed bool
-	// vital is set if a failure could not be pinned on any range, and so must end the service.
-	vital    bool
+	entryFlags
+	kind     core.OpKind
 	indirect bool
-	pattern  uint32
 	grid     device.Grid
 	kernel   *kernel
 	estimate *estimate     // of a launch that runs
@@ -46,6 +39,18 @@ type entry struct {
 	upload *staging.Slot
 	read   *Read
 	move   *Move
+}
+
+type entryFlags struct {
+	// runs is set if it has commands for the backend. It does not change once the entry is in a batch.
+	runs bool
+	// void is set once it is known to produce nothing. Its outputs are already tainted.
+	void bool
+	// needed is set once an entry of another stream needs it.
+	needed bool
+	// vital is set if a failure could not be pinned on any range, and so must end the service.
+	vital   bool
+	pattern uint32
 }
 
 // use is a range that an entry reads or writes.
@@ -112,44 +117,34 @@ func (t *Timeline) newEntry(s *Stream, kind core.OpKind) *entry {
 	return e
 }
 
-// useAccess adds an access of an operation, at the address that it has now.
-func (t *Timeline) useAccess(e *entry, access *core.Access) *use {
-	if len(e.uses) == cap(e.uses) {
-		e.uses = append(e.uses, use{})
-	} else {
-		e.uses = e.uses[:len(e.uses)+1]
-	}
-	u, a := &e.uses[len(e.uses)-1], access.Allocation
-	u.allocation, u.offset, u.size, u.page = a, access.Offset, access.Size, nil
-	u.direction, u.route = access.Direction, access.Route
-	if a == nil {
-		return u
-	}
-	u.gen, u.id, u.label = a.Gen, a.ID, a.Label
-	u.fresh = a.Flags&core.Used == 0 && access.Direction&core.Writes != 0
-	if access.Size > 0 {
-		u.page, u.start, u.atEnd = t.pages[a.Page.Index], a.Offset+access.Offset, access.Offset+access.Size == a.Size
-	}
-	return u
-}
-
-// useAll adds all the accesses of an operation, and notes in each allocation that it has been used.
+// useAll gives an entry an operation's accesses, at the addresses that they have now, and notes in each allocation that
+// it has been used.
 func (t *Timeline) useAll(e *entry, accesses []core.Access) {
-	for i := range accesses {
-		t.useAccess(e, &accesses[i])
-	}
-	for i := range accesses {
-		a := accesses[i].Allocation
+	uses := slices.Grow(e.uses, len(accesses))[:len(accesses)]
+	e.uses = uses
+	for i := range uses {
+		u, access := &uses[i], &accesses[i]
+		a := access.Allocation
+		u.offset, u.size, u.direction, u.route = access.Offset, access.Size, access.Direction, access.Route
 		if a == nil {
+			u.allocation, u.page = nil, nil
 			continue
 		}
-		a.Flags |= core.Used
-		if accesses[i].Direction&core.Writes != 0 {
-			a.Flags |= core.Written
+		var p *page
+		if access.Size > 0 {
+			p = t.pages[a.Page.Index]
+		}
+		u.allocation, u.label, u.page = a, a.Label, p
+		u.gen, u.id, u.start, u.atEnd = a.Gen, a.ID, a.Offset+access.Offset, access.Offset+access.Size == a.Size
+		flags := a.Flags | core.Used
+		u.fresh = access.Direction&core.Writes != 0 && flags != a.Flags
+		if access.Direction&core.Writes != 0 {
+			flags |= core.Written
 		}
 		if a.Table != e.stream.table {
-			a.Flags |= core.UsedElsewhere
+			flags |= core.UsedElsewhere
 		}
+		a.Flags = flags
 	}
 }
 
@@ -236,11 +231,15 @@ func (t *Timeline) remove(e *entry) {
 		e.upload.Unref()
 		s.uploads--
 	}
-	uses, needs, data := e.uses[:0], e.needs[:0], e.data[:0]
-	if cap(data) > placeBytes {
-		data = nil // otherwise every spare entry would come to have room for the largest
+	if cap(e.data) > placeBytes {
+		e.data = nil // otherwise every spare entry would come to have room for the largest
 	}
-	*e = entry{}
-	e.uses, e.needs, e.data = uses, needs, data
+	// Clearing the whole entry would cost a launch a twentieth of its time. What is left is set before it is read.
+	e.uses, e.needs, e.data, e.staging = e.uses[:0], e.needs[:0], e.data[:0], staging.Need{}
+	e.number, e.stream, e.newer, e.batch, e.cost, e.entryFlags = 0, nil, nil, nil, 0, entryFlags{}
+	e.kernel, e.estimate = nil, nil
+	if e.kind != core.Launch {
+		e.upload, e.read, e.move = nil, nil, nil
+	}
 	e.next, t.spareEntries = t.spareEntries, e
 }

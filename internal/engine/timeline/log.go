@@ -42,6 +42,13 @@ func (t *Timeline) Log(s *Stream, op *core.Op, data []byte, w *Waiter) error {
 }
 
 func (t *Timeline) log(s *Stream, op *core.Op, data []byte, w *Waiter) error {
+	// Nearly every launch is of this kind, and the general path would only find that out more slowly.
+	if op.Kind == core.Launch && op.Err == nil && op.Grid.X > 0 && op.Uniforms|op.Scratch == 0 && t.plain(s, op.Accesses) {
+		if k := t.kernelOf(op.Program); k != nil {
+			t.add(t.entryFor(s, op, k, true))
+			return nil
+		}
+	}
 	if err := t.accept(s, op.Accesses, w); err != nil {
 		return err
 	}
@@ -69,17 +76,9 @@ func (t *Timeline) logAccepted(s *Stream, op *core.Op, data []byte, upload *stag
 	if err := t.require(s, op.Accesses, need, w); err != nil {
 		return t.reject(s, op, err)
 	}
-	run := t.follow(s, op)
-	e := t.newEntry(s, op.Kind)
-	t.useAll(e, op.Accesses)
-	e.runs, e.void, e.kernel = run, !run, k
-	if k != nil {
-		k.refs++
-	}
-	if run {
+	e := t.entryFor(s, op, k, t.follow(s, op))
+	if e.runs {
 		e.data, e.staging = append(e.data, data...), need
-		e.grid, e.indirect, e.pattern = op.Grid, op.Indirect, op.Pattern
-		t.predict(e)
 	}
 	if upload != nil {
 		e.upload = upload
@@ -87,6 +86,38 @@ func (t *Timeline) logAccepted(s *Stream, op *core.Op, data []byte, upload *stag
 	}
 	t.add(e)
 	return nil
+}
+
+// entryFor returns the entry of an operation, which is skipped unless run is set.
+func (t *Timeline) entryFor(s *Stream, op *core.Op, k *kernel, run bool) *entry {
+	e := t.newEntry(s, op.Kind)
+	t.useAll(e, op.Accesses)
+	e.runs, e.void, e.kernel = run, !run, k
+	if k != nil {
+		k.refs++
+	}
+	if run {
+		e.grid, e.indirect, e.pattern = op.Grid, op.Indirect, op.Pattern
+		t.predict(e)
+	}
+	return e
+}
+
+// plain reports whether a stream has room, and accesses are all of allocations that are resident, untainted and
+// unlocked.
+func (t *Timeline) plain(s *Stream, accesses []core.Access) bool {
+	for i := range accesses {
+		a := accesses[i].Allocation
+		if a == nil || a.Page == nil || a.Flags&(core.WriteLocked|core.MoveLocked) != 0 || a.Tainted.Load() ||
+			t.pages[a.Page.Index].state != core.Resident {
+			return false
+		}
+	}
+	return !t.full(s) && t.shared.Err() == nil
+}
+
+func (t *Timeline) full(s *Stream) bool {
+	return s.places >= streamPlaces || t.places >= allPlaces && s.places >= reservedPlaces
 }
 
 // accept says whether an operation may enter the log now.
@@ -112,7 +143,7 @@ func (t *Timeline) room(s *Stream, w *Waiter) error {
 	if err := t.shared.Err(); err != nil {
 		return err
 	}
-	if s.places >= streamPlaces || t.places >= allPlaces && s.places >= reservedPlaces {
+	if t.full(s) {
 		return t.block(w, wait{mark: s.oldest.mark(), patient: true})
 	}
 	return nil

@@ -83,8 +83,9 @@ func (t *Timeline) logMove(s *Stream, m *Move, from *page, move core.Move) {
 		return
 	}
 	e := t.newEntry(s, core.Moved)
-	target := t.useAccess(e, &core.Access{Allocation: a, Size: a.Size, Direction: core.Writes})
-	target.page, target.start = to, move.Offset
+	flags := a.Flags
+	t.useAll(e, []core.Access{{Allocation: a, Size: a.Size, Direction: core.Writes}})
+	a.Flags, e.uses[0].page, e.uses[0].start = flags, to, move.Offset
 	if from.state == core.Resident {
 		e.useRange(from, a.Offset, core.AlignUp(a.Size, staging.CopyUnit), core.Reads)
 	}

@@ -135,7 +135,11 @@ func (t *Timeline) firstReady(l *lane, priority Priority) *Stream {
 
 // ready reports whether the first held entry of a stream may go into a batch.
 func (t *Timeline) ready(e *entry, l *lane, priority Priority) bool {
-	if e.number > t.flushed || e.read != nil && e.read.staged >= readAhead {
+	return e.number <= t.flushed && (e.read == nil && len(e.needs) == 0 || e.needsMet(l, priority))
+}
+
+func (e *entry) needsMet(l *lane, priority Priority) bool {
+	if e.read != nil && e.read.staged >= readAhead {
 		return false
 	}
 	for _, need := range e.needs {
