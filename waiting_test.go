@@ -28,7 +28,7 @@ type blocking struct {
 func (b *blocking) Abilities() device.Abilities {
 	abilities := b.Backend.Abilities()
 	if b.optIn {
-		abilities.Backend = b
+		abilities.Backend, abilities.QuickCalls = b, false
 	}
 	return abilities
 }

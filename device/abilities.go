@@ -20,6 +20,10 @@ type Abilities struct {
 	// method except Close.
 	ConcurrentCompile bool
 
+	// QuickCalls says that Submit, the polls and Map return within about a millisecond, whatever the device is doing.
+	// A caller with a deadline then makes them itself, which saves waking another goroutine.
+	QuickCalls bool
+
 	// Bursts says that small launches of one batch run side by side if their outputs are [Command.Fresh] and none
 	// reads another's. tarn then keeps such launches together, however long each would take alone.
 	Bursts bool

@@ -34,15 +34,30 @@ func (a *Actor) AttendLater() {
 	}
 }
 
-// advanceSoon advances on the caller's goroutine if it can. A driver call cannot be interrupted, so it does not for a
-// caller whose context may end, unless the device is shared and so is best called only while that caller waits.
-func (a *Actor) advanceSoon(c core.Cancel) (advanced bool) {
-	ends, _ := c.Done()
-	if a.shared.Err() != nil || (ends == nil || a.driver.simulated != nil || a.driver.shared()) && a.try(advance{}) {
-		return true
+// advancer says on whose goroutine the actor advances.
+type advancer uint8
+
+const (
+	byCaller advancer = iota
+	// byHurriedCaller has a context that may end, and so leaves destroying to the poller.
+	byHurriedCaller
+	byPoller
+)
+
+// advancerFor says how a caller may advance. A driver call cannot be interrupted, so one whose context may end does so
+// only if the calls are quick, or if the device is shared and so is best called only while that caller waits.
+func (a *Actor) advancerFor(c core.Cancel) (by advancer, may bool) {
+	if ends, _ := c.Done(); ends == nil || a.driver.simulated != nil || a.driver.shared() {
+		return byCaller, true
 	}
-	a.wakePoller()
-	return false
+	return byHurriedCaller, a.driver.abilities.QuickCalls
+}
+
+// advanceSoon advances on the caller's goroutine if it can, and otherwise has the poller do so.
+func (a *Actor) advanceSoon(c core.Cancel) {
+	if by, may := a.advancerFor(c); a.shared.Err() == nil && (!may || !a.try(advance{by})) {
+		a.wakePoller()
+	}
 }
 
 // Poll takes in what the device has finished, if the actor is free.
@@ -51,21 +66,23 @@ func (a *Actor) Poll() { a.try(collect{poll: true}) }
 // maxRounds keeps a launcher from serving other streams for long, on a device that finishes work as fast as it comes.
 const maxRounds = 4
 
-func (a *Actor) advance(byPoller bool) {
+func (a *Actor) advance(by advancer) {
 	a.progress = false
 	for round, submitted := 0, true; round < maxRounds && submitted; round++ {
 		finished := a.poll()
 		a.Timeline.BeginRound()
 		submitted = a.submitReady()
-		a.destroyUnused()
+		if by != byHurriedCaller {
+			a.destroyUnused()
+		}
 		a.status, a.progress = a.Timeline.Status(), a.progress || finished || submitted
 		if !a.wanted() {
 			break
 		}
 	}
-	if byPoller {
+	if by == byPoller {
 		a.watching = a.wanted()
-	} else if a.wanted() && !a.watching {
+	} else if a.status.Unused || a.wanted() && !a.watching && !a.spinning.Load() {
 		a.wakePoller()
 	}
 }

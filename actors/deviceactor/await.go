@@ -3,6 +3,7 @@ package deviceactor
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
@@ -44,17 +45,10 @@ func (a *Actor) await(c core.Cancel, step func(*timeline.Waiter) error, mayRecla
 
 func (a *Actor) sleepUntilSignalled(c core.Cancel, w *timeline.Waiter) error {
 	lockrank.BeforeWait()
-	for a.advanceSoon(c) {
-		select {
-		case <-w.Signal():
-			return nil
-		default:
-		}
-		if a.driver.simulated == nil || a.shared.Err() != nil {
-			a.wakePoller() // it may be asleep, and a new waiter wants it to look more often
-			break
-		}
+	if a.pollFor(c, w) {
+		return nil
 	}
+	a.wakePoller() // even if it is watching: it may be asleep, and a new waiter wants it to look more often
 	call, stream := c.Done()
 	select {
 	case <-w.Signal():
@@ -65,6 +59,42 @@ func (a *Actor) sleepUntilSignalled(c core.Cancel, w *timeline.Waiter) error {
 	}
 	a.Timeline.GiveUp(w)
 	return cmp.Or(a.shared.Err(), c.Err())
+}
+
+// pollFor advances on a waiter's own goroutine, and reports whether that got it signalled. One waiter at a time keeps
+// at it for a while, since a quick read is over before the poller could be woken.
+func (a *Actor) pollFor(c core.Cancel, w *timeline.Waiter) bool {
+	by, may := a.advancerFor(c)
+	if !may {
+		return false
+	}
+	spins := a.driver.progress == nil && !w.Patient() && a.spinning.CompareAndSwap(false, true)
+	if spins {
+		defer a.stopSpinning()
+	}
+	for start := core.Now(); a.shared.Err() == nil; {
+		a.try(advance{by})
+		if w.Signalled() {
+			return true
+		}
+		if a.driver.simulated != nil {
+			continue
+		}
+		waited := time.Duration(core.Now() - start)
+		if !spins || waited > spinFor || c.Err() != nil {
+			break
+		}
+		spin(waited > yieldAfter)
+	}
+	return false
+}
+
+// stopSpinning hands over to the poller, if the device is still to be watched.
+func (a *Actor) stopSpinning() {
+	a.spinning.Store(false)
+	if status := a.Timeline.Status(); status.Held || status.Waiters > 0 || a.Timeline.Due() {
+		a.wakePoller()
+	}
 }
 
 // provide creates what a step misses, or tells the waiter why not. Its error ends the wait.

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"math/bits"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -42,6 +43,8 @@ type Actor struct {
 	flushDelay time.Duration
 	// wake tells the poller that there is work for it.
 	wake chan struct{}
+	// spinning is set while a waiter polls for itself.
+	spinning atomic.Bool
 	// waiters are recycled because a launcher that outruns the device waits once in every batch.
 	waiters sync.Pool
 	// compiling is shared by the compiles that run beside other calls, and keeps the backend from closing under them.
@@ -62,7 +65,7 @@ type Actor struct {
 // The messages. Those that are answered have a reply in them.
 type (
 	// advance polls, submits what is ready, and destroys what is unused.
-	advance struct{ byPoller bool }
+	advance struct{ by advancer }
 	// collect is advance without the submitting, and polls only if told to.
 	collect struct{ poll bool }
 	// flush comes from the timer.
@@ -156,7 +159,7 @@ func (a *Actor) Receive(ctx actor.Context) {
 	defer func() { a.lost = a.lost || !handled }()
 	switch m := ctx.Message().(type) {
 	case advance:
-		a.advance(m.byPoller)
+		a.advance(m.by)
 	case collect:
 		if m.poll {
 			a.poll()
@@ -165,7 +168,7 @@ func (a *Actor) Receive(ctx actor.Context) {
 	case flush:
 		a.Timeline.Tick()
 		if a.shared.Err() == nil {
-			a.advance(false)
+			a.advance(byCaller)
 		}
 	case trim:
 		if !a.lost {
@@ -288,7 +291,7 @@ func (a *Actor) drain() {
 	for start := core.Now(); ; {
 		a.Timeline.Tick()
 		a.box.Take(core.Cancel{})
-		handled := a.box.Invoke(advance{byPoller: true})
+		handled := a.box.Invoke(advance{byPoller})
 		lost, busy := a.lost || !handled, a.busy()
 		a.box.Leave()
 		switch status := a.Timeline.Status(); {

@@ -45,7 +45,7 @@ func (a *Actor) watch() {
 	arrived, progressed := core.Now(), core.Now()
 	for {
 		a.box.Take(core.Cancel{})
-		handled := a.shared.Err() == nil && a.box.Invoke(advance{byPoller: true})
+		handled := a.shared.Err() == nil && a.box.Invoke(advance{byPoller})
 		status, progress, watching := a.status, a.progress, a.watching
 		a.box.Leave()
 		if !handled || !watching {

@@ -85,7 +85,7 @@ func (b *Backend) Info() device.Info {
 
 // Abilities implements [device.Declarer].
 func (b *Backend) Abilities() device.Abilities {
-	return device.Abilities{Backend: b, Lanes: 1, ConcurrentCompile: true}
+	return device.Abilities{Backend: b, Lanes: 1, ConcurrentCompile: true, QuickCalls: true}
 }
 
 // Create implements [device.Storage]. Only Upload and Download buffers take memory.

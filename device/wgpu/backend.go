@@ -120,11 +120,12 @@ func newBackend(dev *native.Device, title string, options Options) (*Backend, er
 // Info describes the device.
 func (b *Backend) Info() device.Info { return b.info }
 
-// Abilities declares one lane, that Compile may run beside other calls, and bursts unless the adapter is a CPU. The
+// Abilities declares one lane, that Compile may run beside other calls, and quick calls and bursts unless the adapter is a CPU. The
 // device counts as shared if it was adopted, or once [Backend.Native] has handed it out.
 func (b *Backend) Abilities() device.Abilities {
 	return device.Abilities{
-		Backend: b, Lanes: 1, ConcurrentCompile: true, Bursts: !b.submitWaits, Shared: func() bool { return !b.dev.Private() },
+		Backend: b, Lanes: 1, ConcurrentCompile: true, QuickCalls: !b.submitWaits, Bursts: !b.submitWaits,
+		Shared: func() bool { return !b.dev.Private() },
 	}
 }
 

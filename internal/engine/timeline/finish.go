@@ -43,7 +43,7 @@ func (t *Timeline) removeFinished(l *lane) bool {
 			}
 			t.remove(e)
 		}
-		l.finished, l.cost = b.fence, l.cost-b.cost
+		l.finished, l.cost = b.fence, l.cost-b.share()
 		t.recycle(b)
 	}
 	l.batches = slices.Delete(l.batches, 0, n)

@@ -18,7 +18,7 @@ type lane struct {
 	// passedOver is how much work has gone ahead of each queue since it was last served.
 	passedOver [priorities]time.Duration
 
-	// batches have been taken and have not finished, oldest first, and cost is the time predicted for them all.
+	// batches have been taken and have not finished, oldest first, and cost is their share of the window.
 	batches []*Batch
 	cost    time.Duration
 	// taken is the fence of the latest batch, reported what the backend last said has finished, and finished that of

@@ -63,9 +63,18 @@ func (t *Timeline) raise(m Mark, priority Priority) {
 	}
 }
 
+// share returns how much of the window a batch takes. Much of the time of a full batch of quick launches goes on
+// encoding it, beside the batches that are running, so a lane needs more of those to stay busy.
+func (b *Batch) share() time.Duration {
+	if len(b.entries) == batchEntries {
+		return b.cost / 3
+	}
+	return b.cost
+}
+
 func (l *lane) full() bool {
 	n := len(l.batches)
-	return n >= maxInFlight || n >= 2 && l.cost >= window && l.cost-l.batches[0].cost >= windowBehind
+	return n >= maxInFlight || n >= 2 && l.cost >= window && l.cost-l.batches[0].share() >= windowBehind
 }
 
 // BeginRound is called before each round of [Timeline.Take].
@@ -100,7 +109,7 @@ func (t *Timeline) Take(lane int, shared bool) *Batch {
 		}
 	}
 	l.passedOver[priority] = 0
-	l.batches, l.cost = append(l.batches, b), l.cost+b.cost
+	l.batches, l.cost = append(l.batches, b), l.cost+b.share()
 	return b
 }
 

@@ -130,8 +130,8 @@ func (t *Timeline) Describe(r *core.Report) {
 type Status struct {
 	// Unfinished counts the entries, and Lent the chunks that readers are copying.
 	Unfinished, Lent int
-	// Held is set if flushed work has not been submitted.
-	Held bool
+	// Held is set if flushed work has not been submitted, and Unused if anything is ready to be destroyed.
+	Held, Unused bool
 	// Waiters counts those who wait. Impatient counts those of them whom any delay would cost something, and Arrivals
 	// all such that there have been.
 	Waiters, Impatient int
@@ -143,7 +143,8 @@ func (t *Timeline) Status() Status {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	w := &t.waiters
-	return Status{t.unfinished, t.lent, t.holdsFlushedWork(), len(w.list), w.impatient, w.arrivals}
+	unused := len(t.unused.Pages)+len(t.unused.Kernels) > 0
+	return Status{t.unfinished, t.lent, t.holdsFlushedWork(), unused, len(w.list), w.impatient, w.arrivals}
 }
 
 func (t *Timeline) holdsFlushedWork() bool { return t.unsubmitted > int(t.last-t.flushed) }

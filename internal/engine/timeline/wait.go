@@ -26,6 +26,19 @@ func NewWaiter() *Waiter { return &Waiter{signal: make(chan struct{}, 1)} }
 // Signal receives once after each [ErrBlocked], unless [Timeline.GiveUp] comes first.
 func (w *Waiter) Signal() <-chan struct{} { return w.signal }
 
+// Signalled is a receive from Signal that does not wait.
+func (w *Waiter) Signalled() bool {
+	select {
+	case <-w.signal:
+		return true
+	default:
+		return false
+	}
+}
+
+// Patient reports whether being signalled late costs the waiter nothing.
+func (w *Waiter) Patient() bool { return w.patient }
+
 func (w *Waiter) takeRefusal() (err error) {
 	err, w.Refusal = w.Refusal, nil
 	return err
@@ -97,10 +110,7 @@ func (t *Timeline) GiveUp(w *Waiter) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.waiters.remove(func(other *Waiter) bool { return other == w })
-	select {
-	case <-w.signal:
-	default:
-	}
+	w.Signalled()
 }
 
 // Finished is the step that waits until marks have finished. They inherit the priority of s, unless that is nil.
