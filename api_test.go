@@ -90,7 +90,8 @@ func describeObject(name string, object types.Object) (lines []string) {
 		return []string{name + " = " + typeText(t)}
 	}
 	if s, ok := t.Underlying().(*types.Struct); ok {
-		if lines = append(lines, name+" struct"); types.Comparable(t) {
+		lines = append(lines, name+" struct")
+		if types.Comparable(t) {
 			lines = append(lines, name+" is comparable")
 		}
 		for i := range s.NumFields() {

@@ -93,7 +93,8 @@ func concOpen(t *testing.T, config tarn.Config) *concRig {
 }
 
 func (r *concRig) must(err error) {
-	if r.Helper(); err != nil {
+	r.Helper()
+	if err != nil {
 		r.Fatal(err)
 	}
 }
@@ -424,7 +425,8 @@ func TestASlowReadDoesNotStallAnotherStream(t *testing.T) {
 func (r *concRig) holds(s *tarn.Stream, b tarn.Buffer, value byte) {
 	r.Helper()
 	got, err := s.Read(r.Context(), b)
-	if r.must(err); bytes.Count(got, []byte{value}) != len(got) {
+	r.must(err)
+	if bytes.Count(got, []byte{value}) != len(got) {
 		r.Errorf("the buffer begins with %v, want only %d", got[:8], value)
 	}
 }

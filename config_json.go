@@ -46,7 +46,8 @@ func ReadConfig(r io.Reader) (Config, error) {
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	var config Config
 	var syntax *json.SyntaxError
-	if err = json.Unmarshal(data, new(json.RawMessage)); errors.As(err, &syntax) {
+	err = json.Unmarshal(data, new(json.RawMessage))
+	if errors.As(err, &syntax) {
 		err = fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
 	}
 	if err == nil {
@@ -99,7 +100,8 @@ func readObject(data []byte, known fields) error {
 	for decoder.More() {
 		token, err := decoder.Token()
 		var value json.RawMessage
-		if err = errors.Join(err, decoder.Decode(&value)); err != nil {
+		err = errors.Join(err, decoder.Decode(&value))
+		if err != nil {
 			return err
 		}
 		key, _ := token.(string)
@@ -136,7 +138,8 @@ func readName[T ~uint8](into *T, names map[string]T) func([]byte) error {
 
 func readBool(into *bool) func([]byte) error {
 	return func(value []byte) error {
-		if *into = string(value) == "true"; !*into && string(value) != "false" {
+		*into = string(value) == "true"
+		if !*into && string(value) != "false" {
 			return errors.New("expected true or false")
 		}
 		return nil

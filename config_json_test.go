@@ -65,7 +65,8 @@ func FuzzReadConfig(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		config, err := tarn.ReadConfig(strings.NewReader(text))
 		var svc *tarn.Service
-		if config.Backend = null.New(null.Options{}); err == nil {
+		config.Backend = null.New(null.Options{})
+		if err == nil {
 			svc, err = tarn.Open(config)
 		}
 		if err != nil {

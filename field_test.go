@@ -58,7 +58,8 @@ func TestField01FailedAllocationLeavesTheServiceWorking(t *testing.T) {
 		f := p.start(t, hardware{maxBuffer: 64 * MiB}, tarn.Config{})
 		a := f.filled(f.s, MiB, 1)
 		_, err := f.s.Alloc(80 * MiB)
-		if f.is(err, tarn.ErrTooBig); errors.Is(err, tarn.ErrOutOfMemory) {
+		f.is(err, tarn.ErrTooBig)
+		if errors.Is(err, tarn.ErrOutOfMemory) {
 			t.Errorf("%v is also out of memory", err)
 		}
 		f.holds(a, 1)
@@ -251,7 +252,8 @@ func TestField11RelocationRacesWithAllocation(t *testing.T) {
 			for i := range 1000 {
 				want := bytes.Repeat([]byte{byte(i)}, len(got))
 				b, err := tarn.Upload(f.s, want)
-				if err = errors.Join(err, f.s.ReadInto(t.Context(), got, b), b.Release()); err != nil || !bytes.Equal(got, want) {
+				err = errors.Join(err, f.s.ReadInto(t.Context(), got, b), b.Release())
+				if err != nil || !bytes.Equal(got, want) {
 					done <- errors.Join(fmt.Errorf("buffer %d read %s", i, runLengths(got)), err)
 					return
 				}

@@ -136,7 +136,8 @@ func (p platform) tryStart(t *testing.T, h hardware, config tarn.Config) (f *fix
 	config.Backend = f.faults
 	config.FlushDelay, config.CleanupInterval = cmp.Or(config.FlushDelay, -1), cmp.Or(config.CleanupInterval, -1)
 	t.Cleanup(func() { f.finish(config.Budget) })
-	if f.svc, err = tarn.Open(config); err != nil {
+	f.svc, err = tarn.Open(config)
+	if err != nil {
 		return nil, err
 	}
 	f.s = f.stream("main")
@@ -268,7 +269,8 @@ func runLengths(data []byte) string {
 				n++
 			}
 		}
-		if out, data = fmt.Appendf(out, " %d×%s", data[0], shortSize(int64(n))), data[n:]; len(out) > KiB {
+		out, data = fmt.Appendf(out, " %d×%s", data[0], shortSize(int64(n))), data[n:]
+		if len(out) > KiB {
 			break
 		}
 	}

@@ -102,7 +102,8 @@ func TestMorePagesThanSixteenBitsStayDistinct(t *testing.T) {
 	var all []tarn.Buffer
 	for range 70000 {
 		b, err := f.s.Window(tarn.Dedicated).Alloc(1)
-		if all = append(all, b); err != nil {
+		all = append(all, b)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}

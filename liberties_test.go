@@ -27,7 +27,8 @@ var (
 )
 
 func (d *dawdler) Submit(batch device.Batch) ([]device.Failure, error) {
-	if d.waiting = append(d.waiting, batch); batch.Deferrable {
+	d.waiting = append(d.waiting, batch)
+	if batch.Deferrable {
 		return nil, nil
 	}
 	return d.start()

@@ -127,7 +127,8 @@ func TestALargeUnalignedLaunchIsNotStarvedBySmallOnes(t *testing.T) {
 	done := make(chan error, 1)
 	go func() { done <- f.s.Launch(k, oneGroup, tarn.InOut(large)) }()
 	for launches := 0; len(done) == 0; launches++ {
-		if f.ok(errors.Join(busy.Launch(k, oneGroup, tarn.InOut(small)), busy.Flush())); launches == 2000 {
+		f.ok(errors.Join(busy.Launch(k, oneGroup, tarn.InOut(small)), busy.Flush()))
+		if launches == 2000 {
 			t.Error("the large launch still waits after 2,000 small ones")
 			break
 		}

@@ -139,7 +139,8 @@ func (r *scenario) operate(s *tarn.Stream, op string, args []string) (err error)
 	layout := func() tarn.Layout { return r.config(`{"layout":` + strings.Join(args, " ") + "}").Layout }
 	switch op {
 	case "alloc":
-		if err = r.name(args[0])(s.Alloc(r.size(args[1]), tarn.Label(args[0]))); err == nil && len(args) > 2 {
+		err = r.name(args[0])(s.Alloc(r.size(args[1]), tarn.Label(args[0])))
+		if err == nil && len(args) > 2 {
 			return s.Fill(buffer(0), value(2))
 		}
 	case "zeroed":
@@ -156,7 +157,8 @@ func (r *scenario) operate(s *tarn.Stream, op string, args []string) (err error)
 		}
 	case "sole":
 		var sole bool
-		if sole, err = buffer(0).SoleOwner(); err == nil {
+		sole, err = buffer(0).SoleOwner()
+		if err == nil {
 			r.say("%t", sole)
 		}
 	case "fill":
@@ -205,7 +207,8 @@ func (r *scenario) operate(s *tarn.Stream, op string, args []string) (err error)
 	case "begin":
 		return s.BeginCapture()
 	case "end":
-		if r.graphs[args[0]], err = s.EndCapture(); err == nil {
+		r.graphs[args[0]], err = s.EndCapture()
+		if err == nil {
 			r.kept = append(r.kept, r.graphs[args[0]])
 		}
 	case "abandon":
@@ -251,7 +254,8 @@ func (r *scenario) show(s *tarn.Stream, op string, args []string) {
 		}
 		for i, name := range args {
 			n, ok := figures[name]
-			if args[i] += "=" + shortSize(n); !ok {
+			args[i] += "=" + shortSize(n)
+			if !ok {
 				r.t.Fatalf("no figure %q", name)
 			}
 		}

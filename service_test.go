@@ -38,7 +38,8 @@ func TestBadConfigIsRefusedAndItsBackendClosed(t *testing.T) {
 	for _, config := range []tarn.Config{{Budget: -1}, {Persistence: 9}, {Layout: tarn.Layout{Pools: []dynamic.Pool{{}}}}} {
 		backend := devicetest.NewFaulty(host.New(host.Options{}), devicetest.Options{})
 		config.Backend = backend
-		if f.is(errorOf(tarn.Open(config)), tarn.ErrInvalid); !backend.Stats().Closed {
+		f.is(errorOf(tarn.Open(config)), tarn.ErrInvalid)
+		if !backend.Stats().Closed {
 			t.Errorf("%+v left the backend open", config)
 		}
 	}

@@ -70,7 +70,8 @@ func TestTracesBegunUnderLoadAreConsistent(t *testing.T) {
 			// Each releases what others allocated.
 			for !done.Load() {
 				b, err := s.Alloc(1 + pairs.Add(1)%1000)
-				if handed <- b; err == nil {
+				handed <- b
+				if err == nil {
 					err = (<-handed).Release()
 				}
 				if err != nil {

@@ -132,7 +132,8 @@ func TestTypedValuesSurviveTheRoundTrip(t *testing.T) {
 	onBoth(t, func(t *testing.T, p platform) {
 		f := p.plain(t)
 		got, err := tarn.Download[float32](t.Context(), f.s, f.view(f.keep(tarn.Upload(f.s, []float32{1, -2.5, 3})), 4, 8))
-		if f.ok(err); !slices.Equal(got, []float32{-2.5, 3}) {
+		f.ok(err)
+		if !slices.Equal(got, []float32{-2.5, 3}) {
 			t.Errorf("got %v", got)
 		}
 	})

@@ -112,7 +112,8 @@ func (l *launcher) upload(data ...byte) tarn.Buffer {
 
 func (l *launcher) gives(reply *actors.Reply, want ...byte) {
 	l.t.Helper()
-	if l.ok(reply.Err); !bytes.Equal(reply.Data, want) {
+	l.ok(reply.Err)
+	if !bytes.Equal(reply.Data, want) {
 		l.t.Fatalf("read %v, want %v", reply.Data, want)
 	}
 }

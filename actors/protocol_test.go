@@ -26,7 +26,8 @@ func TestEveryMessageWorksAsAValueAndAsAPointer(t *testing.T) {
 				t.Helper()
 				sent := form(r)
 				reply := l.ask(sent)
-				if l.ok(reply.Err); !reflect.DeepEqual(reply.Request, sent) {
+				l.ok(reply.Err)
+				if !reflect.DeepEqual(reply.Request, sent) {
 					t.Fatalf("%T was answered as %T", sent, reply.Request)
 				}
 				return reply

@@ -26,7 +26,8 @@ func BenchmarkContended(b *testing.B) {
 	together(b, launchers, func(int) error {
 		for range b.N {
 			buffer, err := s.Alloc(4096)
-			if err = errors.Join(err, buffer.Release()); err != nil {
+			err = errors.Join(err, buffer.Release())
+			if err != nil {
 				return err
 			}
 		}
@@ -54,7 +55,8 @@ func BenchmarkReleaseElsewhere(b *testing.B) {
 		for range b.N {
 			var buffers [handful]tarn.Buffer
 			for i := range buffers {
-				if buffers[i], err = s.Alloc(4096); err != nil {
+				buffers[i], err = s.Alloc(4096)
+				if err != nil {
 					return err
 				}
 			}
@@ -89,7 +91,8 @@ func BenchmarkMessages(b *testing.B) {
 					for _, r := range m.Replies {
 						err = errors.Join(err, r.Buffer.Release())
 					}
-					if left--; left > 0 && err == nil {
+					left--
+					if left > 0 && err == nil {
 						ctx.Request(stream, request)
 						return
 					}

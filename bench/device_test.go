@@ -103,13 +103,15 @@ func (l launches) on(service *tarn.Service) func(*testing.B) {
 			check(b, s.Write(in, tarn.AsBytes(input)))
 			args[0] = tarn.In(in)
 			for range n {
-				if last++; last == len(outs) {
+				last++
+				if last == len(outs) {
 					last = 0
 				}
 				check(b, outs[last].Release())
 				outs[last] = alloc(b, s, smallSize)
 				args[1] = tarn.Out(outs[last])
-				if check(b, s.Launch(k, tarn.Grid{X: 1}, args...)); l.chained {
+				check(b, s.Launch(k, tarn.Grid{X: 1}, args...))
+				if l.chained {
 					args[0] = tarn.In(outs[last])
 				}
 			}

@@ -124,7 +124,8 @@ func TestCachesThatGrowByCopyingStayTight(t *testing.T) {
 	var caches [layers]tarn.Buffer
 	for step := int64(1); step <= steps; step++ {
 		for i, old := range caches {
-			if caches[i] = alloc(t, s, step*token); step > 1 {
+			caches[i] = alloc(t, s, step*token)
+			if step > 1 {
 				check(t, old.Release())
 			}
 		}

@@ -184,7 +184,8 @@ func TestPoolsAgreeWithAModelOfPagesAndAllocations(t *testing.T) {
 					case n < 94:
 						// What was just released fits again without a new page, unless its pool is outdated or was a spill.
 						a := o.live[random.IntN(len(o.live))]
-						if o.release(a); n < 60 && name != "largest" && name != "list" {
+						o.release(a)
+						if n < 60 && name != "largest" && name != "list" {
 							if made := o.made; o.must(a.Size) != nil && o.made != made {
 								t.Fatalf("%d bytes were released and then needed a new page", a.Size)
 							}
@@ -199,7 +200,8 @@ func TestPoolsAgreeWithAModelOfPagesAndAllocations(t *testing.T) {
 				for len(o.live) > 0 {
 					o.release(o.live[0])
 				}
-				if o.memory.Cleanup(core.Explicit); len(o.pages) > 0 {
+				o.memory.Cleanup(core.Explicit)
+				if len(o.pages) > 0 {
 					t.Errorf("%d pages are left", len(o.pages))
 				}
 			})
@@ -291,7 +293,8 @@ func TestFruitlessRelocationUnderPressurePausesUntilThePagesChange(t *testing.T)
 	}
 	o.noMoves = false
 	o.must(3 * mib)
-	if o.must(3 * mib); o.moves != 1 {
+	o.must(3 * mib)
+	if o.moves != 1 {
 		t.Errorf("%d allocations moved", o.moves)
 	}
 }

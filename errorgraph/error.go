@@ -72,7 +72,8 @@ func (n *node) chain(buffer uint64, offset int64) []Step {
 			continue
 		}
 		steps = append(steps, Step{Op: s.op, Stream: s.stream, Input: s.input.name(), Output: s.outputs[at].name()})
-		if buffer = s.input.Buffer; s.flow == Bytewise {
+		buffer = s.input.Buffer
+		if s.flow == Bytewise {
 			offset += s.input.Start - s.outputs[at].Start
 		} else {
 			offset = s.first

@@ -78,7 +78,8 @@ func (g *Graph) count(n *node, change int) {
 	if n.carriers == 0 {
 		g.nodes++
 	}
-	if n.carriers += change; n.carriers == 0 {
+	n.carriers += change
+	if n.carriers == 0 {
 		g.nodes--
 	}
 }
@@ -92,7 +93,8 @@ func (g *Graph) store(buffer uint64, list taints) {
 		return
 	}
 	// A map never shrinks, so an empty one is dropped.
-	if delete(g.taints, buffer); len(g.taints) == 0 {
+	delete(g.taints, buffer)
+	if len(g.taints) == 0 {
 		g.taints = nil
 	}
 }

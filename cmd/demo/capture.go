@@ -14,7 +14,8 @@ type captured struct {
 
 func capture(s *tarn.Stream, m *model) (c *captured, err error) {
 	c = new(captured)
-	if c.input, err = s.Alloc(activationBytes(0, fixedBatch), tarn.Label(labels[0]), tarn.Zeroed()); err != nil {
+	c.input, err = s.Alloc(activationBytes(0, fixedBatch), tarn.Label(labels[0]), tarn.Zeroed())
+	if err != nil {
 		return nil, err
 	}
 	// The warm-up shows the stream how much memory to set aside, so that recording creates none.
@@ -28,7 +29,8 @@ func capture(s *tarn.Stream, m *model) (c *captured, err error) {
 	if err := errors.Join(warm.Release(), s.BeginCapture()); err != nil {
 		return nil, err
 	}
-	if c.output, err = forward(s, m, c.input); err != nil {
+	c.output, err = forward(s, m, c.input)
+	if err != nil {
 		return nil, err
 	}
 	c.graph, err = s.EndCapture()

@@ -44,7 +44,8 @@ func run(args []string, stdout, stderr io.Writer) int {
 	}
 	var page *os.File
 	if o.view != "" {
-		if page, err = os.Create(o.view); err != nil {
+		page, err = os.Create(o.view)
+		if err != nil {
 			fmt.Fprintln(stderr, "demo:", err)
 			return 2
 		}
@@ -71,7 +72,8 @@ func parse(args []string, help io.Writer) (o options, err error) {
 	flags.BoolVar(&o.capture, "capture", false, "serve requests of one shape by replaying captured graphs")
 	flags.StringVar(&o.view, "view", "", "draw the memory's history in an HTML `file`")
 	flags.BoolVar(&o.json, "json", false, "print one JSON object")
-	switch err = flags.Parse(args); {
+	err = flags.Parse(args)
+	switch {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Fprintln(help, "Usage: demo [flags]")
 		flags.SetOutput(help)

@@ -42,7 +42,8 @@ func (s *scheduler) Receive(ctx actor.Context) {
 		s.results[message.id] = message
 		s.assign(ctx, s.launcherOf[message.id])
 		delete(s.launcherOf, message.id)
-		if s.answered++; s.answered == len(s.requests) {
+		s.answered++
+		if s.answered == len(s.requests) {
 			s.done <- s.results
 		}
 	}

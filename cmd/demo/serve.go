@@ -38,7 +38,8 @@ func serve(backend device.Storage, w *workload, o options, page *os.File) (out o
 
 	if page != nil {
 		var writePage func() error
-		if writePage, err = service.RecordView(page); err != nil {
+		writePage, err = service.RecordView(page)
+		if err != nil {
 			return out, err
 		}
 		defer func() { err = errors.Join(err, writePage()) }()
@@ -63,7 +64,8 @@ func serve(backend device.Storage, w *workload, o options, page *os.File) (out o
 	}
 	launchers := make([]*launcher, o.streams)
 	for i := range launchers {
-		if launchers[i], err = newLauncher(service, fmt.Sprint("launcher ", i+1), m, o.capture); err != nil {
+		launchers[i], err = newLauncher(service, fmt.Sprint("launcher ", i+1), m, o.capture)
+		if err != nil {
 			return out, err
 		}
 	}

@@ -122,7 +122,8 @@ func byStart(a, b extent) int { return cmp.Compare(a.start, b.start) }
 
 func (a *auditor) occupy(id, buffer, offset string, size int64) error {
 	if size == 0 {
-		if a.places[id] = (extent{}); buffer != "" || offset != "" {
+		a.places[id] = (extent{})
+		if buffer != "" || offset != "" {
 			return errors.New("a place for no bytes")
 		}
 		return nil
@@ -160,7 +161,8 @@ func traceRows(t *testing.T, path string) [][]string {
 	}
 	var in io.Reader = bytes.NewReader(data)
 	if filepath.Ext(path) == ".gz" {
-		if in, err = gzip.NewReader(in); err != nil {
+		in, err = gzip.NewReader(in)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}

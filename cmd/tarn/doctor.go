@@ -87,11 +87,13 @@ func diagnose(ctx context.Context) diagnosis {
 	case err != nil:
 		d.Problem, d.Advice = "wgpu-native was not found", libraryAdvice(runtime.GOARCH)
 	default:
-		if d.Problem = d.findGPU(); d.Problem != "" {
+		d.Problem = d.findGPU()
+		if d.Problem != "" {
 			d.Advice = driverAdvice()
 		}
 	}
-	if d.Device, err = selfTest(ctx, nil); err != nil {
+	d.Device, err = selfTest(ctx, nil)
+	if err != nil {
 		d.SelfTest = "failed: " + err.Error()
 	}
 	return d

@@ -34,7 +34,8 @@ func rowKinds(rows [][]string) []string {
 	for _, row := range rows[1:] {
 		kind := row[0]
 		for i, cell := range row[1:] {
-			if kind += ","; cell != "" {
+			kind += ","
+			if cell != "" {
 				kind += rows[0][i+1]
 			}
 		}

@@ -113,7 +113,8 @@ func TestInterruptEndsACommandThatWaitsForInput(t *testing.T) {
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	stdin, err := cmd.StdinPipe()
-	if err = errors.Join(err, cmd.Start()); err != nil {
+	err = errors.Join(err, cmd.Start())
+	if err != nil {
 		t.Fatal(err)
 	}
 	// This is more than a pipe holds, so once it is written the command is running.

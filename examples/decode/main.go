@@ -70,7 +70,8 @@ func (m *model) step(ctx context.Context, seq *sequence) error {
 		if seq.cache != (tarn.Buffer{}) {
 			err = errors.Join(s.Copy(grown, seq.cache), seq.cache.Release()) // the queued copy keeps its source
 		}
-		if seq.cache = grown; err != nil {
+		seq.cache = grown
+		if err != nil {
 			return err
 		}
 	}
@@ -92,7 +93,8 @@ func (m *model) step(ctx context.Context, seq *sequence) error {
 // release frees the cache, if seq has one.
 func (seq *sequence) release() error {
 	cache := seq.cache
-	if seq.cache = (tarn.Buffer{}); cache == seq.cache {
+	seq.cache = (tarn.Buffer{})
+	if cache == seq.cache {
 		return nil
 	}
 	return cache.Release()
@@ -131,18 +133,22 @@ func (m *model) generate(ctx context.Context, queue []*sequence, length int) (ev
 // decode loads the model, and generates with it.
 func decode(ctx context.Context, svc *tarn.Service, weights []uint32, queue []*sequence, length int) (_ int, err error) {
 	var m model
-	if m.kernel, err = svc.Compile(attend); err != nil {
+	m.kernel, err = svc.Compile(attend)
+	if err != nil {
 		return 0, err
 	}
-	if m.stream, err = svc.NewStream("decode"); err != nil {
+	m.stream, err = svc.NewStream("decode")
+	if err != nil {
 		return 0, err
 	}
 	persistent := m.stream.Window(tarn.Persistent)
-	if m.weights, err = tarn.Upload(persistent, weights, tarn.Label("weights")); err != nil {
+	m.weights, err = tarn.Upload(persistent, weights, tarn.Label("weights"))
+	if err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, m.weights.Release()) }()
-	if m.token, err = persistent.Alloc(4, tarn.Label("token")); err != nil {
+	m.token, err = persistent.Alloc(4, tarn.Label("token"))
+	if err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, m.token.Release()) }()

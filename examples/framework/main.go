@@ -59,7 +59,8 @@ func square(ctx context.Context, coefficients []float32, times int) (_ []float32
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, svc.Close()) }()
-	if f.stream, err = svc.NewStream("framework"); err != nil {
+	f.stream, err = svc.NewStream("framework")
+	if err != nil {
 		return nil, err
 	}
 	x, err := tarn.Upload(f.stream, coefficients)

@@ -50,7 +50,8 @@ func (x *index) from(bin uint32) uint32 {
 func (x *index) best(nodes []node, size int64) (best uint32) {
 	// Only the size's own bin can have holes that are too small, so this goes round at most twice.
 	for bin := x.bin(size); best == none; bin++ {
-		if bin = x.from(bin); bin == 0 {
+		bin = x.from(bin)
+		if bin == 0 {
 			return none
 		}
 		if bin < exactBins {
@@ -92,7 +93,8 @@ func (x *index) removeAlone(n *node, i uint32) bool {
 }
 
 func (x *index) insert(nodes []node, i uint32) {
-	if nodes[i].bin = x.bin(nodes[i].size); !x.insertAlone(&nodes[i], i) {
+	nodes[i].bin = x.bin(nodes[i].size)
+	if !x.insertAlone(&nodes[i], i) {
 		x.insertAmong(nodes, i)
 	}
 }

@@ -45,7 +45,8 @@ func (w *Whole) Add(page *core.Page, a *core.Allocation) *Single {
 func (w *Whole) Grow(page *core.Page, a *core.Allocation) { w.Add(page, a) }
 
 func (w *Whole) count(p *Single, change int) {
-	if w.sizes[p.Size] += change; w.sizes[p.Size] == 0 {
+	w.sizes[p.Size] += change
+	if w.sizes[p.Size] == 0 {
 		delete(w.sizes, p.Size)
 	}
 }

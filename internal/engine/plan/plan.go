@@ -33,7 +33,8 @@ func (r *Recorder) Observe(e core.Event) {
 	defer r.mu.Unlock()
 	switch {
 	case e.Kind == core.BufferAllocated && e.Mode == core.Auto && e.Size > 0:
-		if r.overflow = len(r.items) == planner.MaxItems; r.overflow {
+		r.overflow = len(r.items) == planner.MaxItems
+		if r.overflow {
 			return
 		}
 		if r.live == nil {

@@ -52,7 +52,8 @@ func (ts *tenants) let(t tenant) bool {
 	}
 	for i := end - 1; i > first; i-- {
 		_, hi := overlapping(blocks[i], t)
-		if blocks[i] = slices.Delete(blocks[i], 0, hi); len(blocks[i]) == 0 {
+		blocks[i] = slices.Delete(blocks[i], 0, hi)
+		if len(blocks[i]) == 0 {
 			blocks = slices.Delete(blocks, i, i+1)
 		}
 	}

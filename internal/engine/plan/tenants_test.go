@@ -25,7 +25,8 @@ func TestARangeIsLetExactlyWhenNoLiveTenantHasAnyOfIt(t *testing.T) {
 		if ts.let(candidate) != vacant {
 			t.Fatalf("step %d: %d to %d is vacant: %t, and let disagrees", step, start, start+width, vacant)
 		}
-		if mostBlocks = max(mostBlocks, len(ts)); !vacant {
+		mostBlocks = max(mostBlocks, len(ts))
+		if !vacant {
 			refused++
 			continue
 		}

@@ -61,7 +61,8 @@ func benchPack(b *testing.B, name string, items []Item, effort Effort) {
 		var p Packing
 		for b.Loop() {
 			var err error
-			if p, err = Pack(context.Background(), items, opts); err != nil {
+			p, err = Pack(context.Background(), items, opts)
+			if err != nil {
 				b.Fatal(err)
 			}
 		}

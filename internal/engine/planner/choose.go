@@ -18,7 +18,8 @@ func (s *search) choose(list []pending, first, end int32, ceiling int64) int {
 	section, least := first, math.Inf(1)
 	var covering int32
 	for t := first; t < end; t++ {
-		if covering += s.choices[t]; covering == 0 {
+		covering += s.choices[t]
+		if covering == 0 {
 			continue
 		}
 		choices := covering

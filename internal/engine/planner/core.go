@@ -85,7 +85,8 @@ func (s *solver) attempt(height int64) {
 		if !ok {
 			return
 		}
-		if s.offer(p); p.height <= height {
+		s.offer(p)
+		if p.height <= height {
 			return
 		}
 		for i, b := range s.blocks {

@@ -105,7 +105,8 @@ func brimful(r *rand.Rand, n int, load int64) []Item {
 		for _, it := range live[:ending] {
 			done, free = append(done, Item{it.Lower, now + 1, it.Size}), free+it.Size
 		}
-		if live = live[ending:]; len(done) >= n {
+		live = live[ending:]
+		if len(done) >= n {
 			return done
 		}
 	}

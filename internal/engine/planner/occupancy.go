@@ -96,7 +96,8 @@ func (o *occupancy) lowest(b block, cuts []int64) int64 {
 					offset = s[k].to
 					probes++
 				}
-				if s = s[k:]; len(s) == 0 {
+				s = s[k:]
+				if len(s) == 0 {
 					continue
 				}
 			}

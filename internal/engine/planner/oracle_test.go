@@ -104,7 +104,8 @@ func leastHeight(items []Item) int64 {
 					continue next
 				}
 			}
-			if offsets[i] = at; fits(i+1, height) {
+			offsets[i] = at
+			if fits(i+1, height) {
 				return true
 			}
 		}

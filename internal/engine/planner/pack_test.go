@@ -223,7 +223,8 @@ func TestLittleWorkFollowsACancellation(t *testing.T) {
 	}
 	s := newSolver(afterWork(0), p, MaxBytes)
 	s.meter.work, s.budget = 0, ample
-	if s.reorder(0); s.meter.work > pollEvery {
+	s.reorder(0)
+	if s.meter.work > pollEvery {
 		t.Errorf("a pass of first fit went on for %d work", s.meter.work)
 	}
 }

@@ -66,7 +66,8 @@ func checkItems(items []Item, alignment, maxSize int64) error {
 		case it.Size > maxSize:
 			err = fmt.Errorf("%w, of %d bytes", ErrItemTooLarge, maxSize)
 		default:
-			if sum += roundUp(it.Size, alignment); sum > MaxBytes {
+			sum += roundUp(it.Size, alignment)
+			if sum > MaxBytes {
 				err = ErrOverflow
 			}
 		}

@@ -9,7 +9,8 @@ func newRankSet(n int) rankSet {
 	var s rankSet
 	for {
 		n = n/64 + 1
-		if s = append(s, make([]uint64, n)); n == 1 {
+		s = append(s, make([]uint64, n))
+		if n == 1 {
 			return s
 		}
 	}
@@ -24,7 +25,8 @@ func (s rankSet) insert(i int) {
 
 func (s rankSet) remove(i int) {
 	for _, level := range s {
-		if level[i/64] &^= 1 << (i % 64); level[i/64] != 0 {
+		level[i/64] &^= 1 << (i % 64)
+		if level[i/64] != 0 {
 			return
 		}
 		i /= 64
@@ -38,7 +40,8 @@ func (s rankSet) before(i int) int {
 	}
 	word, members := i/64, s[0][i/64]&(1<<(i%64)-1)
 	if members == 0 {
-		if word = s[1:].before(word); word < 0 {
+		word = s[1:].before(word)
+		if word < 0 {
 			return -1
 		}
 		members = s[0][word]
@@ -53,7 +56,8 @@ func (s rankSet) after(i int) int {
 	}
 	word, members := i/64, s[0][i/64]&^(2<<(i%64)-1)
 	if members == 0 {
-		if word = s[1:].after(word); word < 0 {
+		word = s[1:].after(word)
+		if word < 0 {
 			return -1
 		}
 		members = s[0][word]

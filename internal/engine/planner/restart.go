@@ -47,7 +47,8 @@ func (s *search) solve(list []pending, ceiling int64) verdict {
 			for ; n < len(p.list) && p.list[n].first < end; n++ {
 				end = max(end, p.list[n].end)
 			}
-			if s.meter.work += 10 * int64(n); s.meter.spent() {
+			s.meter.work += 10 * int64(n)
+			if s.meter.spent() {
 				return stopped
 			}
 			rest, lower := s.hang(p.list[:n], first, end, p.ceiling)

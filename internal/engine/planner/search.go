@@ -105,7 +105,8 @@ func (s *search) step(list []pending, ceiling int64) verdict {
 		}
 		if seam := s.seam(first, end); seam < end {
 			var v verdict
-			if list, v = s.solveSide(list, first, seam, end, ceiling); v != solved {
+			list, v = s.solveSide(list, first, seam, end, ceiling)
+			if v != solved {
 				return v
 			}
 			continue
@@ -142,7 +143,8 @@ func hull(list []pending) (first, end int32) {
 func (s *search) seam(first, end int32) int32 {
 	var crossing int32
 	for t := first + 1; t < end; t++ {
-		if crossing += s.crossing[t]; crossing == 0 {
+		crossing += s.crossing[t]
+		if crossing == 0 {
 			return t
 		}
 	}
@@ -183,7 +185,8 @@ func (s *search) hang(list []pending, first, end int32, ceiling int64) ([]pendin
 // place drops a and solves the rest of list, which it leaves unchanged.
 func (s *search) place(list []pending, a pending, ceiling int64) verdict {
 	s.offsets[a.id] = a.low
-	if s.path = append(s.path, a.id); len(s.path) > s.deepest {
+	s.path = append(s.path, a.id)
+	if len(s.path) > s.deepest {
 		s.deepest = len(s.path)
 		for _, id := range s.path {
 			s.favoured[id] = s.offsets[id]

@@ -42,7 +42,8 @@ func readRows(tb testing.TB, path string) [][]string {
 	}
 	var r io.Reader = strings.NewReader(string(data))
 	if strings.HasSuffix(path, ".gz") {
-		if r, err = gzip.NewReader(r); err != nil {
+		r, err = gzip.NewReader(r)
+		if err != nil {
 			tb.Fatal(err)
 		}
 	}

@@ -96,7 +96,8 @@ func (s *solver) improve(goal, budget int64) {
 			if height <= missed {
 				break
 			}
-			if try(height, allowance/2); s.best.height > height && s.bound <= height {
+			try(height, allowance/2)
+			if s.best.height > height && s.bound <= height {
 				missed = height
 				misses++
 			}

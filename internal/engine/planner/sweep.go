@@ -85,13 +85,15 @@ func (g *gaps) take(size int64) (offset int64, ok bool) {
 	for k := g.stocked.after(least); k > 0; k = g.stocked.after(least) {
 		bin := g.bins[k-1]
 		e := bin[len(bin)-1]
-		if g.bins[k-1] = bin[:len(bin)-1]; len(bin) == 1 {
+		g.bins[k-1] = bin[:len(bin)-1]
+		if len(bin) == 1 {
 			g.stocked.remove(k)
 		}
 		if g.endOf[e.from] != e.to {
 			continue
 		}
-		if g.remove(e); e.from+size < e.to {
+		g.remove(e)
+		if e.from+size < e.to {
 			g.insert(extent{e.from + size, e.to})
 		}
 		return e.from, true

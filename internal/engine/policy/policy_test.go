@@ -43,7 +43,8 @@ func TestSlackGrowsWithChurnAndGoesWithANewPeak(t *testing.T) {
 	if limits[0] != 1000*mib || limits[4]/mib != 1080 || limits[14]/mib != 1100 || limits[1000] != 1500*mib {
 		t.Errorf("the limit went %d, %d, %d, %d", limits[0], limits[4], limits[14], limits[1000])
 	}
-	if miss.Budget = 1100 * mib; a.Limit(miss) != miss.Budget {
+	miss.Budget = 1100 * mib
+	if a.Limit(miss) != miss.Budget {
 		t.Error("the limit passes the budget")
 	}
 	if limit := a.Limit(policy.Miss{LivePeak: 2000 * mib}); limit != 2000*mib {

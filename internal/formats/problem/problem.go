@@ -83,16 +83,20 @@ func Read(r io.Reader) ([]Buffer, error) {
 }
 
 func readBuffer(rows *table.Reader) (b Buffer, err error) {
-	if b.ID = table.Unescape(string(rows.Text(idColumn))); b.ID == "" {
+	b.ID = table.Unescape(string(rows.Text(idColumn)))
+	if b.ID == "" {
 		return b, rows.Errorf(table.ErrMissingValue, "%s is empty", rows.Name(idColumn))
 	}
-	if b.Lower, err = rows.Int(lowerColumn); err != nil {
+	b.Lower, err = rows.Int(lowerColumn)
+	if err != nil {
 		return b, err
 	}
-	if b.Upper, err = rows.Int(upperColumn); err != nil {
+	b.Upper, err = rows.Int(upperColumn)
+	if err != nil {
 		return b, err
 	}
-	if b.Size, err = rows.Int(sizeColumn); err != nil {
+	b.Size, err = rows.Int(sizeColumn)
+	if err != nil {
 		return b, err
 	}
 	if b.Upper < b.Lower {

@@ -98,7 +98,8 @@ func (s *scanner) split(separator byte, final bool) outcome {
 		}
 		quoted := at < len(text) && text[at] == '"' && separator != wholeLine
 		if quoted {
-			if at = s.unquote(at + 1); at < 0 && final {
+			at = s.unquote(at + 1)
+			if at < 0 && final {
 				return openQuote
 			} else if at < 0 {
 				return needsMore
@@ -139,7 +140,8 @@ func (s *scanner) unquote(start int) int {
 	for at := start; at < len(text); at++ {
 		c := text[at]
 		if c == '"' {
-			if at++; at == len(text) || text[at] != '"' {
+			at++
+			if at == len(text) || text[at] != '"' {
 				s.cells = append(s.cells, s.unquoted[first:])
 				return at
 			}

@@ -61,7 +61,8 @@ func (r *Reader) Next() bool {
 	for skipped := 0; r.err == nil; skipped++ {
 		r.line = r.scan.line
 		var comment bool
-		if comment, r.err = r.peekRow(); r.err != nil {
+		comment, r.err = r.peekRow()
+		if r.err != nil {
 			break
 		}
 		r.scan.consume()
@@ -132,7 +133,8 @@ func blank(cells [][]byte) bool {
 
 func (r *Reader) checkRow() error {
 	have, want := len(r.scan.cells), len(r.header)
-	if r.rows++; r.rows == 1 {
+	r.rows++
+	if r.rows == 1 {
 		r.firstWidth = have
 	}
 	switch {

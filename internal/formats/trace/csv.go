@@ -84,10 +84,12 @@ func (r *csvReader) readAlloc() error {
 	}
 	a := Alloc{ID: string(id), Label: r.text(labelColumn, "")}
 	var err error
-	if a.Bytes, err = r.rows.Int(bytesColumn); err != nil {
+	a.Bytes, err = r.rows.Int(bytesColumn)
+	if err != nil {
 		return err
 	}
-	if a.Stream, err = r.stream(line, r.text(streamColumn, defaultStream)); err != nil {
+	a.Stream, err = r.stream(line, r.text(streamColumn, defaultStream))
+	if err != nil {
 		return err
 	}
 	index, err := r.alloc(line, a)

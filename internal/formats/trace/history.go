@@ -72,7 +72,8 @@ func (h *history) initialReserved() (int64, error) {
 		if e.action != reserved {
 			continue
 		}
-		if change += e.size; change > MaxLive || change < -MaxLive {
+		change += e.size
+		if change > MaxLive || change < -MaxLive {
 			return 0, table.Errorf(0, table.ErrLimit, "event %d: more than 1 PiB is reserved", e.number)
 		}
 		lowest = min(lowest, change)
@@ -98,7 +99,8 @@ func (r *replay) apply(e entry) (err error) {
 		}
 		stream, known := r.handles[e.stream]
 		if !known {
-			if stream, err = r.stream(0, strconv.FormatUint(uint64(e.stream), 10)); err != nil {
+			stream, err = r.stream(0, strconv.FormatUint(uint64(e.stream), 10))
+			if err != nil {
 				return err
 			}
 			r.handles[e.stream] = stream

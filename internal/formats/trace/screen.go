@@ -134,7 +134,8 @@ func (s *screen) apply(op byte, operand uint64) error {
 	case opEmptyList, opEmptyDict, opEmptyTuple:
 		return s.pushContainer(0)
 	case opMark:
-		if s.marks = append(s.marks, len(s.stack)); len(s.marks) > MaxPickleDepth {
+		s.marks = append(s.marks, len(s.stack))
+		if len(s.marks) > MaxPickleDepth {
 			return s.tooDeep()
 		}
 		return nil
@@ -228,14 +229,16 @@ func (s *screen) edit(e edit) error {
 }
 
 func (s *screen) pushContainer(deepest uint8) error {
-	if s.containers++; s.containers > MaxPickleContainers {
+	s.containers++
+	if s.containers > MaxPickleContainers {
 		return s.limit("more than %d lists, tuples and dicts", MaxPickleContainers)
 	}
 	return s.push(item{noSlot, deepest + 1})
 }
 
 func (s *screen) push(i item) error {
-	if s.values++; s.values > maxPickleValues {
+	s.values++
+	if s.values > maxPickleValues {
 		return s.limit("more than %d values", maxPickleValues)
 	}
 	if len(s.stack) == maxPickleStack {

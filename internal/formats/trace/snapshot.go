@@ -54,7 +54,8 @@ func readSnapshot(r io.Reader, device int) (*Trace, error) {
 		return nil, table.Errorf(0, table.ErrUnsupported, "the pickle is no PyTorch memory snapshot: it has neither segments nor device_traces")
 	}
 	var h history
-	if device, err = s.chooseDevice(device, &h); err != nil {
+	device, err = s.chooseDevice(device, &h)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.readEvents(device, &h); err != nil {
@@ -168,7 +169,8 @@ func (s *snapshot) readEvents(device int, h *history) error {
 			continue
 		}
 		var fault *table.Error
-		if e.address, fault = field(event, "addr"); fault == nil {
+		e.address, fault = field(event, "addr")
+		if fault == nil {
 			e.size, fault = size(event, "size")
 		}
 		if fault != nil {
@@ -228,18 +230,21 @@ func (s *snapshot) readSegment(segment value, h *history) *table.Error {
 	if fault != nil {
 		return fault
 	}
-	if h.finalReserved += total; h.finalReserved > MaxLive {
+	h.finalReserved += total
+	if h.finalReserved > MaxLive {
 		return table.Errorf(0, table.ErrLimit, "more than 1 PiB is reserved")
 	}
 	blocks := segment.get("blocks").list()
-	if s.visits -= len(blocks); s.visits < 0 || len(h.finalLive)+len(blocks) > MaxPickleContainers {
+	s.visits -= len(blocks)
+	if s.visits < 0 || len(h.finalLive)+len(blocks) > MaxPickleContainers {
 		return table.Errorf(0, table.ErrLimit, "shared references repeat more blocks than the pickle could hold")
 	}
 	stream, _ := segment.get("stream").integer()
 	next, _ := segment.get("address").integer()
 	for _, object := range blocks {
 		item, b := value{object}, block{address: next, stream: stream}
-		if b.size, fault = size(item, "size"); fault != nil {
+		b.size, fault = size(item, "size")
+		if fault != nil {
 			return fault
 		}
 		// Older versions give a block neither an address nor a requested size.
@@ -251,7 +256,8 @@ func (s *snapshot) readSegment(segment value, h *history) *table.Error {
 			continue
 		}
 		if item.get("requested_size").object != nil {
-			if b.size, fault = size(item, "requested_size"); fault != nil {
+			b.size, fault = size(item, "requested_size")
+			if fault != nil {
 				return fault
 			}
 		}

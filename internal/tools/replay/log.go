@@ -56,7 +56,8 @@ func (l *Log) row(op, id string, page, offset, bytes int64) {
 		row = table.AppendCell(row, id)
 	}
 	for _, number := range [...]int64{page, offset, bytes} {
-		if row = append(row, ','); number != absent {
+		row = append(row, ',')
+		if number != absent {
 			row = strconv.AppendInt(row, number, 10)
 		}
 	}

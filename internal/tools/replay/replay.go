@@ -104,7 +104,8 @@ func (p *Player) Play(ctx context.Context) error {
 		if i, err := p.run(ctx, ops); err != nil {
 			return fmt.Errorf("trace event %d, id %s: %w", done+i+1, table.Excerpt(p.trace.Allocs[ops[i].alloc].ID), err)
 		}
-		if done += len(ops); p.Progress != nil {
+		done += len(ops)
+		if p.Progress != nil {
 			p.Progress(done)
 		}
 	}
@@ -163,10 +164,12 @@ func (p *Player) Current() *trace.Alloc { return &p.trace.Allocs[p.current] }
 
 func (p *Player) alloc(o *op) (err error) {
 	p.current = o.alloc
-	if o.slot.buffer, err = o.stream.Alloc(o.bytes, tarn.Label(clip(p.Current().Label))); err != nil {
+	o.slot.buffer, err = o.stream.Alloc(o.bytes, tarn.Label(clip(p.Current().Label)))
+	if err != nil {
 		return err
 	}
-	if o.slot.alloc = o.alloc; p.Verify {
+	o.slot.alloc = o.alloc
+	if p.Verify {
 		return p.eachEnd(o.slot, o.stream.Write)
 	}
 	return nil

@@ -51,14 +51,16 @@ func Run(ctx context.Context, config tarn.Config, t *trace.Trace, options Option
 	err = withPlayer(config, t, func(p *Player) error {
 		var plan *tarn.Plan
 		if options.Plan {
-			if plan, err = makePlan(ctx, p.service.Device(), config.Persistence, t); err != nil {
+			plan, err = makePlan(ctx, p.service.Device(), config.Persistence, t)
+			if err != nil {
 				return fmt.Errorf("planning: %w", err)
 			}
 		}
 		if options.Dry {
 			defer p.service.BeginDryRun()()
 		}
-		if result, err = p.measure(ctx, plan, options); err == nil && options.Time {
+		result, err = p.measure(ctx, plan, options)
+		if err == nil && options.Time {
 			result.NanosPerPair, err = p.time(ctx)
 		}
 		return err
@@ -104,7 +106,8 @@ func makePlan(ctx context.Context, target device.Info, persistence tarn.Persiste
 		if err := p.Play(ctx); err != nil {
 			return err
 		}
-		if plan, err = finish(ctx); err != nil {
+		plan, err = finish(ctx)
+		if err != nil {
 			return err
 		}
 		return errors.Join(ctx.Err(), p.Finish(ctx))
@@ -140,8 +143,10 @@ func (p *Player) measure(ctx context.Context, plan *tarn.Plan, options Options) 
 			}
 			return result, err
 		}
-		if result.Passes = append(result.Passes, m.take()); pass == 0 {
-			if result.Report, err = p.service.Report(); err != nil {
+		result.Passes = append(result.Passes, m.take())
+		if pass == 0 {
+			result.Report, err = p.service.Report()
+			if err != nil {
 				return result, err
 			}
 		}
@@ -171,7 +176,8 @@ func (p *Player) time(ctx context.Context) (nanosPerPair float64, err error) {
 	for pass := -warmUpPasses; pass < minTimed || pass < maxTimed && total < timeGoal; pass++ {
 		p.service.RewindPlan()
 		start := time.Now()
-		if err = p.Play(ctx); err == nil {
+		err = p.Play(ctx)
+		if err == nil {
 			err = p.Finish(ctx)
 		}
 		if err != nil {

@@ -77,7 +77,8 @@ func (l *launcher) stream() *tarn.Stream {
 func (l *launcher) reopen() {
 	priority := tarn.PriorityLow + tarn.Priority(l.IntN(3))
 	s, err := l.service.OpenStream(tarn.StreamConfig{Name: l.name, Priority: priority})
-	if l.problem(err); err != nil {
+	l.problem(err)
+	if err != nil {
 		return
 	}
 	if l.own != nil {

@@ -75,7 +75,8 @@ func (m *messenger) Receive(ctx actor.Context) {
 	case errand:
 		m.requests, m.missing = message.requests, len(message.requests)
 		m.replies = make([]actors.Reply, m.missing)
-		if m.batched = !m.batched; m.batched {
+		m.batched = !m.batched
+		if m.batched {
 			ctx.Request(message.to, actors.Batch{Requests: m.requests})
 			return
 		}

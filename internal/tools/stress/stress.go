@@ -132,20 +132,24 @@ func (r *run) perform(ctx context.Context) (err error) {
 	}
 	defer func() {
 		var leak *tarn.LeakError
-		if err = errors.Join(err, r.service.Close()); errors.As(err, &leak) {
+		err = errors.Join(err, r.service.Close())
+		if errors.As(err, &leak) {
 			r.leaked.Store(max(r.leaked.Load(), leak.Bytes))
 		}
 		if stats := r.faulty.Stats(); !r.losing.Load() && stats.LiveBuffers+stats.LiveKernels > 0 {
 			err = errors.Join(err, fmt.Errorf("after Close the backend still had %+v", stats))
 		}
 	}()
-	if r.common, err = r.service.NewStream("common"); err != nil {
+	r.common, err = r.service.NewStream("common")
+	if err != nil {
 		return err
 	}
-	if r.affine, err = r.service.Compile(affineSource); err != nil {
+	r.affine, err = r.service.Compile(affineSource)
+	if err != nil {
 		return err
 	}
-	if r.planted, err = r.service.Compile(plantedSource); err != nil {
+	r.planted, err = r.service.Compile(plantedSource)
+	if err != nil {
 		return err
 	}
 	if r.Faults {
@@ -265,13 +269,15 @@ func (r *run) keepHouse(ctx context.Context) {
 			r.problem(err)
 		}
 		finish, err := r.service.RecordPlan()
-		if r.problem(err); err != nil {
+		r.problem(err)
+		if err != nil {
 			return
 		}
 		pause()
 		soon, cancel := context.WithTimeout(context.Background(), time.Millisecond)
 		plan, err := finish(soon)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			err = r.service.UsePlan(plan)
 		}
 		// A plan of nothing is refused.
@@ -280,7 +286,8 @@ func (r *run) keepHouse(ctx context.Context) {
 		}
 		pause()
 		report, failure := r.service.Report()
-		if r.problem(errors.Join(failure, r.service.UsePlan(nil))); err == nil {
+		r.problem(errors.Join(failure, r.service.UsePlan(nil)))
+		if err == nil {
 			r.planHits.Add(report.Plan.Hits)
 		}
 	}
