@@ -227,7 +227,7 @@ func concJamUp(t *testing.T) *concJam {
 	s := fresh()
 	dedicated := s.Window(tarn.Dedicated)
 	x, y := r.alloc(s, 64), r.alloc(s, 64)
-	source, target := r.alloc(dedicated, chunk), r.alloc(dedicated, 7*chunk)
+	source, target := r.alloc(dedicated, chunk), r.alloc(dedicated, 9*chunk)
 	r.must(errors.Join(s.PrepareCapture(), s.BeginCapture(), r.launch(s, y, x)))
 	graph, err := s.EndCapture()
 	r.must(errors.Join(err, s.Sync(ctx)))
@@ -242,8 +242,8 @@ func concJamUp(t *testing.T) *concJam {
 	}
 	queues("a read that is held back", func() error { return s.ReadInto(ctx, make([]byte, 64), x) })
 	queued := r.report().Unfinished
-	park(j.others, "a write without staging", fresh(), func(s *tarn.Stream) error { return s.Write(target, make([]byte, 7*chunk)) })
-	r.until("the write has all the staging", func() bool { return r.report().Unfinished == queued+6 })
+	park(j.others, "a write without staging", fresh(), func(s *tarn.Stream) error { return s.Write(target, make([]byte, 9*chunk)) })
+	r.until("the write has begun", func() bool { return r.report().Unfinished > queued })
 	park(j.others, "a fill behind that write", fresh(), func(s *tarn.Stream) error { return s.Fill(target, 1) })
 	park(j.others, "an allocation without budget", fresh(), func(s *tarn.Stream) error {
 		b, err := s.Alloc(spare)

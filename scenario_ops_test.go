@@ -105,7 +105,9 @@ func (r *scenario) streamAt(path string) *tarn.Stream {
 	for _, part := range parts[1:] {
 		if mode := slices.Index([]string{"auto", "persistent", "dedicated"}, part); mode >= 0 {
 			s = s.Window([]tarn.Mode{tarn.Auto, tarn.Persistent, tarn.Dedicated}[mode])
-		} else if s = s.Real(); part != "real" {
+		} else if part == "real" {
+			s = s.Real()
+		} else {
 			r.t.Fatalf("no view %q", part)
 		}
 	}

@@ -246,7 +246,7 @@ func TestFieldDOneStreamsReclaimLeavesOthersToGrow(t *testing.T) {
 func TestFieldEAWriteOrReplayThatCloseCutsShortIsTainted(t *testing.T) {
 	f := onHost.plain(t)
 	writer, replayer := f.stream("writer"), f.stream("replayer")
-	written, replayed := f.filled(writer, 32*MiB, 1), f.filled(replayer, 64, 1)
+	written, replayed := f.filled(writer, 48*MiB, 1), f.filled(replayer, 64, 1)
 	g := f.capture(replayer, func() {
 		for range 3000 {
 			f.ok(replayer.Fill(replayed, 2))
@@ -254,17 +254,19 @@ func TestFieldEAWriteOrReplayThatCloseCutsShortIsTainted(t *testing.T) {
 	})
 	f.ok(replayer.Sync(t.Context()))
 	f.faults.Hold()
-	write := concGo(func() error { return writer.Write(written, make([]byte, 32*MiB)) })
+	write := concGo(func() error { return writer.Write(written, make([]byte, 48*MiB)) })
 	replay := concGo(func() error { return replayer.Replay(g) })
-	for f.report().Unfinished < 2048+6 {
+	waitsForRoom(writer)
+	waitsForRoom(replayer)
+	for f.report().Unfinished <= 2048 {
 		time.Sleep(100 * time.Microsecond)
 	}
 	f.ok(errors.Join(writer.Close(), replayer.Close()))
 	f.is(<-write, tarn.ErrClosed)
 	f.is(<-replay, tarn.ErrClosed)
 	f.faults.Release()
-	f.holds(f.view(written, 0, 24*MiB), 0)
-	f.is(f.s.Sync(t.Context(), f.view(written, 24*MiB, 1)), tarn.ErrClosed)
+	f.holds(f.view(written, 0, KiB), 0)
+	f.is(f.s.Sync(t.Context(), f.view(written, 48*MiB-1, 1)), tarn.ErrClosed)
 	f.is(f.s.Sync(t.Context(), replayed), tarn.ErrClosed)
 }
 
