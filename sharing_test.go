@@ -293,3 +293,59 @@ func TestBadPrioritiesAndLanesAreRefused(t *testing.T) {
 type unpollable struct{ device.Storage }
 
 func (u *unpollable) Abilities() device.Abilities { return device.Abilities{Backend: u, Lanes: 2} }
+
+func TestAStreamThatKeepsFlushingStarvesNobody(t *testing.T) {
+	withSleepers(t, hostWith(1), tarn.Config{}, func(f *sleepers) {
+		busy := f.stream("busy")
+		x := f.filled(busy, 64, 0)
+		f.floods.Go(func() {
+			for f.flooding.Err() == nil && errors.Join(f.launch(busy, floods, 1, x, x), busy.Flush()) == nil { //nolint:revive // the condition does the work
+			}
+		})
+		synctest.Wait()
+		f.atMost("kernels waited for", f.probe(f.s), 40)
+	})
+}
+
+func TestSyncWaitsForAReaderOfABufferThatHasSinceMoved(t *testing.T) {
+	withSleepers(t, hostWith(4), tarn.Config{CleanupInterval: time.Second}, func(f *sleepers) {
+		f.release(f.alloc(f.s, 32*MiB))
+		b, reader := f.filled(f.s, MiB, 1), f.stream("reader")
+		f.ok(f.launch(reader, floods, 10_000, f.alloc(reader, 64), b))
+		time.Sleep(3 * time.Second)
+		f.equal("moves", f.report().Totals.Moves, 1)
+		f.ok(f.s.Sync(f.t.Context(), b))
+		f.equal("readers finished", f.ran[floods].Load(), 1)
+	})
+}
+
+func TestACleanupBehindAFloodKeepsNoReleasedBuffer(t *testing.T) {
+	withSleepers(t, hostWith(1), tarn.Config{CleanupInterval: 10 * time.Millisecond}, func(f *sleepers) {
+		f.release(f.alloc(f.s, 32*MiB))
+		b := f.alloc(f.s, MiB)
+		for range 500 {
+			f.ok(f.launch(f.s, floods, 1, b, b))
+		}
+		time.Sleep(50 * time.Millisecond)
+		f.release(b)
+		f.equal("live", f.report().Usage.Live, 0)
+		f.atMost("kernels submitted", f.report().Totals.Submits, 60)
+	})
+}
+
+func TestBackToBackLargeWritesLetAReaderIn(t *testing.T) {
+	withSleepers(t, hostWith(1), tarn.Config{}, func(f *sleepers) {
+		writer, data := f.stream("writer"), make([]byte, 28*MiB)
+		b, other := f.alloc(writer, 28*MiB), f.alloc(writer, 64)
+		f.floods.Go(func() {
+			for range 20 {
+				if err := errors.Join(f.launch(writer, floods, 1, other, other), writer.Write(b, data)); err != nil || f.flooding.Err() != nil {
+					return
+				}
+			}
+		})
+		synctest.Wait()
+		f.holds(f.view(b, 0, 4), 0)
+		f.atMost("writes waited for", f.ran[floods].Load(), 3)
+	})
+}

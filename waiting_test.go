@@ -291,3 +291,24 @@ func TestNothingIsHeldBackOnASharedDevice(t *testing.T) {
 	}
 	f.equal("submits", f.report().Totals.Submits, 10)
 }
+
+func TestFlushDoesNotWaitForALargeReadToBeReceived(t *testing.T) {
+	f := onHost.plain(t)
+	b := f.filled(f.s, 40*MiB, 1)
+	f.faults.Hold()
+	read := f.s.ReadAsync(t.Context(), make([]byte, b.Size()), b)
+	f.ok(f.returns(f.s.Flush))
+	f.faults.Release()
+	f.ok(<-read)
+}
+
+func TestAcceptedWorkNeedsNoStagingThatWasNotPrepared(t *testing.T) {
+	f := onHost.plain(t)
+	b := f.filled(f.s, 40*KiB, 0)
+	f.holds(b, 0)
+	for i := range int64(40) {
+		f.ok(f.s.Write(f.view(b, i*KiB, KiB), bytes.Repeat([]byte{1}, KiB)))
+		f.faults.SetRates(devicetest.Rates{devicetest.RefusedCreate: 1})
+	}
+	f.holds(b, 1)
+}

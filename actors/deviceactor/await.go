@@ -25,7 +25,7 @@ func (a *Actor) AwaitWithoutReclaim(c core.Cancel, step func(*timeline.Waiter) e
 func (a *Actor) await(c core.Cancel, step func(*timeline.Waiter) error, mayReclaim bool) error {
 	w, _ := a.waiters.Get().(*timeline.Waiter)
 	defer func() {
-		w.Refusal, w.Unprepared = nil, false
+		a.Timeline.Reset(w)
 		a.waiters.Put(w)
 	}()
 	for {

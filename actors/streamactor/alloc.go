@@ -92,8 +92,14 @@ func (s *Actor) allocateCold(c core.Cancel, r *core.Request) (core.Buffer, error
 		return core.Buffer{}, r.Problem(maxPage)
 	}
 	if s.state.Recording() && !r.Try {
-		if b, served := s.allocateBetweenMoves(r); served {
-			return b, nil
+		// A recording reuses only what nothing else holds, and a move holds its allocations for a while.
+		var b core.Buffer
+		err := s.betweenMoves(c, func() error {
+			b, _ = s.state.Alloc(r, nil, nil)
+			return nil
+		})
+		if err != nil || !core.IsZero(b) {
+			return b, err
 		}
 	}
 	if s.state.Postponing() && !r.Try {

@@ -18,14 +18,6 @@ func (s *Actor) PrepareCapture() error {
 // BeginCapture starts the recording.
 func (s *Actor) BeginCapture() error { return s.call(s.untilClosed(), s.state.BeginCapture) }
 
-// allocateBetweenMoves gives a capture another try. It reuses only what nothing else holds, and a move holds its
-// allocations for a while.
-func (s *Actor) allocateBetweenMoves(r *core.Request) (core.Buffer, bool) {
-	s.box.Park(s.relocating.Lock)
-	defer s.relocating.Unlock()
-	return s.state.Alloc(r, nil, nil)
-}
-
 // AbandonCapture ends a capture, if there is one, and discards what it recorded.
 func (s *Actor) AbandonCapture() error {
 	return s.call(s.untilClosed(), func() error { s.abandonCapture(); return nil })

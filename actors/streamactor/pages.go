@@ -72,12 +72,10 @@ func (s *Actor) Measure(how broker.Patience) (m broker.Measurement, ok bool) {
 // to change the addresses. So the stream goes on allocating and launching meanwhile.
 func (s *Actor) Empty(ask broker.Emptying) (page *core.Page, moved int64) {
 	if ask.Move {
-		if ask.Required {
-			s.relocating.Lock()
-		} else if !s.relocating.TryLock() {
+		if !s.relocating.TryEnter() && (!ask.Required || s.relocating.Enter(ask.Cancel) != nil) {
 			return nil, 0
 		}
-		defer s.relocating.Unlock()
+		defer s.relocating.Leave()
 	}
 	var e *heap.Evacuation
 	s.visit(ask.Patience, func() { page, e = s.planEmptying(ask) })
@@ -164,12 +162,13 @@ func (s *Actor) Cleanup(c core.Cancel, kind core.Cleanup) {
 }
 
 // CatchUp implements [broker.Stream].
-func (s *Actor) CatchUp(c core.Cancel) {
-	if s.box.Take(c) {
+func (s *Actor) CatchUp(c core.Cancel, calls bool) {
+	if calls && s.box.Take(c) {
 		s.box.Leave()
 	}
-	s.relocating.Lock()
-	defer s.relocating.Unlock()
+	if s.relocating.Enter(c) == nil {
+		s.relocating.Leave()
+	}
 }
 
 // RetireEmptyDynamicPages spares the persistent ones.

@@ -68,7 +68,7 @@ type Actor struct {
 	measured int64
 
 	// relocating is held while one of its pages is emptied.
-	relocating lockrank.Mutex
+	relocating core.Gate
 	activity   broker.Activity
 	ended      atomic.Bool  // closed is set
 	dryRuns    atomic.Int32 // those of this stream alone
@@ -80,7 +80,7 @@ type Actor struct {
 // Start spawns a stream actor.
 func Start(peers *Peers, name string, priority timeline.Priority, layout dynamic.Layout) (*Actor, error) {
 	s := &Actor{peers: peers, shared: peers.Shared, timeline: peers.Device.Timeline, table: &core.Table{Shared: peers.Shared, Stream: name}}
-	s.work, s.activity.Table, s.relocating.Rank = s.timeline.NewStream(s.table, priority), s.table, lockrank.Relocation
+	s.work, s.activity.Table, s.relocating = s.timeline.NewStream(s.table, priority), s.table, core.NewGate(lockrank.Relocation)
 	env := peers.Env
 	env.Supply = supply{s}
 	var err error
@@ -154,12 +154,23 @@ func (s *Actor) log(c core.Cancel, step func(*timeline.Waiter) error) error {
 
 // SetLayout replaces the stream's dynamic pools.
 func (s *Actor) SetLayout(layout dynamic.Layout) error {
-	return s.peers.PublicError(s.call(s.untilClosed(), func() error {
+	c := s.untilClosed()
+	return s.peers.PublicError(s.call(c, func() error {
 		if s.state.Recording() {
 			return core.Errorf(core.ErrCapture, "a layout cannot be installed while recording")
 		}
-		return s.state.Install(layout)
+		return s.betweenMoves(c, func() error { return s.state.Install(layout) })
 	}))
+}
+
+// betweenMoves runs part of a handler while no move holds any of the stream's allocations.
+func (s *Actor) betweenMoves(c core.Cancel, part func() error) (err error) {
+	s.box.Park(func() { err = s.relocating.Enter(c) })
+	if err != nil {
+		return err
+	}
+	defer s.relocating.Leave()
+	return part()
 }
 
 // Close ends the waits of the stream's callers, and then the stream, after the messages already sent to it.

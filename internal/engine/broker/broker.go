@@ -39,8 +39,8 @@ type Config struct {
 // Broker finds pages for all of a service's streams.
 type Broker struct {
 	Config
-	// reclaiming has room for the one search that is at its last resort.
-	reclaiming chan struct{}
+	// reclaiming is held by the one search that is at its last resort.
+	reclaiming core.Gate
 
 	allowanceMu lockrank.Mutex // guards allowance
 	allowance   policy.Allowance
@@ -48,7 +48,7 @@ type Broker struct {
 
 // New returns a broker.
 func New(config Config) *Broker {
-	b := &Broker{Config: config, reclaiming: make(chan struct{}, 1)}
+	b := &Broker{Config: config, reclaiming: core.NewGate(lockrank.Reclaim)}
 	b.allowanceMu.Rank = lockrank.Allowance
 	return b
 }
@@ -163,6 +163,8 @@ func (b *Broker) situation(d *Demand, all *snapshot) policy.Situation {
 	b.Timeline.BusyPages(d.work(), all.pages)
 	_, busy := b.Timeline.Retiring(d.work())
 	busy += all.dropBusy()
+	// On a lane that other streams are using, waiting for a move would be waiting for them.
+	mayMove := b.Relocate && (d.Stream == nil || b.Timeline.Alone(d.work()))
 	now := policy.Situation{Want: d.Want}
 	now.Reserved, _ = b.Ledger.Reserved()
 	b.adjust(func(a *policy.Allowance) {
@@ -170,7 +172,7 @@ func (b *Broker) situation(d *Demand, all *snapshot) policy.Situation {
 			LivePeak: max(all.live+busy+d.Bytes, all.peak), Allocated: all.allocated, Reserved: now.Reserved,
 			Budget: b.Ledger.Budget(), Streams: all.large,
 		})
-		if b.Relocate {
+		if mayMove {
 			now.Credit = a.Credit()
 		}
 	})
@@ -187,6 +189,12 @@ func (b *Broker) newPage(d *Demand, size int64, ignoreClaim bool) (*core.Page, e
 
 // clear empties a page, and returns it if it suits the demand or else retires it.
 func (b *Broker) clear(d *Demand, e Emptying, p ownedPage) (page *core.Page, moved int64, err error) {
+	if e.Move && !e.Required && d.Stream != nil {
+		// The stream would wait for its own work after the move anyway, and a move takes no backlog with it.
+		if err := b.Device.AwaitFinished(d.Cancel, d.work(), b.Timeline.LatestOf(d.work())); err != nil {
+			return nil, 0, err
+		}
+	}
 	if e.Move {
 		// Moving may need a page, and should not add it to pages that are only waiting to go.
 		if err := b.Device.AwaitRetired(d.Cancel, d.work(), !e.Required); err != nil {

@@ -63,6 +63,12 @@ func (b *Broker) compact(c core.Cancel, kind core.Cleanup) error {
 	if !b.Relocate {
 		return nil
 	}
+	// A move takes no backlog of held work with it.
+	if kind == core.Explicit {
+		if err := b.Device.AwaitFinished(c, nil, b.Timeline.Latest()); err != nil {
+			return err
+		}
+	}
 	var all snapshot
 	for s := range b.Streams {
 		all.add(s, s.Pages(WaitForTurn))

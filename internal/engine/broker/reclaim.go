@@ -8,7 +8,6 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/policy"
-	"github.com/tarn/tarn/internal/lockrank"
 )
 
 func refused(err error) bool { return errors.Is(err, device.ErrOutOfMemory) }
@@ -40,10 +39,12 @@ func (b *Broker) reclaim(d *Demand) (*core.Page, error) {
 // empty page, and compacts for as long as that frees anything. Its claim keeps others from taking the room that it
 // makes, and leaves them the rest.
 func (b *Broker) lastResort(d *Demand) (page *core.Page, err error) {
-	if err := b.beginReclaim(d); err != nil {
+	if err := b.reclaiming.Enter(d.Cancel); err != nil {
 		return nil, err
 	}
-	defer b.endReclaim()
+	defer b.reclaiming.Leave()
+	b.Ledger.Claim(d.Want.Min)
+	defer b.Ledger.Claim(0)
 	attempt := func() (done bool) {
 		page, err = b.attempt(d)
 		return !refused(err)
@@ -91,26 +92,6 @@ func (b *Broker) lastResort(d *Demand) (page *core.Page, err error) {
 	return nil, err
 }
 
-func (b *Broker) beginReclaim(d *Demand) error {
-	lockrank.Acquire(lockrank.Reclaim)
-	call, stream := d.Cancel.Done()
-	select {
-	case b.reclaiming <- struct{}{}:
-		b.Ledger.Claim(d.Want.Min)
-		return nil
-	case <-call:
-	case <-stream:
-	}
-	lockrank.Release(lockrank.Reclaim)
-	return d.Cancel.Err()
-}
-
-func (b *Broker) endReclaim() {
-	b.Ledger.Claim(0)
-	<-b.reclaiming
-	lockrank.Release(lockrank.Reclaim)
-}
-
 // attempt looks for room in the demand's own stream again, and then for the least page that will do.
 func (b *Broker) attempt(d *Demand) (*core.Page, error) {
 	if d.Stream != nil && d.serve(d.Stream, 0) {
@@ -146,8 +127,6 @@ func (b *Broker) awaitReleases(d *Demand) {
 	}
 	for s := range b.Streams {
 		// Of streams that would wait for each other, the last to set its flag sees the others'.
-		if !s.Activity().waitingForOthers.Load() {
-			s.CatchUp(d.Cancel)
-		}
+		s.CatchUp(d.Cancel, !s.Activity().waitingForOthers.Load())
 	}
 }

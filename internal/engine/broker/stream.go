@@ -27,8 +27,9 @@ type Stream interface {
 	Serve(r *core.Request, holeSize int64, own bool) (core.Buffer, bool)
 	// Cleanup retires empty pages. An explicit one first empties those that are outdated.
 	Cleanup(core.Cancel, core.Cleanup)
-	// CatchUp waits for the messages and calls now under way, which may hold buffers that were released.
-	CatchUp(core.Cancel)
+	// CatchUp waits for a move now under way and, if told to, for the messages and calls. They may hold buffers that
+	// were released.
+	CatchUp(c core.Cancel, calls bool)
 }
 
 // Patience says whether a stream that is running is waited for.

@@ -135,10 +135,10 @@ func (p *pool) takeOnce(lane int, class int64) (*Slot, error) {
 	if !errors.Is(err, device.ErrOutOfMemory) {
 		return s, err
 	}
-	// The device is full: trade the free slots for one that fits, or wait for those in use.
+	// The device is full: wait for the slots in use, or else trade the free ones for one that fits.
 	m := p.memory
 	m.mu.Lock()
-	wait := len(p.free) == 0 && p.taken > 0
+	wait := p.taken > 0
 	m.mu.Unlock()
 	if wait {
 		return nil, ErrFull
@@ -150,14 +150,24 @@ func (p *pool) takeOnce(lane int, class int64) (*Slot, error) {
 func (p *pool) reuse(lane int, class int64) *Slot {
 	p.memory.mu.Lock()
 	defer p.memory.mu.Unlock()
+	best := -1
 	for at, s := range slices.Backward(p.free) {
 		if s.Size == class {
-			p.free = slices.Delete(p.free, at, at+1)
-			p.lend(s, lane)
-			return s
+			best = at
+			break
+		}
+		// Only the largest inline slot is sure to exist.
+		if s.Size > class && p == &p.memory.inline {
+			best = at
 		}
 	}
-	return nil
+	if best < 0 {
+		return nil
+	}
+	s := p.free[best]
+	p.free = slices.Delete(p.free, best, best+1)
+	p.lend(s, lane)
+	return s
 }
 
 func (p *pool) lend(s *Slot, lane int) {

@@ -43,6 +43,10 @@ func (n Need) Add(m Need) Need {
 	return Need{n.Inline + m.Inline, n.Uniform + m.Uniform, max(n.Scratch, m.Scratch), n.Download + m.Download}
 }
 
+// SharesSlot reports whether a batch that reads so many bytes can read more without needing a larger slot than one of
+// its reads was prepared for.
+func SharesSlot(bytes, more int64) bool { return bytes+more <= max(classOf(bytes), classOf(more)) }
+
 // Covers reports whether n has at least as much as m of each.
 func (n Need) Covers(m Need) bool {
 	return n.Inline >= m.Inline && n.Uniform >= m.Uniform && n.Scratch >= m.Scratch && n.Download >= m.Download
@@ -123,28 +127,28 @@ func (m *Memory) Bind(lane int, need Need) (b Binding, err error) {
 
 // Prepared is the staging that has been created for a lane, which it can be expected to get again.
 type Prepared struct {
-	// These are sets: each size of slot is a power of 2, and so one bit.
-	inline, download int64
-	uniform          bool
+	// download is a set: each size of slot is a power of 2, and so one bit.
+	download        int64
+	inline, uniform bool
 	// Scratch is the size of the scratch buffer.
 	Scratch int64
 }
 
 // Covers reports whether a need would take nothing new.
 func (p *Prepared) Covers(n Need) bool {
-	return (n.Inline == 0 || p.inline&classOf(n.Inline) != 0) && (n.Download == 0 || p.download&classOf(n.Download) != 0) &&
+	return (n.Inline == 0 || p.inline) && (n.Download == 0 || p.download&classOf(n.Download) != 0) &&
 		(n.Uniform == 0 || p.uniform) && n.Scratch <= p.Scratch
 }
 
 // Add takes in a need that [Memory.Prepare] has met.
 func (p *Prepared) Add(n Need) {
-	p.inline, p.download = p.inline|classOf(n.Inline), p.download|classOf(n.Download)
+	p.inline, p.download = p.inline || n.Inline > 0, p.download|classOf(n.Download)
 	p.uniform, p.Scratch = p.uniform || n.Uniform > 0, max(p.Scratch, scratchFor(n.Scratch))
 }
 
 // Trimmed takes in a [Memory.Trim].
 func (p *Prepared) Trimmed(busy bool) {
-	p.inline, p.download = 0, 0
+	p.inline, p.download = false, 0
 	if !busy {
 		*p = Prepared{}
 	}
@@ -160,6 +164,9 @@ func scratchFor(size int64) int64 {
 
 // Prepare creates what a need will take, so that a refusal is known before the operation is accepted.
 func (m *Memory) Prepare(lane int, need Need) error {
+	if need.Inline > 0 {
+		need.Inline = InlineSize // which any batch can make do with
+	}
 	b, err := m.Bind(lane, need)
 	b.Release()
 	if errors.Is(err, ErrFull) {

@@ -17,8 +17,9 @@ type Batch struct {
 	needs   []device.LaneFence
 	entries []*entry
 	staging staging.Need
-	// deferrable lets the backend put it off, and unlimited lets it take any time. burst is set if it begins with one.
-	deferrable, unlimited, burst bool
+	// atOnce is set if it skipped the turns, and the backend may then not put it off. unlimited lets it take any time.
+	// burst is set if it begins with one.
+	atOnce, unlimited, burst bool
 
 	cost    time.Duration
 	samples []sample
@@ -67,9 +68,6 @@ func (b *Batch) include(e *entry) {
 	}
 	if e.read != nil {
 		e.read.staged++
-	}
-	if e.move != nil {
-		b.deferrable = false // a refusal must be known before the move is committed
 	}
 	if e.staging.Inline|e.staging.Scratch|e.staging.Download != 0 {
 		b.staging = b.staging.Add(e.staging)

@@ -27,7 +27,7 @@ type history struct {
 	pruned int
 }
 
-// usedRange is bytes that have the same last writer, and the same readers since: the latest of each stream.
+// usedRange is bytes that have the same last writer, and the same readers since.
 type usedRange struct {
 	start, end int64
 	writer     Mark
@@ -108,8 +108,7 @@ func (t *Timeline) trackRange(e *entry, u *use) {
 			h.ranges = slices.Insert(h.ranges, lo, gap)
 		}
 		r := &h.ranges[lo]
-		r.readers = slices.DeleteFunc(r.readers, func(m Mark) bool { return m.finished() || m.entry.stream == e.stream })
-		r.readers = append(t.withRoom(r.readers), e.mark())
+		r.readers = addReader(t.withRoom(r.readers), e)
 		at = r.end
 	}
 }
@@ -119,15 +118,24 @@ func (e *entry) need(m Mark) {
 	if m.finished() || m.entry.stream == e.stream {
 		return
 	}
-	for i, known := range e.needs {
-		if known.entry.stream == m.entry.stream {
-			if m.number > known.number {
-				e.needs[i] = m
-			}
-			return
-		}
+	other := m.entry.stream
+	if other.neededBy != e.number {
+		other.neededBy, other.neededAt, e.needs = e.number, len(e.needs), append(e.needs, m)
+	} else if known := &e.needs[other.neededAt]; m.number > known.number {
+		*known = m
 	}
-	e.needs = append(e.needs, m)
+}
+
+// addReader takes constant time on average, however many streams read a range.
+func addReader(readers []Mark, e *entry) []Mark {
+	if n := len(readers); n > 0 && (readers[n-1].finished() || readers[n-1].entry.stream == e.stream) {
+		readers = readers[:n-1]
+	}
+	if len(readers) == cap(readers) {
+		readers = slices.DeleteFunc(readers, Mark.finished)
+		readers = slices.Grow(readers, len(readers))
+	}
+	return append(readers, e.mark())
 }
 
 // from returns the index of the first range that ends after an offset.
@@ -220,10 +228,17 @@ func (t *Timeline) delays(m Mark, s *Stream) bool {
 		return false
 	case len(t.lanes) > 1:
 		return true
-	case !m.held():
-		return false // it is ahead in the one queue anyway
 	}
-	cost := quantum
+	return behindBacklog(m, s) // what has been submitted is ahead in the one queue anyway
+}
+
+// behindBacklog reports whether more than a moment's held work must be submitted with an entry. That of s, which may
+// be nil, does not count.
+func behindBacklog(m Mark, s *Stream) bool {
+	if !m.held() {
+		return false
+	}
+	other, cost := m.entry.stream, maxBatch
 	for e, n := other.held, 0; n < batchEntries; e, n = e.next, n+1 {
 		cost -= e.predictedCost()
 		if cost < 0 || slices.ContainsFunc(e.needs, func(need Mark) bool { return need.held() && need.entry.stream != s }) {

@@ -33,7 +33,7 @@ func (b *Batch) Encode(binding staging.Binding, limits *device.Limits) device.Ba
 		b.ends = append(b.ends, len(b.commands))
 	}
 	return device.Batch{
-		Fence: b.fence, After: b.fence - 1, Commands: b.commands, Deferrable: b.deferrable, Lane: b.lane.index, Needs: b.needs,
+		Fence: b.fence, After: b.fence - 1, Commands: b.commands, Deferrable: !b.atOnce, Lane: b.lane.index, Needs: b.needs,
 	}
 }
 

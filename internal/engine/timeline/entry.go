@@ -48,6 +48,8 @@ type entryFlags struct {
 	void bool
 	// needed is set once an entry of another stream needs it.
 	needed bool
+	// flushed is set if its stream was submitted at once up to here.
+	flushed bool
 	// vital is set if a failure could not be pinned on any range, and so must end the service.
 	vital   bool
 	pattern uint32
@@ -215,6 +217,9 @@ func (t *Timeline) remove(e *entry) {
 		t.newest = e.older
 	} else {
 		e.newer.older = e.older
+	}
+	if e.flushed {
+		s.flushes--
 	}
 	s.places -= e.places
 	t.places -= e.places

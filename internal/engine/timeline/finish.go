@@ -44,6 +44,9 @@ func (t *Timeline) removeFinished(l *lane) bool {
 			t.remove(e)
 		}
 		l.finished, l.cost = b.fence, l.cost-b.share()
+		if !b.atOnce {
+			l.inTurn--
+		}
 		t.recycle(b)
 	}
 	l.batches = slices.Delete(l.batches, 0, n)

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"slices"
 	"time"
 
 	"github.com/tarn/tarn/device"
@@ -21,6 +22,8 @@ type lane struct {
 	// batches have been taken and have not finished, oldest first, and cost is their share of the window.
 	batches []*Batch
 	cost    time.Duration
+	// inTurn counts those of them that waited for their turn.
+	inTurn int
 	// taken is the fence of the latest batch, reported what the backend last said has finished, and finished that of
 	// the latest batch to have left the log.
 	taken, reported, finished device.Fence
@@ -128,7 +131,14 @@ func (t *Timeline) Trim() (busy []bool) {
 		for e := t.spareEntries; e != nil; {
 			e, e.next = e.next, nil
 		}
-		t.spareEntries, t.spareBatches, t.spareReaders, t.chain = nil, nil, nil, nil
+		t.spareEntries, t.spareBatches, t.spareReaders, t.chain, t.index = nil, nil, nil, nil, useIndex{}
 	}
 	return busy
+}
+
+// Alone reports whether work for a stream would now share its lane with no other stream's.
+func (t *Timeline) Alone(s *Stream) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return s.oldest != nil && s.lane.active == 1 || slices.ContainsFunc(t.lanes, func(l lane) bool { return l.active == 0 })
 }

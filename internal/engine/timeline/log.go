@@ -117,7 +117,7 @@ func (t *Timeline) plain(s *Stream, accesses []core.Access) bool {
 }
 
 func (t *Timeline) full(s *Stream) bool {
-	return s.places >= streamPlaces || t.places >= allPlaces && s.places >= reservedPlaces
+	return s.places >= streamPlaces || t.places >= allPlaces && s.places >= reservedPlaces || s.flushesTooMuch()
 }
 
 // accept says whether an operation may enter the log now.
@@ -131,7 +131,7 @@ func (t *Timeline) accept(s *Stream, accesses []core.Access, w *Waiter) error {
 		case a == nil:
 		case a.Flags&core.WriteLocked != 0:
 			t.raise(t.writers[a].newest.mark(), s.priority)
-			return t.block(w, wait{until: changed})
+			return t.queueFor(a, w)
 		case a.Flags&core.MoveLocked != 0 && accesses[i].Direction&core.Writes != 0:
 			return t.block(w, wait{until: changed})
 		}
@@ -241,13 +241,22 @@ func (t *Timeline) Flush(s *Stream) Mark {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// A backend that has put a batch off catches up with the next one that it may not put off.
-	if s.held == nil && s.newest != nil && s.newest.batch.deferrable {
+	if s.held == nil && s.newest != nil && !s.newest.batch.atOnce {
 		t.add(t.newEntry(s, core.Flush))
 	}
-	t.flush()
+	t.submitAtOnce(s)
 	t.due.Store(true)
-	t.raise(s.newest.mark(), atOnce)
-	return s.newest.mark()
+	if s.held == nil || s.newest.kind != core.Read {
+		return s.newest.mark()
+	}
+	// The later chunks of a large read wait for its first to be received, so a flush does not wait for reads at its end.
+	var last *entry
+	for e := s.oldest; e != nil; e = e.next {
+		if e.kind != core.Read {
+			last = e
+		}
+	}
+	return last.mark()
 }
 
 // Latest returns the last entry of each stream that has unfinished ones.
@@ -260,4 +269,11 @@ func (t *Timeline) Latest() (marks []Mark) {
 		}
 	}
 	return marks
+}
+
+// LatestOf returns a stream's last entry.
+func (t *Timeline) LatestOf(s *Stream) []Mark {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return []Mark{s.newest.mark()}
 }

@@ -16,8 +16,9 @@ type Move struct {
 	Moves []core.Move
 	// For is the stream that wants the room, or nil.
 	For *Stream
-	// Required moves are submitted at once, and writers wait for that. Any other move holds nobody up: it is called off
-	// if one of its allocations is written meanwhile, or if it would make For wait for another stream's work.
+	// Writers wait until a required move has been submitted, with all that it needs. Any other move holds nobody up:
+	// it is called off if one of its allocations is written meanwhile, if it would have to take a backlog of held work
+	// with it, or if it would make For wait for another stream.
 	Required bool
 
 	// Last is the entry to wait for between the steps.
@@ -47,7 +48,7 @@ func (t *Timeline) BeginMove(m *Move, w *Waiter) error {
 	}
 	for _, move := range m.Moves {
 		to := t.pages[move.Page.Index]
-		if !m.Required && m.For != nil && (t.busy(m.For, to, move.Offset, move.Allocation.Size) || t.busy(m.For, from, 0, from.Size)) {
+		if !m.Required && (t.obstructs(m, to, move.Offset, move.Allocation.Size) || t.obstructs(m, from, 0, from.Size)) {
 			return errBusy
 		}
 		if from.state == core.Resident && to.state == core.Lazy {
@@ -67,10 +68,25 @@ func (t *Timeline) BeginMove(m *Move, w *Waiter) error {
 		t.logMove(s, m, from, move)
 	}
 	m.Last = s.newest.mark()
-	if m.Required {
-		t.raise(m.Last, atOnce)
-	}
+	t.submitAtOnce(s)
 	return nil
+}
+
+func (t *Timeline) obstructs(m *Move, p *page, offset, size int64) bool {
+	return t.anyUse(p, offset, size, func(use Mark) bool { return behindBacklog(use, nil) || m.For != nil && t.delays(use, m.For) })
+}
+
+// carryReaders makes whatever waits for all uses of an allocation's new place wait for those of its old one too.
+func (t *Timeline) carryReaders(move core.Move) {
+	a := move.Allocation
+	from := t.pages[a.Page.Index]
+	if !t.anyUse(from, a.Offset, a.Size, func(use Mark) bool { return use.entry.kind != core.Moved }) {
+		return
+	}
+	e := t.newEntry(t.NewStream(a.Table, Normal), core.Check)
+	e.useRange(from, a.Offset, a.Size, core.Reads)
+	e.useRange(t.pages[move.Page.Index], move.Offset, a.Size, core.Reads)
+	t.add(e)
 }
 
 func (t *Timeline) logMove(s *Stream, m *Move, from *page, move core.Move) {
@@ -110,6 +126,7 @@ func (t *Timeline) CommitMove(m *Move) error {
 	}
 	m.committed = true
 	for _, move := range m.Moves {
+		t.carryReaders(move)
 		a := move.Allocation
 		a.Page, a.Offset = move.Page, move.Offset
 		t.shared.Emit(core.Event{Kind: core.BufferMoved, Buffer: a.ID, Page: move.Page.ID, Offset: move.Offset, Size: a.Size})

@@ -38,8 +38,7 @@ func (t *Timeline) BeginPin(s *Stream, op *core.Op, p *Pin, w *Waiter) error {
 	if a.Page != nil {
 		p.Range = device.Range{Buffer: t.pages[a.Page.Index].buffer, Offset: a.Offset + p.access.Offset, Size: p.access.Size}
 	}
-	t.flush()
-	t.raise(p.Before, atOnce)
+	t.submitAtOnce(s)
 	return nil
 }
 

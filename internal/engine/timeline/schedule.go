@@ -63,17 +63,39 @@ func (t *Timeline) raise(m Mark, priority Priority) {
 	}
 }
 
+// submitAtOnce lifts a stream's held entries above all turns.
+func (t *Timeline) submitAtOnce(s *Stream) {
+	t.flush()
+	if e := s.newest; s.held != nil && !e.flushed {
+		e.flushed = true
+		s.flushes++
+		t.raise(e.mark(), atOnce)
+	}
+}
+
+// flushesTooMuch reports whether a stream must wait before it logs more, because so much of its work has skipped the
+// turns.
+func (s *Stream) flushesTooMuch() bool {
+	if s.flushes < 2 {
+		return false
+	}
+	return s.flushes >= maxInFlight || slices.ContainsFunc(s.lane.queues[s.priority+1:atOnce], func(q queue) bool { return q.first != nil })
+}
+
 // share returns how much of the window a batch takes. Much of the time of a full batch of quick launches goes on
 // encoding it, beside the batches that are running, so a lane needs more of those to stay busy.
 func (b *Batch) share() time.Duration {
-	if len(b.entries) == batchEntries {
+	switch {
+	case b.atOnce:
+		return 0 // or a stream that keeps flushing would never let the lane have room for the others
+	case len(b.entries) == batchEntries:
 		return b.cost / 3
 	}
 	return b.cost
 }
 
 func (l *lane) full() bool {
-	n := len(l.batches)
+	n := l.inTurn
 	return n >= maxInFlight || n >= 2 && l.cost >= window && l.cost-l.batches[0].share() >= windowBehind
 }
 
@@ -94,7 +116,10 @@ func (t *Timeline) Take(lane int, shared bool) *Batch {
 		return nil
 	}
 	b := t.newBatch(l)
-	b.deferrable = priority != atOnce // unless it comes to have a move
+	b.atOnce = priority == atOnce
+	if !b.atOnce {
+		l.inTurn++
+	}
 	// On one queue, short batches would do nothing for work that is all submitted now.
 	b.unlimited = len(t.lanes) == 1 && (shared || priority == atOnce)
 	b.burst = !b.unlimited && t.burstAhead(s.held)
@@ -151,7 +176,11 @@ func (e *entry) needsMet(l *lane, priority Priority) bool {
 	if e.read != nil && e.read.staged >= readAhead {
 		return false
 	}
-	for _, need := range e.needs {
+	// An entry with very many needs is looked at again and again, and sheds those that have been met.
+	for n := len(e.needs); n > 0 && e.needs[n-1].finished(); n-- {
+		e.needs = e.needs[:n-1]
+	}
+	for _, need := range slices.Backward(e.needs) {
 		switch {
 		case need.finished():
 		case need.held():
@@ -197,7 +226,7 @@ func (t *Timeline) fits(b *Batch, e *entry) bool {
 	if len(b.entries) == 0 {
 		return true
 	}
-	if b.staging.Inline+e.staging.Inline > staging.InlineSize || b.staging.Download+e.staging.Download > staging.ChunkSize {
+	if b.staging.Inline+e.staging.Inline > staging.InlineSize || !staging.SharesSlot(b.staging.Download, e.staging.Download) {
 		return false
 	}
 	if b.unlimited || b.burst && len(b.entries) < burstLaunches {

@@ -46,9 +46,12 @@ type Timeline struct {
 	waiters waiters
 	// writers has the stream of each large write that is partly logged.
 	writers map[*core.Allocation]*Stream
+	// queued counts the callers that have had to wait for such a write, and have not finished their step.
+	queued map[*core.Allocation]int
 	// lent counts the chunks that readers are copying out of staging.
 	lent int
 	objects
+	index useIndex
 
 	spareEntries *entry
 	spareBatches []*Batch
@@ -61,7 +64,7 @@ type Timeline struct {
 func New(shared *core.Shared, taints Taints, abilities device.Abilities, startTimer func()) *Timeline {
 	t := &Timeline{
 		shared: shared, limits: &shared.Limits, taints: taints, startTimer: startTimer,
-		lanes: make([]lane, abilities.Lanes), bursts: abilities.Bursts, writers: map[*core.Allocation]*Stream{},
+		lanes: make([]lane, abilities.Lanes), bursts: abilities.Bursts, writers: map[*core.Allocation]*Stream{}, queued: map[*core.Allocation]int{},
 	}
 	t.mu.Rank = lockrank.Timeline
 	for i := range t.lanes {
@@ -92,8 +95,11 @@ type Stream struct {
 	// Its unfinished entries run from oldest to newest. Those from held on are in no batch yet.
 	oldest, held, newest *entry
 	places               int
-	// uploads counts its entries that have an upload slot.
-	uploads int
+	// uploads counts its entries that have an upload slot, and flushes those up to which it was submitted at once.
+	uploads, flushes int
+	// neededBy is the number of the latest entry to need this stream, and neededAt the index in that entry's needs.
+	neededBy uint64
+	neededAt int
 
 	lane *lane
 	// pins and unpinned keep the stream on its lane, on which a framework submits work of its own.
@@ -172,7 +178,7 @@ func (t *Timeline) Tick() {
 	defer t.mu.Unlock()
 	t.flush()
 	t.timerStarted = false
-	if t.ending > 0 && t.shared.Err() == nil {
+	if t.ending > 0 && t.unfinished > 0 && t.shared.Err() == nil {
 		t.needTick()
 	}
 }

@@ -3,6 +3,8 @@ package timeline
 import (
 	"errors"
 	"slices"
+
+	"github.com/tarn/tarn/internal/core"
 )
 
 // ErrBlocked means that a step has to wait. If it was given a [Waiter], that is signalled when the step is worth
@@ -17,7 +19,9 @@ type Waiter struct {
 	Unprepared bool
 
 	signal chan struct{}
-	wait   // is guarded by the timeline's lock
+	// Only the waiter's own steps change these, under the timeline's lock.
+	wait
+	queuedFor *core.Allocation
 }
 
 // NewWaiter returns a waiter, which can be used again and again.

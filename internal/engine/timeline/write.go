@@ -16,10 +16,13 @@ func (t *Timeline) BeginWrite(s *Stream, op *core.Op, w *Waiter) error {
 	if err := t.accept(s, op.Accesses, w); err != nil {
 		return err
 	}
+	a := op.Accesses[0].Allocation
+	if t.queued[a] > 0 && w.queuedFor != a {
+		return t.queueFor(a, w) // those who waited for the last write go before the next
+	}
 	if err := t.require(s, op.Accesses, staging.Need{}, w); err != nil {
 		return t.reject(s, op, err)
 	}
-	a := op.Accesses[0].Allocation
 	a.Flags |= core.WriteLocked
 	t.writers[a] = s
 	return nil
@@ -68,5 +71,31 @@ func (t *Timeline) EndWrite(s *Stream, rest *core.Op) {
 	a := rest.Accesses[0].Allocation
 	a.Flags &^= core.WriteLocked
 	delete(t.writers, a)
+	t.waiters.wake(changed)
+}
+
+// queueFor blocks a step behind a large write.
+func (t *Timeline) queueFor(a *core.Allocation, w *Waiter) error {
+	if w != nil && w.queuedFor == nil {
+		w.queuedFor = a
+		t.queued[a]++
+	}
+	return t.block(w, wait{until: changed})
+}
+
+// Reset readies a waiter for its next use, once its step is over.
+func (t *Timeline) Reset(w *Waiter) {
+	w.Refusal, w.Unprepared = nil, false
+	a := w.queuedFor
+	if a == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	w.queuedFor = nil
+	t.queued[a]--
+	if t.queued[a] == 0 {
+		delete(t.queued, a)
+	}
 	t.waiters.wake(changed)
 }
