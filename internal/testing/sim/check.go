@@ -119,7 +119,7 @@ func (w *world) checkContents() {
 func (w *world) leadingTaint(v view) int64 {
 	first := w.checkTaints(w.auditor.ReadInto(background, make([]byte, v.len), v.buffer), v.extent)[0]
 	if first.Start != v.start {
-		w.failf("%v is tainted only from byte %d", v.extent, first.Start)
+		w.failContentsf("%v is tainted only from byte %d", v.extent, first.Start)
 	}
 	return first.End - first.Start
 }
@@ -151,7 +151,7 @@ func (w *world) read(s *tarn.Stream, v view) {
 	case v.tainted():
 		w.checkTaints(err, v.extent)
 	case err != nil:
-		w.failf("%v has no taint, and reading it gave: %v", v.extent, err)
+		w.failContentsf("%v has no taint, and reading it gave: %v", v.extent, err)
 	default:
 		w.checkBytes(v.extent, got)
 		if v.len > staging.ChunkSize {
@@ -167,7 +167,7 @@ func (w *world) checkBytes(e extent, got []byte) {
 	}
 	for i := range want {
 		if got[i] != want[i] && marks[i] == specified {
-			w.failf("byte %d of %v is %#x, want %#x", i, e, got[i], want[i])
+			w.failContentsf("byte %d of %v is %#x, want %#x", i, e, got[i], want[i])
 		}
 	}
 	w.counts["right reads"]++
@@ -196,11 +196,11 @@ func (w *world) syncStep() {
 func (w *world) checkTaints(err error, extents ...extent) []errorgraph.Failure {
 	var taint *tarn.TaintError
 	if !errors.As(err, &taint) {
-		w.failf("%v is tainted, and the error is %v", extents, err)
+		w.failContentsf("%v is tainted, and the error is %v", extents, err)
 	}
 	for _, f := range taint.Failures {
 		if !slices.ContainsFunc(extents, func(e extent) bool { return w.explains(e, f) }) {
-			w.failf("the model has no such taint in %v: %v", extents, &tarn.TaintError{Failures: []errorgraph.Failure{f}})
+			w.failContentsf("the model has no such taint in %v: %v", extents, &tarn.TaintError{Failures: []errorgraph.Failure{f}})
 		}
 		if len(f.Chain) > 0 {
 			w.counts["errors with a chain"]++

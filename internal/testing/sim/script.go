@@ -36,6 +36,8 @@ type Failure struct {
 	// Step counts from 1, and is one past the script's end for the closing checks.
 	Step    int
 	Problem string
+	// WrongContents is set if the problem is that a buffer has the wrong bytes or taints.
+	WrongContents bool
 	// Story gives the settings, and then each call made.
 	Story []string
 }

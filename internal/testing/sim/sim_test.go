@@ -12,13 +12,15 @@ import (
 var (
 	operationsFlag = flag.Int64("sim.operations", 0, "simulate at least this many operations, instead of the quick share")
 	seedFlag       = flag.Uint64("sim.seed", 1, "the first seed")
+	shrinkFlag     = flag.Bool("sim.shrink", true, "shrink a script that fails, and print its calls")
 )
 
 // required lists what a run must reach for its passing to mean anything.
 var required = []string{
 	"right reads", "right errors", "errors with a chain", "rejections", "skipped launches",
 	"followers of a late failure", "blocked steps", "moves", "moves called off", "moves that failed late", "adoptions",
-	"holes lent by another stream", "batches that need another lane",
+	"holes lent by another stream", "batches that need another lane", "handovers", "compactions under held writes",
+	"sources overwritten under a copy",
 	"out of memory", "refusals by a layout", "layouts installed", "materialized pages", "pins", "closed streams",
 	"commands dropped by a dry run", "replayed commands", "doomed recordings", "capture calls out of order",
 	"buffers reused by a capture", "planned allocations", "allocations that strayed in size",
@@ -39,9 +41,16 @@ func TestTheServiceAgreesWithTheModel(t *testing.T) {
 	for seed := *seedFlag; counts["operations"] < target; seed++ {
 		script := Generate(seed)
 		if f := Run(script, counts); f != nil {
-			t.Errorf("after %d operations, seed %d failed at step %d: %s\nrepeat it with -sim.seed=%[2]d -sim.operations=1",
-				counts["operations"], seed, f.Step, f.Problem)
-			t.Fatalf("shrunk to %v", Shrink(script))
+			how := "failed"
+			if f.WrongContents {
+				how = "found wrong bytes or taints"
+			}
+			t.Errorf("after %d operations, seed %d %s at step %d: %s\nrepeat it with -sim.seed=%[2]d -sim.operations=1",
+				counts["operations"], seed, how, f.Step, f.Problem)
+			if *shrinkFlag {
+				t.Logf("shrunk to %v", Shrink(script))
+			}
+			return
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(counts)) {

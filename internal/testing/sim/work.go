@@ -126,18 +126,39 @@ func (w *world) copyStep() {
 		c.rejection, src.buffer = tarn.ErrReleased, pick(w.dice, w.stale...)
 	default:
 		src = w.narrow(src, 0, min(src.len, dst.len))
-		to := dst.cut(0, src.len)
-		if c.inputs, c.outputs = []extent{src.extent}, []extent{to}; to.overlaps(src.extent) {
-			w.counts["overlapping copies"]++
-		}
-		c.apply = func(_ string, own *root) {
-			copy(to.data(), src.data())
-			if copy(to.marks(), src.marks()); own != nil {
-				to.set(w.late(own))
-			}
-		}
+		c = w.copyOf(dst.cut(0, src.len), src.extent)
 	}
 	w.issue(s, c, func() error { return s.Copy(dst.buffer, src.buffer) })
+}
+
+func (w *world) copyOf(to, from extent) *command {
+	if to.overlaps(from) {
+		w.counts["overlapping copies"]++
+	}
+	return &command{name: "copy", inputs: []extent{from}, outputs: []extent{to}, apply: func(_ string, own *root) {
+		copy(to.data(), from.data())
+		copy(to.marks(), from.marks())
+		if own != nil {
+			to.set(w.late(own))
+		}
+	}}
+}
+
+// overwriteStep has one stream write what another has yet to copy. The writer's flush lets it overtake the copy,
+// unless it needs it.
+func (w *world) overwriteStep() {
+	s, writer := w.stream(), w.stream()
+	if len(w.owners) == 0 || s.recording() || w.dry(s) || writer.recording() {
+		return
+	}
+	dst := w.apart(maxArg)
+	src := w.apart(dst.len, dst)
+	dst = w.narrow(dst, 0, src.len)
+	w.issue(s, w.copyOf(dst.extent, src.extent), func() error { return s.Copy(dst.buffer, src.buffer) })
+	w.write(writer, src, w.bytes(src.len))
+	w.must(writer.Flush())
+	w.read(w.auditor, dst)
+	w.counts["sources overwritten under a copy"]++
 }
 
 func (w *world) fillOf(e extent, pattern uint32) *command {

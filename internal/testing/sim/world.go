@@ -24,6 +24,8 @@ type world struct {
 	verbose bool
 	story   []string
 	problem string
+	// wrongContents is set if the problem is that a buffer has the wrong bytes or taints.
+	wrongContents bool
 
 	device  *clocked
 	memory  *simdevice.Backend
@@ -76,6 +78,12 @@ func (w *world) failf(format string, args ...any) {
 	panic(stop{})
 }
 
+// failContentsf is failf for wrong bytes or taints.
+func (w *world) failContentsf(format string, args ...any) {
+	w.wrongContents = w.problem == ""
+	w.failf(format, args...)
+}
+
 func (w *world) tell(format string, args ...any) {
 	if w.verbose {
 		w.story = append(w.story, fmt.Sprintf(format, args...))
@@ -108,7 +116,7 @@ func play(script Script, counts Counts, verbose bool) (failure *Failure) {
 			if cause != (stop{}) {
 				panic(cause)
 			}
-			failure = &Failure{Seed: script.Seed, Step: step, Problem: w.problem, Story: w.story}
+			failure = &Failure{Seed: script.Seed, Step: step, Problem: w.problem, WrongContents: w.wrongContents, Story: w.story}
 			if w.service != nil {
 				_ = w.service.Close() // it can only add leaks to the problem in hand
 			}
@@ -210,7 +218,8 @@ var operations = []operation{
 	{4, (*world).pinStep, true}, {3, (*world).cleanupStep, true}, {2, (*world).streamStep, false},
 	{1, (*world).layoutStep, false}, {3, (*world).dryRunStep, false}, {9, (*world).captureStep, false},
 	{5, (*world).graphStep, false}, {2, (*world).planStep, false}, {1, (*world).kernelStep, false},
-	{1, (*world).floodStep, false}, {4, (*world).temporaryStep, false},
+	{1, (*world).floodStep, false}, {4, (*world).temporaryStep, false}, {2, (*world).handoverStep, true},
+	{2, (*world).compactionStep, true}, {2, (*world).overwriteStep, true},
 }
 
 func (w *world) step() {
@@ -237,11 +246,15 @@ func (w *world) stream() stream {
 }
 
 func (w *world) openStream() {
-	priority := pick(w.dice, tarn.PriorityLow, tarn.PriorityNormal, tarn.PriorityNormal, tarn.PriorityHigh)
+	w.openStreamAt(pick(w.dice, tarn.PriorityLow, tarn.PriorityNormal, tarn.PriorityNormal, tarn.PriorityHigh))
+}
+
+func (w *world) openStreamAt(priority tarn.Priority) stream {
 	s, err := w.service.OpenStream(tarn.StreamConfig{Name: fmt.Sprint("s", w.unique()), Priority: priority})
 	w.must(err)
 	w.tell("open %s at priority %d", s.Name(), priority)
 	w.streams = append(w.streams, &stream{Stream: s})
+	return stream{Stream: s}
 }
 
 func (w *world) closeStream(at int) {
