@@ -1,0 +1,165 @@
+package residency_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/rs/zerolog"
+
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/residency"
+	"github.com/tarn/tarn/internal/engine/staging"
+	"github.com/tarn/tarn/internal/engine/timeline"
+)
+
+// rig is a ledger with a budget of 1000 bytes, and a device that accepts batches and never finishes them.
+type rig struct {
+	*residency.Ledger
+	t        *testing.T
+	shared   *core.Shared
+	timeline *timeline.Timeline
+	// failures are what the device says of each batch, and a wait ends with interruption unless that is nil.
+	failures     []device.Failure
+	interruption error
+}
+
+func newRig(t *testing.T) *rig {
+	r := &rig{t: t, shared: core.NewShared(device.Limits{}, zerolog.Nop())}
+	r.timeline = timeline.New(r.shared, nil, device.Abilities{Lanes: 1}, nil)
+	r.Ledger = residency.New(r.shared, r.timeline, 1000)
+	return r
+}
+
+func (r *rig) AwaitWithoutReclaim(_ core.Cancel, step func(*timeline.Waiter) error) error {
+	if err := step(nil); !errors.Is(err, timeline.ErrBlocked) {
+		return err
+	}
+	if r.interruption != nil {
+		return r.interruption
+	}
+	b := r.timeline.Take(0, false)
+	b.Encode(staging.Binding{}, &r.shared.Limits)
+	r.timeline.Started(b, r.failures, 1)
+	return step(nil)
+}
+
+func (r *rig) page(size int64) *core.Page {
+	r.t.Helper()
+	if err := r.Reserve(residency.PageRequest{Size: size}); err != nil {
+		r.t.Fatal(err)
+	}
+	return r.Add(size, 1, 0)
+}
+
+// expectRoom checks the size of the largest page that can be reserved.
+func (r *rig) expectRoom(when string, size int64, ignoreClaim bool) {
+	r.t.Helper()
+	if err := r.Reserve(residency.PageRequest{Size: size + 1, IgnoreClaim: ignoreClaim}); !errors.Is(err, device.ErrOutOfMemory) {
+		r.t.Fatalf("%s, reserving %d bytes gave %v", when, size+1, err)
+	}
+	if err := r.Reserve(residency.PageRequest{Size: size, IgnoreClaim: ignoreClaim}); err != nil {
+		r.t.Fatalf("%s, reserving %d bytes gave %v", when, size, err)
+	}
+	r.Unreserve(size, 0)
+}
+
+func TestAPageCountsAgainstTheBudgetUntilItIsDestroyed(t *testing.T) {
+	r := newRig(t)
+	resident, lazy := r.page(300), r.NewLazyPage(200)
+	r.expectRoom("with two pages", 500, false)
+	if r.OverBudget(500) || !r.OverBudget(501) || r.NewLazyPage(501) != nil {
+		t.Error("OverBudget or NewLazyPage disagrees with Reserve")
+	}
+	r.Retire(lazy)
+	r.Retire(resident)
+	r.expectRoom("with both retired", 700, false)
+	if owned, retiring := r.Reserved(); owned != 0 || retiring != 300 {
+		t.Errorf("%d bytes are owned and %d retiring", owned, retiring)
+	}
+	r.Destroyed(resident)
+	r.expectRoom("with both gone", 1000, false)
+}
+
+func TestAClaimKeepsOnlyTheRoomThatRetiredPagesWillNotMake(t *testing.T) {
+	r := newRig(t)
+	p := r.page(300)
+	r.Claim(500)
+	r.expectRoom("beside a claim", 200, false)
+	r.expectRoom("for the claimant", 700, true)
+	r.Retire(p)
+	r.expectRoom("beside a claim and a retired page", 500, false)
+	r.Claim(0)
+	r.expectRoom("after the claim", 700, false)
+}
+
+func TestAWatcherHearsOfExistingPagesAndThenOfChanges(t *testing.T) {
+	r := newRig(t)
+	resident, lazy := r.page(300), r.NewLazyPage(200)
+	var got []core.Event
+	r.Watch(func(e core.Event) { got = append(got, e) })
+	r.Retire(resident)
+	r.Retire(lazy)
+	r.Destroyed(resident)
+	want := []core.Event{
+		{Kind: core.PageCreated, Page: 1, Size: 300}, {Kind: core.PageReserved, Page: 2, Size: 200},
+		{Kind: core.PageDropped, Page: 2, Size: 200}, {Kind: core.PageDestroyed, Page: 1, Size: 300},
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestAMoveChangesAllAddressesOrNone(t *testing.T) {
+	planted := errors.New("planted")
+	for _, c := range []struct {
+		name                            string
+		failures                        []device.Failure
+		interruption                    error
+		required, written, pinned, want bool
+	}{
+		{name: "undisturbed", required: true, want: true},
+		{name: "refused by the device", required: true, failures: []device.Failure{{Fence: 1, Index: 1, Err: planted}}},
+		{name: "interrupted", required: true, interruption: planted},
+		{name: "written meanwhile", written: true},
+		{name: "pinned meanwhile", pinned: true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			r := newRig(t)
+			r.failures, r.interruption = c.failures, c.interruption
+			from, to, table, move := r.page(256), r.page(256), &core.Table{Shared: r.shared}, &timeline.Move{Required: c.required}
+			for i := range int64(2) {
+				a := table.Next()
+				a.Page, a.Offset, a.Size = from, 64*i, 64
+				table.Issue(a)
+				move.Moves = append(move.Moves, core.Move{Allocation: a, Page: to, Offset: 128 + 64*i})
+			}
+			write := func() {
+				op := &core.Op{Kind: core.Fill, Accesses: []core.Access{{Allocation: move.Moves[1].Allocation, Size: 1, Direction: core.Writes}}}
+				if err := r.timeline.Log(r.timeline.NewStream(table, timeline.Normal), op, nil, nil); err != nil {
+					t.Errorf("a write gave %v", err)
+				}
+			}
+			err := r.CopyMove(r, core.Cancel{}, move)
+			if c.written {
+				write()
+			}
+			if c.pinned {
+				from.Pins.Add(1)
+			}
+			if err == nil {
+				err = r.CommitMove(move)
+			}
+			var report core.Report
+			r.Describe(&report)
+			for _, m := range move.Moves {
+				a := m.Allocation
+				if (err == nil) != c.want || (a.Page == to) != c.want || (a.Offset == m.Offset) != c.want || (report.Totals.BytesMoved == 128) != c.want {
+					t.Errorf("the move gave %v, counts %d bytes, and left a buffer at %d in page %d", err, report.Totals.BytesMoved, a.Offset, a.Page.ID)
+				}
+			}
+			write()
+		})
+	}
+}
