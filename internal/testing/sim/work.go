@@ -211,6 +211,9 @@ func (w *world) floodStep() {
 func (w *world) overfill(s stream) {
 	const operations, stall = 2200, 1000
 	v := w.apart(8)
+	if p := w.places[v.id].page; p != nil && p.lazy && w.capacity > 0 {
+		return // the device may have no room for the page
+	}
 	w.tell("%s: fill %v %d times, on a stalled device", s.Name(), v.extent, operations)
 	w.device.stalled = stall
 	for range operations {
