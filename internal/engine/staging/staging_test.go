@@ -163,3 +163,12 @@ func TestTrimSparesWhatIsRecentOrBusy(t *testing.T) {
 	trim(core.Explicit, true, 2)
 	trim(core.Explicit, false, 0)
 }
+
+func TestPrepareReportsARefusedScratchBufferThoughAPoolIsFull(t *testing.T) {
+	m, d := newMemory()
+	bind(t, m, 0, staging.Need{Inline: 8})
+	d.refusals = 100
+	if err := m.Prepare(1, staging.Need{Inline: 8, Scratch: 8}); !errors.Is(err, device.ErrOutOfMemory) {
+		t.Errorf("Prepare gave %v, though the lane has no scratch buffer", err)
+	}
+}
