@@ -63,10 +63,10 @@ func (r *rig) alloc(size int64) core.Buffer {
 // release lets change alter a buffer's allocation first.
 func (r *rig) release(b core.Buffer, change func(*core.Allocation)) {
 	r.t.Helper()
-	access, err := r.shared.Acquire(b, core.Reads)
+	a, err := r.shared.Hold(b)
 	r.expect(err, nil)
-	change(access.Allocation)
-	access.Allocation.Drop()
+	change(a)
+	a.Drop()
 	r.expect(b.Release(), nil)
 }
 

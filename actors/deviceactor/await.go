@@ -32,7 +32,7 @@ func (a *Actor) await(c core.Cancel, step func(*timeline.Waiter) error, mayRecla
 		err := step(w)
 		if errors.Is(err, timeline.ErrBlocked) {
 			err = a.sleepUntilSignalled(c, w)
-		} else if missing, ok := errors.AsType[*timeline.Missing](err); ok {
+		} else if missing, ok := errors.AsType[*timeline.MissingError](err); ok {
 			mayReclaim, err = a.provide(c, missing, w, mayReclaim)
 		} else {
 			return err
@@ -98,9 +98,9 @@ func (a *Actor) stopSpinning() {
 }
 
 // provide creates what a step misses, or tells the waiter why not. Its error ends the wait.
-func (a *Actor) provide(c core.Cancel, missing *timeline.Missing, w *timeline.Waiter, mayReclaim bool) (stillMay bool, _ error) {
+func (a *Actor) provide(c core.Cancel, missing *timeline.MissingError, w *timeline.Waiter, mayReclaim bool) (stillMay bool, _ error) {
 	err := a.shared.Interruptibly(c, func() error {
-		m := &create{Missing: missing}
+		m := &create{MissingError: missing}
 		if missing.Page == nil {
 			return cmp.Or(a.askBriefly(m), m.err)
 		}

@@ -79,7 +79,7 @@ type (
 	}
 	// create makes what an operation misses.
 	create struct {
-		*timeline.Missing
+		*timeline.MissingError
 		reply
 	}
 	takeUpload struct {
@@ -177,7 +177,7 @@ func (a *Actor) Receive(ctx actor.Context) {
 	case *newPage:
 		m.page, m.err = a.newPage(m.PageRequest)
 	case *create:
-		m.err = a.create(m.Missing)
+		m.err = a.create(m.MissingError)
 	case *takeUpload:
 		m.slot, m.err = a.takeUpload(m.size)
 	case *compile:

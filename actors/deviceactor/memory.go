@@ -42,7 +42,7 @@ func (a *Actor) createMain(size int64) (device.Buffer, time.Duration, error) {
 	return buffer, time.Since(start), err
 }
 
-func (a *Actor) create(missing *timeline.Missing) error {
+func (a *Actor) create(missing *timeline.MissingError) error {
 	a.destroyUnused()
 	if missing.Page != nil {
 		return a.materialize(missing.Page)

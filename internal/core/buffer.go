@@ -142,3 +142,11 @@ func NumberOf(b Buffer) uint64 { return b.owner.of.ID }
 
 // IsZero reports whether b is the zero Buffer.
 func IsZero(b Buffer) bool { return b.owner == nil }
+
+// Hold checks a handle, and holds its allocation until that is dropped.
+func (s *Shared) Hold(b Buffer) (*Allocation, error) {
+	if b.owner != nil && b.owner.of.Table.Shared != s {
+		return nil, errForeign
+	}
+	return b.hold()
+}

@@ -54,7 +54,7 @@ func TestAnAllocationEndsWithItsLastOwnerOrHold(t *testing.T) {
 				expectError(t, b.Release(), core.ErrReleased)
 			case len(owners) == 0:
 			case choice == 3:
-				_, err := table.Shared.Acquire(owners[0], core.Reads)
+				_, err := table.Shared.Hold(owners[0])
 				expectError(t, err, nil)
 				holds++
 			case choice == 4:
@@ -89,7 +89,7 @@ func TestRacingReleasesAndHoldsEndAnAllocationOnce(t *testing.T) {
 		var group sync.WaitGroup
 		for range 3 {
 			group.Go(func() {
-				access, err := table.Shared.Acquire(b, core.Reads)
+				a, err := table.Shared.Hold(b)
 				if b.Release() == nil {
 					releases.Add(1)
 				}
@@ -99,7 +99,7 @@ func TestRacingReleasesAndHoldsEndAnAllocationOnce(t *testing.T) {
 				if table.HasEnded() {
 					t.Error("the allocation ended under a hold")
 				}
-				access.Allocation.Drop()
+				a.Drop()
 			})
 		}
 		group.Wait()
@@ -113,7 +113,7 @@ func TestRacingReleasesAndHoldsEndAnAllocationOnce(t *testing.T) {
 func TestAHandleServesOnlyItsOwnOpenService(t *testing.T) {
 	table := newTable()
 	b := issue(table).FirstOwner()
-	_, err := newTable().Shared.Acquire(b, core.Reads)
+	_, err := newTable().Shared.Hold(b)
 	expectError(t, err, core.ErrForeign)
 	expectError(t, core.Buffer{}.Release(), core.ErrInvalid)
 	table.Shared.Close()

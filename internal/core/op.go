@@ -107,11 +107,8 @@ func (op *Op) hold(b *Buffer, dir Direction) error {
 		}
 	}
 	if a == nil {
-		if b.owner != nil && b.owner.of.Table.Shared != op.Shared {
-			return errForeign
-		}
 		var err error
-		a, err = b.hold()
+		a, err = op.Shared.Hold(*b)
 		if err != nil {
 			return err
 		}

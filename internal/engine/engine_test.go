@@ -132,7 +132,7 @@ func TestCloseNamesOnlyWhatIsStillOwned(t *testing.T) {
 	s := r.open("")
 	r.alloc(s, "leaked")
 	held := r.alloc(s, "released under a hold")
-	_, err := r.Shared.Acquire(held, core.Reads)
+	_, err := r.Shared.Hold(held)
 	r.expect(err, nil)
 	r.expect(held.Release(), nil)
 	var leaks []string

@@ -54,7 +54,7 @@ type fakeStream struct {
 
 func (s *fakeStream) Activity() *broker.Activity { return &s.activity }
 func (s *fakeStream) Work() *timeline.Stream     { return s.work }
-func (s *fakeStream) CatchUp(core.Cancel)        {}
+func (s *fakeStream) CatchUp(core.Cancel, bool)  {}
 
 func (s *fakeStream) Serve(*core.Request, int64, bool) (core.Buffer, bool) {
 	return core.Buffer{}, false

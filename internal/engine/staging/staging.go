@@ -169,10 +169,11 @@ func (m *Memory) Prepare(lane int, need Need) error {
 	}
 	b, err := m.Bind(lane, need)
 	b.Release()
-	if errors.Is(err, ErrFull) {
-		return nil
+	if !errors.Is(err, ErrFull) {
+		return err
 	}
-	return err
+	// A full pool has slots that will come back, but says nothing of the lane's own buffers.
+	return m.Prepare(lane, Need{Uniform: need.Uniform, Scratch: need.Scratch})
 }
 
 // TakeUpload returns a mapped slot for a chunk of a large write.

@@ -15,9 +15,9 @@ const (
 	reservedPlaces = 64
 )
 
-// Missing is what an operation needs the device actor to create before it can be logged. Have it created, or note
+// MissingError is what an operation needs the device actor to create before it can be logged. Have it created, or note
 // the refusal in the [Waiter], and try again.
-type Missing struct {
+type MissingError struct {
 	// Page is a lazy page, which stays until it is passed to [Timeline.EndMaterialize]. If it is nil, Lane lacks
 	// Staging.
 	Page    *core.Page
@@ -25,11 +25,11 @@ type Missing struct {
 	Staging staging.Need
 }
 
-func (*Missing) Error() string { return "timeline: an operation needs device memory" }
+func (*MissingError) Error() string { return "timeline: an operation needs device memory" }
 
 // Unfinished reports whether the error of a step means that it is to be tried again.
 func Unfinished(err error) bool {
-	_, missing := errors.AsType[*Missing](err)
+	_, missing := errors.AsType[*MissingError](err)
 	return missing || errors.Is(err, ErrBlocked)
 }
 
@@ -149,7 +149,7 @@ func (t *Timeline) room(s *Stream, w *Waiter) error {
 	return nil
 }
 
-// require returns a [Missing] unless the operation's pages are resident and its lane has had the staging for it. It
+// require returns a [MissingError] unless the operation's pages are resident and its lane has had the staging for it. It
 // returns the refusal instead, if the caller has already met one.
 func (t *Timeline) require(s *Stream, accesses []core.Access, need staging.Need, w *Waiter) error {
 	for i := range accesses {
@@ -167,7 +167,7 @@ func (t *Timeline) require(s *Stream, accesses []core.Access, need staging.Need,
 	case w != nil && w.Refusal != nil:
 		return w.takeRefusal()
 	}
-	return &Missing{Lane: s.lane.index, Staging: need}
+	return &MissingError{Lane: s.lane.index, Staging: need}
 }
 
 func (t *Timeline) missingPage(p *core.Page, w *Waiter) error {
@@ -178,7 +178,7 @@ func (t *Timeline) missingPage(p *core.Page, w *Waiter) error {
 		return w.takeRefusal()
 	}
 	t.pages[p.Index].refs++
-	return &Missing{Page: p}
+	return &MissingError{Page: p}
 }
 
 // Reject logs an operation that failed outside the timeline, and taints its outputs with op.Err. It waits for no

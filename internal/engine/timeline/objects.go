@@ -68,7 +68,7 @@ func (t *Timeline) AddPage(p *core.Page, state core.PageState, buffer device.Buf
 	p.Index = t.pages.add(&page{Page: p, state: state, buffer: buffer}, &t.freePages)
 }
 
-// EndMaterialize ends the hold that a [Missing] has on its page. Unless buffer is 0, the page becomes resident in it.
+// EndMaterialize ends the hold that a [MissingError] has on its page. Unless buffer is 0, the page becomes resident in it.
 func (t *Timeline) EndMaterialize(lazy *core.Page, buffer device.Buffer) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

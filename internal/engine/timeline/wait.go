@@ -13,7 +13,7 @@ var ErrBlocked = errors.New("timeline: blocked")
 
 // Waiter belongs to one caller that tries a step until it is done.
 type Waiter struct {
-	// Refusal is why something [Missing] could not be created. The step that misses it then fails with that.
+	// Refusal is why something [MissingError] could not be created. The step that misses it then fails with that.
 	Refusal error
 	// Unprepared lets the step go ahead without the staging that it misses, which is then created with its batch.
 	Unprepared bool

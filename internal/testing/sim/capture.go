@@ -28,7 +28,8 @@ func (c *capture) hold(a *allocation) {
 
 // hand follows an allocation that the stream hands out.
 func (c *capture) hand(a *allocation) {
-	if c.hold(a); slices.Contains(c.named, a) {
+	c.hold(a)
+	if slices.Contains(c.named, a) {
 		c.clobbered = append(c.clobbered, a)
 	}
 }
@@ -43,7 +44,8 @@ func (c *capture) record(command *command, err error) {
 	}
 	c.atRisk = c.atRisk || slices.ContainsFunc(command.inputs, extent.tainted)
 	for _, e := range slices.Concat(command.inputs, command.outputs) {
-		if c.hold(e.allocation); !slices.Contains(c.named, e.allocation) {
+		c.hold(e.allocation)
+		if !slices.Contains(c.named, e.allocation) {
 			c.named = append(c.named, e.allocation)
 		}
 	}
@@ -91,7 +93,8 @@ func (w *world) captureStep() {
 	case call == prepare && s.recording():
 		w.expect(s.PrepareCapture(), tarn.ErrCapture)
 	case call == prepare:
-		if w.must(s.PrepareCapture()); s.capture == nil {
+		w.must(s.PrepareCapture())
+		if s.capture == nil {
 			s.capture = &capture{}
 		}
 	case s.capture == nil || s.recording():
@@ -128,7 +131,8 @@ func (w *world) keep(g *graph) {
 		a.holds++
 		a.pins++
 	}
-	if w.graphs = append(w.graphs, g); len(w.graphs) > 2 {
+	w.graphs = append(w.graphs, g)
+	if len(w.graphs) > 2 {
 		w.releaseGraph(0)
 	}
 }

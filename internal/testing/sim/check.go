@@ -36,7 +36,8 @@ func (w *world) checkStep() {
 		return
 	}
 	got, err := w.service.Usage()
-	if w.must(err); got != w.usage() {
+	w.must(err)
+	if got != w.usage() {
 		w.failf("the usage is %+v, want %+v", got, w.usage())
 	}
 	if w.scrutiny == everything {

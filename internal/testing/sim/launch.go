@@ -109,7 +109,8 @@ func (w *world) makeIndirect(s stream, l *launch) {
 		return
 	}
 	w.counts["indirect launches"]++
-	if l.indirect = &grid; grid.tainted() {
+	l.indirect = &grid
+	if grid.tainted() {
 		return
 	}
 	if l.Keep == 1 && l.Extra == 0 && w.oneIn(3) {

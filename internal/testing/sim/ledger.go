@@ -61,7 +61,8 @@ func (w *world) observe(e tarn.Event) {
 	case tarn.BufferAllocated:
 		w.born(e)
 		p := &place{size: e.Size, mode: e.Mode, stream: e.Stream}
-		if w.places[e.Buffer] = p; e.Size > 0 && w.settle(p, e) {
+		w.places[e.Buffer] = p
+		if e.Size > 0 && w.settle(p, e) {
 			if last := p.page.stream; last != "" && last != e.Stream && !w.planned {
 				w.counts["adoptions"]++
 			}

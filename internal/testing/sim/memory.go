@@ -142,7 +142,8 @@ func (w *world) temporaryStep() {
 		return
 	}
 	w.fill(s, w.viewOf(first, first.reach[0]), pick(w.dice, w.Uint32(), doomedPattern))
-	if w.release(first); len(w.owners) >= w.maxOwners {
+	w.release(first)
+	if len(w.owners) >= w.maxOwners {
 		w.releaseStep()
 	}
 	if second := w.alloc(s, size, tarn.Auto, false, false); second != nil && w.oneIn(2) && !w.patient {
@@ -251,7 +252,8 @@ func (w *world) alloc(s stream, size int64, mode tarn.Mode, try, zeroed bool) *o
 		w.counts["holes lent by another stream"]++
 	}
 	for _, e := range o.reach {
-		if e.set(unspecified); zeroed && s.recording() {
+		e.set(unspecified)
+		if zeroed && s.recording() {
 			s.capture.record(w.fillOf(e, 0), nil)
 		} else if zeroed {
 			e.fill(0)
@@ -298,7 +300,8 @@ func (w *world) releaseStep() {
 func (w *world) release(o *owner) {
 	w.tell("release an owner of #%d", o.id)
 	sole, err := o.buffer.SoleOwner()
-	if w.must(err); sole != (o.owners == 1) {
+	w.must(err)
+	if sole != (o.owners == 1) {
 		w.failf("SoleOwner is %t with %d owners", sole, o.owners)
 	}
 	part, err := o.buffer.Slice(0, o.buffer.Size()/2)

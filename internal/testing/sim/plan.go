@@ -40,7 +40,8 @@ func (w *world) makePlan() {
 	}
 	w.must(err)
 	err = w.service.UsePlan(plan)
-	if w.planned = err == nil; err != nil {
+	w.planned = err == nil
+	if err != nil {
 		w.checkRefusal(stream{}, false, err)
 	}
 }
@@ -73,8 +74,10 @@ func (w *world) runPass(stray bool) (served int) {
 			step.size++
 		}
 		s := w.stream()
-		if live[i] = w.alloc(s, step.size, tarn.Auto, false, false); live[i] != nil && !s.recording() {
-			if w.initialize(s, live[i]); s.capture == nil && w.places[live[i].id].mode == tarn.Auto {
+		live[i] = w.alloc(s, step.size, tarn.Auto, false, false)
+		if live[i] != nil && !s.recording() {
+			w.initialize(s, live[i])
+			if s.capture == nil && w.places[live[i].id].mode == tarn.Auto {
 				served++
 			}
 		}

@@ -42,7 +42,8 @@ func (w *world) perhapsFaulty(op, stream string, call func()) *root {
 	if !w.inject(fault, call) {
 		return nil
 	}
-	if w.counts["faults: "+fault.String()]++; fault != devicetest.FailedCopy {
+	w.counts["faults: "+fault.String()]++
+	if fault != devicetest.FailedCopy {
 		return nil
 	}
 	return &root{op: op, stream: stream, cause: devicetest.ErrInjected}
@@ -114,7 +115,8 @@ func (w *world) copyStep() {
 	s, dst, src := w.stream(), w.view(), w.view()
 	if w.oneIn(4) {
 		offset := min(w.between(0, 9), dst.len)
-		if src = w.narrow(dst, offset, dst.len-offset); w.oneIn(2) {
+		src = w.narrow(dst, offset, dst.len-offset)
+		if w.oneIn(2) {
 			src, dst = dst, src
 		}
 	}
@@ -163,7 +165,8 @@ func (w *world) overwriteStep() {
 
 func (w *world) fillOf(e extent, pattern uint32) *command {
 	return &command{name: "fill", outputs: []extent{e}, apply: func(stream string, _ *root) {
-		if e.fill(pattern); pattern == doomedPattern {
+		e.fill(pattern)
+		if pattern == doomedPattern {
 			e.set(w.late(&root{op: "fill", stream: stream, cause: devicetest.ErrInjected}))
 		}
 	}}

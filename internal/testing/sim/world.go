@@ -239,7 +239,8 @@ func (w *world) stream() stream {
 	if at := slices.IndexFunc(w.streams, func(s *stream) bool { return s.capture != nil }); at >= 0 && w.oneIn(3) {
 		s = *w.streams[at]
 	}
-	if s.real = w.oneIn(8); s.real {
+	s.real = w.oneIn(8)
+	if s.real {
 		s.Stream = s.Real()
 	}
 	return s
