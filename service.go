@@ -123,7 +123,8 @@ func (s *Service) OpenStream(config StreamConfig) (*Stream, error) {
 }
 
 // Compile prepares a kernel. Even with an error the kernel is not nil: launching it taints its outputs with that
-// error. Other goroutines go on allocating and queuing work meanwhile.
+// error. Other goroutines go on meanwhile, though on a backend that takes one call at a time their work is only queued,
+// and an allocation that needs a new page waits.
 func (s *Service) Compile(source Source) (*Kernel, error) {
 	k := new(core.KernelHandle)
 	return (*Kernel)(k), s.engine.Compile(source, k)

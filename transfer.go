@@ -31,7 +31,7 @@ func (s *Stream) Fill32(dst Buffer, pattern uint32) error {
 	return s.do(op, nil)
 }
 
-// Read waits for the work on src and returns its bytes, or a [TaintError].
+// Read waits for the stream's earlier work and for all work that writes src. It returns src's bytes, or a [TaintError].
 func (s *Stream) Read(ctx context.Context, src Buffer) ([]byte, error) {
 	return Download[byte](ctx, s, src)
 }

@@ -12,9 +12,9 @@
 // A stream takes [MaxRequests] unanswered requests. Past that it answers tarn.ErrBusy and does nothing. A request
 // without a sender cannot be answered, so sending it then waits for room instead.
 //
-// If a reply reaches dead letters, because a future has timed out or the sender has stopped, its buffers are released.
-// Proto.Actor drops without a word what is already in a stopping actor's mailbox, so stop a launcher by poisoning it
-// once its requests have been answered.
+// If a reply reaches dead letters, its buffers are released. But Proto.Actor drops without a word a reply that meets a
+// future as it times out, and what is already in a stopping actor's mailbox. So ask for buffers from an actor, or with
+// a future that has no timeout, and stop a launcher by poisoning it once its requests have been answered.
 package actors
 
 import (

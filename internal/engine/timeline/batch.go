@@ -25,6 +25,9 @@ type Batch struct {
 	samples []sample
 	untimed int // launches
 
+	// failures are taken in when the batch leaves the log.
+	failures []failure
+
 	submitted   bool
 	submittedAt core.Instant
 	encoding

@@ -32,10 +32,12 @@ func (t *Timeline) Finish(lane int, done device.Fence, failures []device.Failure
 // removeFinished takes a lane's finished batches out of the log. Lanes are polled one by one, so a batch may be
 // reported before one that it needed. It then stays until that one's failures have had their chance to reach it.
 func (t *Timeline) removeFinished(l *lane) bool {
-	unfinished := func(n device.LaneFence) bool { return t.lanes[n.Lane].finished < n.Fence }
 	n := 0
-	for ; l.finished < l.reported && !slices.ContainsFunc(l.batches[n].needs, unfinished); n++ {
+	for ; l.finished < l.reported && !t.needsUnfinished(l.batches[n]); n++ {
 		b := l.batches[n]
+		for _, f := range b.failures {
+			t.fail(f.entry, f.cause)
+		}
 		var readAt int64
 		for _, e := range b.entries {
 			if e.read != nil {
@@ -51,4 +53,8 @@ func (t *Timeline) removeFinished(l *lane) bool {
 	}
 	l.batches = slices.Delete(l.batches, 0, n)
 	return n > 0
+}
+
+func (t *Timeline) needsUnfinished(b *Batch) bool {
+	return slices.ContainsFunc(b.needs, func(n device.LaneFence) bool { return t.lanes[n.Lane].finished < n.Fence })
 }

@@ -2,6 +2,7 @@ package timeline
 
 import (
 	"errors"
+	"slices"
 	"sort"
 	"strconv"
 
@@ -110,7 +111,7 @@ func (t *Timeline) failCommands(failures []device.Failure) {
 		l := &t.lanes[f.Lane]
 		b := l.batches[f.Fence-l.finished-1]
 		if f.Index > 0 || b.staging.Uniform == 0 {
-			t.fail(b.entries[sort.SearchInts(b.ends, f.Index+1)], f.Err)
+			t.failInOrder(b.entries[sort.SearchInts(b.ends, f.Index+1)], f.Err)
 			continue
 		}
 		// The first command brings in the uniforms of the whole batch.
@@ -120,6 +121,23 @@ func (t *Timeline) failCommands(failures []device.Failure) {
 			}
 		}
 	}
+}
+
+// failInOrder is fail, put off for a launch until nothing that it needs on another lane can still fail. The launch may
+// have failed only because it ran on what that left unwritten, and must not then take the blame.
+func (t *Timeline) failInOrder(e *entry, cause error) {
+	b := e.batch
+	upTo := b.lane.batches[:b.fence-b.lane.finished]
+	if e.kind == core.Launch && slices.ContainsFunc(upTo, func(b *Batch) bool { return len(b.failures) > 0 || t.needsUnfinished(b) }) {
+		b.failures = append(b.failures, failure{e, cause})
+		return
+	}
+	t.fail(e, cause)
+}
+
+type failure struct {
+	entry *entry
+	cause error
 }
 
 // fail taints the outputs of an entry, and follows them through everything logged after it. Whatever has met those

@@ -102,6 +102,21 @@ func TestABatchReportedBeforeTheOneItNeedsStillGetsItsFailure(t *testing.T) {
 	}
 }
 
+func TestALaunchThatFailsOnAnotherLanesUnwrittenBytesDoesNotTakeTheBlame(t *testing.T) {
+	r := newRig(t, device.Abilities{Lanes: 2})
+	r.startErrorGraph()
+	k, x, y := r.untimedKernel("k", time.Millisecond), r.buffer(), r.buffer()
+	r.launch(r.stream(timeline.Normal), k, writes(x))
+	r.launch(r.stream(timeline.Normal), k, reads(x), writes(y))
+	r.expect("the lanes", r.submit(0)+r.submit(1), "kk")
+	errNonsense := errors.New("the input is nonsense")
+	r.finish(1, device.Failure{Lane: 1, Fence: 1, Err: errNonsense})
+	r.finish(0, device.Failure{Fence: 1, Err: errPlanted})
+	if err := r.taintOf(y); !errors.Is(err, errPlanted) || errors.Is(err, errNonsense) {
+		t.Errorf("the second launch's output has the taint %v", err)
+	}
+}
+
 func TestALateFailureSkipsHeldReadersAndSparesRewrittenBytes(t *testing.T) {
 	r := newRig(t, oneLane)
 	r.startErrorGraph()
