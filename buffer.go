@@ -32,8 +32,8 @@ func buffer(b core.Buffer, err error) (Buffer, error) { return Buffer(b), err }
 
 // AllocOption adjusts an allocation.
 type AllocOption struct {
-	label  string
-	zeroed bool
+	label             string
+	zeroed, spillable bool
 }
 
 // Label names a buffer in errors, traces and profiles. It may have up to 1,024 bytes.
@@ -42,29 +42,54 @@ func Label(label string) AllocOption { return AllocOption{label: label} }
 // Zeroed makes a buffer start as zeros.
 func Zeroed() AllocOption { return AllocOption{zeroed: true} }
 
+// Spillable lets a buffer go to host memory when the device has no room, within Config.SpillBudget. The buffers that
+// were used longest ago go first, and each comes back by itself when it is next used. It is [Auto] in any window.
+func Spillable() AllocOption { return AllocOption{spillable: true} }
+
 // Alloc returns a buffer of size bytes, which may be 0. Its contents are unspecified unless it is [Zeroed]. Alloc
 // waits only if the device has to make room. It fails with [ErrTooBig] or an [OutOfMemoryError].
 func (s *Stream) Alloc(size int64, options ...AllocOption) (Buffer, error) {
 	if len(options) == 0 && !s.derived && s.sites == nil {
 		return buffer(s.actor.AllocPlain(size))
 	}
-	label, zeroed := merge(options)
-	return buffer(s.actor.Alloc(size, label, s.sites.Here(), core.AllocFlags{Mode: s.mode, Scope: s.scope, Zeroed: zeroed}))
+	label, flags := s.merge(options)
+	return buffer(s.actor.Alloc(size, label, s.sites.Here(), flags))
 }
 
-// TryAlloc is Alloc from the room that the stream already has. It never creates a page and never waits for the
+// TryAlloc is Alloc from the room that the stream already has. It never creates a page, spills or waits for the
 // device: it fails with [ErrNoRoom] or [ErrBusy] instead.
 func (s *Stream) TryAlloc(size int64, options ...AllocOption) (Buffer, error) {
-	label, zeroed := merge(options)
-	return buffer(s.actor.Alloc(size, label, s.sites.Here(), core.AllocFlags{Mode: s.mode, Scope: s.scope, Zeroed: zeroed, Try: true}))
+	label, flags := s.merge(options)
+	flags.Try = true
+	return buffer(s.actor.Alloc(size, label, s.sites.Here(), flags))
 }
 
-func merge(options []AllocOption) (label string, zeroed bool) {
+func (s *Stream) merge(options []AllocOption) (label string, flags core.AllocFlags) {
+	flags = core.AllocFlags{Mode: s.mode, Scope: s.scope}
 	for _, option := range options {
 		if option.label != "" {
 			label = option.label
 		}
-		zeroed = zeroed || option.zeroed
+		flags.Zeroed = flags.Zeroed || option.zeroed
+		flags = flags.WithSpillable(option.spillable)
 	}
-	return label, zeroed
+	return label, flags
+}
+
+// Resize returns a buffer of size bytes in place of b, which it ends with all its views. The new one has b's contents and
+// taints as far as both reach, and its label and options. Any bytes beyond those are unspecified. After an error, b is
+// still good. It fails with [ErrInvalid] unless b is the only owner of a whole buffer.
+//
+// The buffer stays where it is if there is room behind it. Otherwise Resize copies it to a place with room to grow by up
+// to a quarter, and waits for that copy. The budget needs room only for the new size.
+func (s *Stream) Resize(b Buffer, size int64) (Buffer, error) {
+	op := s.bufferOp(core.Resize, b)
+	defer recycle(op)
+	return buffer(s.actor.Resize(op, core.Buffer(b), size))
+}
+
+func (s *Stream) bufferOp(kind core.OpKind, b Buffer) *core.Op {
+	op := s.newOp()
+	op.SetBuffer(kind, s.shared, core.Buffer(b))
+	return op
 }

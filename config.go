@@ -21,11 +21,13 @@ type Config struct {
 	// Budget is a hard limit on the bytes of main memory's pages, or 0 for none. Staging and uniform memory have
 	// small limits of their own.
 	Budget int64
+	// SpillBudget is a limit on the bytes of [Spillable] buffers in host memory. If it is 0, none is spilled.
+	SpillBudget int64
 	// Layout chooses each stream's dynamic pools.
 	Layout Layout
 	// Persistence says how far Persistent windows are honoured.
 	Persistence Persistence
-	// NoRelocation stops buffers from ever moving, at the price of more reserved memory.
+	// NoRelocation stops buffers from ever moving, unless they are [Spillable], at the price of more reserved memory.
 	NoRelocation bool
 
 	// FlushDelay is the longest that queued work waits for more to join it, before it takes its turn on the device.
@@ -55,8 +57,8 @@ type Mode uint8
 const (
 	// Auto allocations go to the dynamic pools, where they may move.
 	Auto Mode = Mode(core.Auto)
-	// Persistent allocations are packed apart from short-lived ones and never move. A released slice serves the next
-	// request of its size. Their pages are returned only by [Service.Cleanup] or under memory pressure.
+	// Persistent allocations are packed apart from short-lived ones and never move. Their empty pages stay until
+	// [Service.Cleanup], or until another allocation needs the memory.
 	Persistent Mode = Mode(core.Persistent)
 	// Dedicated allocations each have a device buffer, which goes when they do.
 	Dedicated Mode = Mode(core.Dedicated)
@@ -80,6 +82,8 @@ func (c *Config) check() error {
 	switch {
 	case c.Budget < 0:
 		return core.Errorf(ErrInvalid, "the budget is %d bytes", c.Budget)
+	case c.SpillBudget < 0:
+		return core.Errorf(ErrInvalid, "the spill budget is %d bytes", c.SpillBudget)
 	case c.Persistence > PersistenceEnforced:
 		return core.Errorf(ErrInvalid, "there is no persistence setting %d", c.Persistence)
 	}

@@ -31,7 +31,7 @@ var (
 
 // ReadConfig reads a budget, a layout and the other memory settings from JSON of up to 1 MiB:
 //
-//	{"budget": "2GiB", "persistence": "size-match", "no_relocation": false,
+//	{"budget": "2GiB", "spill_budget": "8GiB", "persistence": "size-match", "no_relocation": false,
 //	 "layout": {"pools": [{"kind": "sliced", "page_size": "64MiB", "cap": "1GiB"}, {"kind": "direct"}]}}
 //
 // An unknown or repeated key is refused by name, with [ErrInvalid]. [Open] checks the layout against the device.
@@ -53,6 +53,7 @@ func ReadConfig(r io.Reader) (Config, error) {
 	if err == nil {
 		err = readObject(data, fields{
 			"budget":        readSize(&config.Budget),
+			"spill_budget":  readSize(&config.SpillBudget),
 			"persistence":   readName(&config.Persistence, persistenceNames),
 			"no_relocation": readBool(&config.NoRelocation),
 			"layout":        func(v []byte) error { return readLayout(v, &config.Layout) },

@@ -36,8 +36,12 @@ type OutOfMemoryError struct {
 	Stream    string
 	// Budget is 0 if there is none.
 	Budget int64
-	// Usage is the whole service's, after everything possible was reclaimed.
+	// Usage is the whole service's. A request that cannot fit the budget is refused before anything is reclaimed.
 	Usage Usage
+	// Stranded is the free bytes on pages that cannot be compacted, which no other page can have. StrandedBy lists the
+	// largest causes, each named for a kind of buffer and its label, such as "persistent weights". Its Buffers count pages.
+	Stranded   int64
+	StrandedBy []Holder
 	// Streams, Labels and CallSites list those that hold the most, largest first.
 	Streams, Labels, CallSites []Holder
 	// Cause is the refusal of the budget or of the device.
@@ -49,6 +53,13 @@ func (e *OutOfMemoryError) Error() string {
 	u := e.Usage
 	fmt.Fprintf(&b, "tarn: %v: stream %q asked for %s; of %s reserved, %s is live (%s pinned) and %s is free",
 		e.Cause, e.Stream, core.Bytes(e.Requested), core.Bytes(u.Reserved), core.Bytes(u.Live), core.Bytes(u.Pinned), core.Bytes(u.Free()))
+	if u.Spilled > 0 {
+		fmt.Fprintf(&b, "; %s of what is live is spilled", core.Bytes(u.Spilled))
+	}
+	fmt.Fprintf(&b, "; %s is stranded", core.Bytes(e.Stranded))
+	for _, h := range e.StrandedBy {
+		fmt.Fprintf(&b, "\n  stranded by %q: %s in %s", h.Name, core.Bytes(h.Bytes), core.Count(h.Buffers, "page"))
+	}
 	writeHolders(&b, "largest streams", e.Streams)
 	writeHolders(&b, "largest labels", e.Labels)
 	writeHolders(&b, "largest call sites", e.CallSites)
@@ -118,5 +129,11 @@ func (s *Service) publicError(err error) error {
 	}
 	refusal := &OutOfMemoryError{Requested: e.Requested, Stream: e.Stream, Budget: report.Budget, Usage: Usage(report.Usage), Cause: e.Cause}
 	refusal.Streams, refusal.Labels, refusal.CallSites = all.largest()
+	causes := tally[string]{}
+	s.engine.Stranded(func(reason, label string, free int64) {
+		refusal.Stranded += free
+		causes.add(strings.TrimSpace(reason+" "+label), free)
+	})
+	refusal.StrandedBy = causes.largest(func(name string) string { return name })
 	return refusal
 }

@@ -24,9 +24,9 @@ func newHolders() *holders {
 func (h *holders) add(a *core.Allocation) {
 	h.total.Buffers++
 	h.total.Bytes += a.Size
-	h.streams.add(a.Table.Stream, a)
-	h.labels.add(a.Label, a)
-	h.sites.add(a.Site, a)
+	h.streams.add(a.Asker().Stream, a.Size)
+	h.labels.add(a.Label, a.Size)
+	h.sites.add(a.Site, a.Size)
 }
 
 func (h *holders) largest() (streams, labels, sites []Holder) {
@@ -37,9 +37,9 @@ func (h *holders) largest() (streams, labels, sites []Holder) {
 // tally sums live allocations by some key.
 type tally[K comparable] map[K]Holder
 
-func (t tally[K]) add(key K, a *core.Allocation) {
+func (t tally[K]) add(key K, bytes int64) {
 	h := t[key]
-	t[key] = Holder{Buffers: h.Buffers + 1, Bytes: h.Bytes + a.Size}
+	t[key] = Holder{Buffers: h.Buffers + 1, Bytes: h.Bytes + bytes}
 }
 
 // largest merges the keys that have one name, and returns those that hold the most.

@@ -12,7 +12,8 @@ import (
 // Event is one change in main memory. Kind says which fields count.
 type Event struct {
 	Kind EventKind
-	// Buffer numbers an allocation, and Page a page, from 1. Neither is ever reused. A buffer of 0 bytes has Page 0.
+	// Buffer numbers an allocation, and Page a page, from 1. Neither is ever reused. A buffer of 0 bytes has Page 0, as
+	// has one that was spilled before the observer began.
 	Buffer, Page uint64
 	Offset, Size int64
 	// Stream is the name of the stream that allocated the buffer.
@@ -41,6 +42,11 @@ const (
 	BufferReleased EventKind = EventKind(core.BufferReleased)
 	// StepBegan comes from [Service.Step].
 	StepBegan EventKind = EventKind(core.StepBegan)
+	// BufferSpilled takes a Buffer of Size bytes off its page, to host memory. It is still live. Any buffer that can move
+	// may go there for a moment, when the budget has no room for two copies of it.
+	BufferSpilled EventKind = EventKind(core.BufferSpilled)
+	// BufferRestored brings a spilled Buffer of Size bytes back, to Offset in Page.
+	BufferRestored EventKind = EventKind(core.BufferRestored)
 )
 
 // Observe calls receive for the pages and buffers that exist, and then for every change, until stop is called.

@@ -31,7 +31,7 @@ func (s *Service) WriteProfile(w io.Writer) error {
 	}}
 	samples := map[key]*profile.Sample{}
 	if err := s.engine.Inspect(func(a *core.Allocation) {
-		k := key{a.Site, a.Table.Stream, a.Label}
+		k := key{a.Site, a.Asker().Stream, a.Label}
 		if samples[k] == nil {
 			samples[k] = &profile.Sample{Value: make([]int64, 2)}
 		}

@@ -17,7 +17,7 @@ func (s *Service) report(detail core.Detail) (Report, error) {
 		return Report{}, err
 	}
 	return Report{
-		Device: s.info.Name, Budget: r.Budget, Usage: Usage(r.Usage), Staging: SideReport(r.Staging),
+		Device: s.info.Name, Budget: r.Budget, SpillBudget: r.SpillBudget, Usage: Usage(r.Usage), Staging: SideReport(r.Staging),
 		Uniform: SideReport(r.Uniform), Totals: Totals(r.Totals), Failures: r.Failures, Unfinished: r.Unfinished,
 		Plan: PlanReport(r.Plan), Streams: convertAll(r.Streams, streamReport),
 	}, nil
@@ -29,7 +29,8 @@ func (s *Service) ResetPeak() {
 	s.engine.Device.Ledger.ResetPeak()
 }
 
-// Usage counts the buffers that the stream allocated, and its pages.
+// Usage counts the buffers that the stream allocated, and its pages. Streams lend each other holes, so some of those
+// buffers may lie in others' pages.
 func (s *Stream) Usage() (Usage, error) {
 	report, err := s.report(core.Summary)
 	return Usage(report.Usage), err

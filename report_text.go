@@ -16,9 +16,13 @@ func percent(part, whole int64) float64 {
 
 // String adds the efficiency, live over reserved, and the padding as a share of live.
 func (u Usage) String() string {
-	return fmt.Sprintf("%s, %s live, %s reserved (%.2f%% efficient), %s padding (%.2f%%)",
-		core.Count(u.Buffers, "buffer"), core.Bytes(u.Live), core.Bytes(u.Reserved), percent(u.Live, u.Reserved),
+	text := fmt.Sprintf("%s, %s live, %s reserved (%.2f%% efficient), %s padding (%.2f%%)",
+		core.Count(u.Buffers, "buffer"), core.Bytes(u.Live), core.Bytes(u.Reserved), percent(u.Live-u.Spilled, u.Reserved),
 		core.Bytes(u.Padding), percent(u.Padding, u.Live))
+	if u.Spilled > 0 {
+		text += ", " + core.Bytes(u.Spilled) + " spilled"
+	}
+	return text
 }
 
 // String prints the device, then each stream.
@@ -28,6 +32,9 @@ func (r Report) String() string {
 	fmt.Fprintf(&b, "device %s\nmain: %v\n", r.Device, r.Usage)
 	if r.Budget > 0 {
 		fmt.Fprintf(&b, "budget: %s\n", core.Bytes(r.Budget))
+	}
+	if r.SpillBudget > 0 || t.BytesSpilled > 0 {
+		fmt.Fprintf(&b, "spill budget: %s; %s spilled so far\n", core.Bytes(r.SpillBudget), core.Bytes(t.BytesSpilled))
 	}
 	fmt.Fprintf(&b, "peak reserved: %s; %s created (%s); %s moved (%s); %s pinned\n", core.Bytes(t.PeakReserved),
 		core.Count(t.PagesCreated, "page"), core.Bytes(t.BytesCreated), core.Count(t.Moves, "buffer"), core.Bytes(t.BytesMoved),

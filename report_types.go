@@ -12,16 +12,19 @@ type Usage struct {
 	Pinned int64 `json:"pinned"`
 	// Reserved is the bytes of all pages, lazy ones included.
 	Reserved int64 `json:"reserved"`
+	// Spilled is the part of Live that is in host memory. Pools do not count it.
+	Spilled int64 `json:"spilled"`
 }
 
 // Free returns the reserved bytes that no allocation takes.
-func (u Usage) Free() int64 { return max(u.Reserved-u.Live-u.Padding, 0) }
+func (u Usage) Free() int64 { return max(u.Reserved-(u.Live-u.Spilled)-u.Padding, 0) }
 
 // Report describes a service. Its parts are read one after another, so under load they may not add up exactly.
 type Report struct {
 	Device string `json:"device"`
-	// Budget is 0 if there is none.
-	Budget int64 `json:"budget"`
+	// Budget and SpillBudget are 0 if there is none.
+	Budget      int64 `json:"budget"`
+	SpillBudget int64 `json:"spill_budget"`
 	// Usage is main memory's. Its Reserved includes a plan's pages, and pages that wait for the GPU to be destroyed.
 	Usage Usage `json:"usage"`
 	// Staging carries transfers, and Uniform the launches' uniforms. Neither counts against the budget.
@@ -59,6 +62,8 @@ type Totals struct {
 	// CreateNanos and MoveNanos are the time spent in the backend creating pages and submitting moves.
 	CreateNanos int64 `json:"create_ns"`
 	MoveNanos   int64 `json:"move_ns"`
+	// BytesSpilled have gone to host memory, to stay or on their way to another page.
+	BytesSpilled int64 `json:"bytes_spilled"`
 }
 
 // PlanReport says how closely a program follows a plan.

@@ -46,7 +46,7 @@ func Open(config Config) (*Service, error) {
 	err := config.check()
 	if err == nil {
 		s.engine, err = engine.Start(engine.Config{
-			Backend: s.backend, Limits: s.info.Limits, Budget: config.Budget, Layout: config.Layout,
+			Backend: s.backend, Limits: s.info.Limits, Budget: config.Budget, SpillBudget: config.SpillBudget, Layout: config.Layout,
 			Persistence: core.Persistence(config.Persistence), PublicError: s.publicError,
 			Relocate: !config.NoRelocation, Log: log, System: config.ActorSystem, Sites: s.sites,
 			FlushDelay:      period(config.FlushDelay, time.Millisecond),

@@ -37,18 +37,33 @@ type Request interface {
 
 // Alloc asks for a buffer, which comes in [Reply.Buffer].
 type Alloc struct {
-	Size   int64
-	Label  string
-	Zeroed bool
-	Mode   tarn.Mode
+	Size      int64
+	Label     string
+	Zeroed    bool
+	Mode      tarn.Mode
+	Spillable bool
 }
 
 // Upload asks for a buffer that holds Data, which comes in [Reply.Buffer].
 type Upload struct {
-	Data  []byte
-	Label string
-	Mode  tarn.Mode
+	Data      []byte
+	Label     string
+	Mode      tarn.Mode
+	Spillable bool
 }
+
+// Resize asks for a buffer of Size bytes with the contents of Buffer, which it ends. The new one comes in
+// [Reply.Buffer], so this request needs a sender.
+type Resize struct {
+	Buffer tarn.Buffer
+	Size   int64
+}
+
+// Spill sends a buffer to host memory.
+type Spill struct{ Buffer tarn.Buffer }
+
+// Prefetch brings a buffer back from host memory.
+type Prefetch struct{ Buffer tarn.Buffer }
 
 // Write copies Data to the start of Buffer.
 type Write struct {

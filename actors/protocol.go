@@ -17,15 +17,21 @@ func init() { streamactor.Messages = protocol{} }
 type protocol struct{}
 
 func (m Alloc) setUp(j *streamactor.Job) {
-	j.Alloc(m.Size, m.Label, core.AllocFlags{Mode: core.Mode(m.Mode), Zeroed: m.Zeroed})
+	j.Alloc(m.Size, m.Label, core.AllocFlags{Mode: core.Mode(m.Mode), Zeroed: m.Zeroed}.WithSpillable(m.Spillable))
 }
 
-func (m Upload) setUp(j *streamactor.Job)  { j.Upload(m.Data, m.Label, core.Mode(m.Mode)) }
-func (m Write) setUp(j *streamactor.Job)   { j.Write(core.Buffer(m.Buffer), m.Data) }
-func (m Replay) setUp(j *streamactor.Job)  { j.Replay((*core.GraphHandle)(m.Graph)) }
-func (m Read) setUp(j *streamactor.Job)    { j.Read(core.Buffer(m.Buffer)) }
-func (Flush) setUp(j *streamactor.Job)     { j.Flush() }
-func (m Release) setUp(j *streamactor.Job) { j.Err = m.Buffer.Release() }
+func (m Upload) setUp(j *streamactor.Job) {
+	j.Upload(m.Data, m.Label, core.AllocFlags{Mode: core.Mode(m.Mode)}.WithSpillable(m.Spillable))
+}
+
+func (m Spill) setUp(j *streamactor.Job)    { j.Spill(core.Buffer(m.Buffer)) }
+func (m Prefetch) setUp(j *streamactor.Job) { j.Prefetch(core.Buffer(m.Buffer)) }
+func (m Resize) setUp(j *streamactor.Job)   { j.Resize(core.Buffer(m.Buffer), m.Size) }
+func (m Write) setUp(j *streamactor.Job)    { j.Write(core.Buffer(m.Buffer), m.Data) }
+func (m Replay) setUp(j *streamactor.Job)   { j.Replay((*core.GraphHandle)(m.Graph)) }
+func (m Read) setUp(j *streamactor.Job)     { j.Read(core.Buffer(m.Buffer)) }
+func (Flush) setUp(j *streamactor.Job)      { j.Flush() }
+func (m Release) setUp(j *streamactor.Job)  { j.Err = m.Buffer.Release() }
 
 func (Batch) setUp(j *streamactor.Job) {
 	j.Err = core.Errorf(core.ErrInvalid, "a batch cannot hold a batch")

@@ -14,7 +14,9 @@ type adaptive struct {
 }
 
 func newAdaptive(maxAlloc int64, env *core.Env) *adaptive {
-	return &adaptive{env: env, heap: heap.New(env.Align, env.MaxPage), maxAlloc: maxAlloc}
+	p := &adaptive{env: env, heap: heap.New(env.Align, env.MaxPage), maxAlloc: maxAlloc}
+	p.heap.Fixed = !env.Relocate
+	return p
 }
 
 func (p *adaptive) accepts(size int64) bool       { return p.maxAlloc == 0 || size <= p.maxAlloc }
@@ -25,7 +27,7 @@ func (p *adaptive) cleanup(kind core.Cleanup)     { p.heap.Cleanup(kind, p.env.S
 func (p *adaptive) want(size int64) (core.Want, error) {
 	want := policy.Page(core.AlignUp(size, p.env.Align), p.heap.Reserved)
 	want.Size = min(core.AlignUp(want.Size, p.env.Align), p.env.MaxPage)
-	want.Pool, want.PoolBytes = p.heap, p.heap.Reserved
+	want.Pool, want.PoolBytes, want.Borrow = p.heap, p.heap.Reserved, true
 	return want, nil
 }
 

@@ -27,9 +27,10 @@ type pool interface {
 type Memory struct {
 	env   *core.Env
 	pools []pool
-	// shared has the heaps whose pages may be compacted or passed to another stream, which only the Adaptive preset has:
-	// first that of small requests, then that of the rest.
-	shared []*heap.Heap
+	// shared has the heaps whose pages may be compacted or passed to another stream. If adaptive is set, they are that
+	// of small requests and that of the rest. Otherwise they are left from an earlier layout, and serve no requests.
+	shared   []*heap.Heap
+	adaptive bool
 	// arena is nil unless the preset is Largest.
 	arena *arena
 	// exclusive lists the pools that age, by the number of reservations.
@@ -52,7 +53,7 @@ func New(layout Layout, env *core.Env) (*Memory, error) {
 		m.pools = []pool{arenaSmallPool(env), m.arena}
 	case specs == nil:
 		small, large := newAdaptive(policy.SmallAlloc, env), newAdaptive(0, env)
-		m.pools, m.shared = []pool{small, large}, []*heap.Heap{small.heap, large.heap}
+		m.pools, m.shared, m.adaptive = []pool{small, large}, []*heap.Heap{small.heap, large.heap}, true
 	}
 	for _, spec := range specs {
 		switch spec.Kind {
@@ -71,7 +72,7 @@ func New(layout Layout, env *core.Env) (*Memory, error) {
 // HeapFor returns the heap that serves a size, or nil unless the layout is Adaptive.
 func (m *Memory) HeapFor(size int64) *heap.Heap {
 	switch {
-	case len(m.shared) < 2:
+	case !m.adaptive:
 		return nil
 	case size <= policy.SmallAlloc:
 		return m.shared[0]
@@ -121,12 +122,20 @@ func (m *Memory) Cleanup(kind core.Cleanup) {
 	for _, p := range m.pools {
 		p.cleanup(kind)
 	}
+	for _, h := range m.outdatedHeaps() {
+		h.Cleanup(core.Explicit, m.env.Supply)
+	}
 }
 
 // Report describes the pools in routing order.
 func (m *Memory) Report(detail core.Detail) (reports []core.PoolReport) {
 	for _, p := range m.pools {
 		reports = p.describe(reports, detail)
+	}
+	for _, h := range m.outdatedHeaps() {
+		if h.Pages > 0 {
+			reports = append(reports, h.Describe("outdated", detail))
+		}
 	}
 	return reports
 }

@@ -12,15 +12,15 @@ type dedicated struct {
 }
 
 func (d *dedicated) Grow(page *core.Page, a *core.Allocation) {
-	page.Pool = dedicatedPage{d, d.Add(page, a)}
+	page.Pool = dedicatedPage{d.Add(page, a), d}
 }
 
 type dedicatedPage struct {
+	*heap.Single
 	pool *dedicated
-	page *heap.Single
 }
 
 func (p dedicatedPage) Release(a *core.Allocation) {
-	p.page.Release(a)
+	p.Single.Release(a)
 	p.pool.Cleanup(core.Explicit, p.pool.supply)
 }

@@ -6,59 +6,49 @@
 package persistent
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/heap"
 )
 
-// Small requests share pages, since a device buffer costs far more to create than they do to hold. A shared page is
-// a fraction of the pool, so that the pages are few and the last one's unused end is small beside them.
+// What is free on a page of persistent buffers is stranded, so there must be little of it.
 const (
+	// Requests of up to maxShared bytes share pages, since a device buffer costs far more to create than they do to
+	// hold. Such a page is a fraction of its pool, so that the pages are few and the last one's unused end is small.
 	maxShared    = 4 << 20
 	minPage      = 256 << 10
 	maxPage      = 64 << 20
 	pageFraction = 8
+	// No request takes a page that is larger than the one that it wants by more than this fraction.
+	wasteFraction = 32
 )
 
-// Memory cuts each persistent slice once, and from then on reuses it for requests of that padded size alone.
+// Memory is two heaps of persistent buffers, and the dedicated ones.
 type Memory struct {
-	env       *core.Env
-	meter     core.Meter
-	pages     []*page
-	open      *page // has the most uncut room
-	sizes     map[int64]*size
-	dedicated dedicated
-}
-
-// size lists the free slices of one padded size. It exists while any slice of that size does.
-type size struct {
-	slices int
-	free   []slice
-}
-
-type slice struct {
-	page  *page
-	index int32
-}
-
-type page struct {
-	*core.Page
-	memory *Memory
-	cuts   []cut
-	end    int64 // of the last cut
-	live   int
-}
-
-type cut struct {
-	offset, size int64
-	free         bool
+	env          *core.Env
+	small, large *heap.Heap
+	dedicated    dedicated
+	// sizes has the pages that have held each padded size. It is kept only for [core.PersistenceSizeMatch].
+	sizes map[int64][]*core.Page
 }
 
 // New returns an empty memory.
 func New(env *core.Env) *Memory {
-	return &Memory{env: env, dedicated: dedicated{Whole: heap.Whole{Align: env.Align}, supply: env.Supply}}
+	m := &Memory{
+		env: env, small: heap.New(env.Align, env.MaxPage), large: heap.New(env.Align, env.MaxPage),
+		dedicated: dedicated{Whole: heap.Whole{Align: env.Align}, supply: env.Supply},
+	}
+	m.small.Fixed, m.large.Fixed = true, true
+	return m
 }
+
+// Heaps returns the persistent heaps, whose empty pages may pass to any pool.
+func (m *Memory) Heaps() [2]*heap.Heap { return [2]*heap.Heap{m.small, m.large} }
+
+// Dedicated returns the pool of dedicated buffers, and the bytes of its pages.
+func (m *Memory) Dedicated() (core.Grower, int64) { return &m.dedicated, m.dedicated.Reserved }
 
 // Serves returns the mode that serves a request made in a window of the given mode.
 func (m *Memory) Serves(window core.Mode, bytes int64) core.Mode {
@@ -76,118 +66,64 @@ func (m *Memory) Serves(window core.Mode, bytes int64) core.Mode {
 // Reserve places a persistent allocation of positive size in existing room, and reports whether there was any.
 func (m *Memory) Reserve(a *core.Allocation) bool {
 	padded := core.AlignUp(a.Size, m.env.Align)
-	if s := m.sizes[padded]; s != nil && len(s.free) > 0 {
-		last := s.free[len(s.free)-1]
-		s.free = s.free[:len(s.free)-1]
-		last.page.occupy(last.index, a)
-		return true
+	if padded <= maxShared {
+		return m.small.Place(a)
 	}
-	if m.open == nil || m.open.room() < padded {
-		return false
+	hole, found := m.large.Hole(padded)
+	return found && hole.Size <= padded+padded/wasteFraction && m.large.Place(a)
+}
+
+// Placed hears of each persistent allocation.
+func (m *Memory) Placed(a *core.Allocation) {
+	padded := core.AlignUp(a.Size, m.env.Align)
+	if m.env.Persistence != core.PersistenceSizeMatch || a.Page == nil || slices.Contains(m.sizes[padded], a.Page) {
+		return
 	}
-	m.open.cut(a)
-	return true
+	if m.sizes == nil {
+		m.sizes = map[int64][]*core.Page{}
+	}
+	m.sizes[padded] = append(m.sizes[padded], a.Page)
+}
+
+// Lost hears that the heaps may have given up pages.
+func (m *Memory) Lost() {
+	for size, pages := range m.sizes {
+		m.sizes[size] = slices.DeleteFunc(pages, func(p *core.Page) bool { return m.small.Info(p).Page == nil && m.large.Info(p).Page == nil })
+		if len(m.sizes[size]) == 0 {
+			delete(m.sizes, size)
+		}
+	}
 }
 
 // Want returns the page that would serve a request for which there is no room.
 func (m *Memory) Want(mode core.Mode, bytes int64) core.Want {
 	padded := core.AlignUp(bytes, m.env.Align)
-	want := core.Want{Min: padded, Size: padded, Pool: (*grower)(m)}
+	want := core.Want{Min: padded, Size: padded, Pool: m.large}
 	if mode == core.Dedicated {
 		want.Pool = &m.dedicated
-	} else if padded <= maxShared {
-		target := min(max(m.meter.Reserved/pageFraction, minPage), maxPage, m.env.MaxPage)
-		want.Size = max(target/padded, 1) * padded
+		return want
 	}
+	if padded <= maxShared {
+		target := min(max(m.small.Reserved/pageFraction, minPage), maxPage, m.env.MaxPage)
+		want.Size, want.Pool = max(target/padded, 1)*padded, m.small
+	}
+	want.Adopt = want.Size + want.Size/wasteFraction
 	return want
-}
-
-type grower Memory
-
-func (g *grower) Grow(added *core.Page, a *core.Allocation) {
-	m := (*Memory)(g)
-	p := &page{Page: added, memory: m}
-	added.Pool, m.pages = p, append(m.pages, p)
-	m.meter.AddPage(added)
-	p.cut(a)
-	if m.open == nil || p.room() > m.open.room() {
-		m.open = p
-	}
-}
-
-func (p *page) room() int64 { return p.Size - p.end }
-
-func (p *page) cut(a *core.Allocation) {
-	m := p.memory
-	padded := core.AlignUp(a.Size, m.env.Align)
-	if m.sizes == nil {
-		m.sizes = map[int64]*size{}
-	}
-	if m.sizes[padded] == nil {
-		m.sizes[padded] = &size{}
-	}
-	m.sizes[padded].slices++
-	p.cuts = append(p.cuts, cut{offset: p.end, size: padded})
-	p.end += padded
-	p.occupy(int32(len(p.cuts)-1), a)
-}
-
-func (p *page) occupy(index int32, a *core.Allocation) {
-	c := &p.cuts[index]
-	c.free = false
-	p.live++
-	a.Page, a.Offset, a.Node = p.Page, c.offset, index
-	p.memory.meter.Place(a.Size, c.size)
-}
-
-func (p *page) Release(a *core.Allocation) {
-	c := &p.cuts[a.Node]
-	c.free = true
-	p.live--
-	s := p.memory.sizes[c.size]
-	s.free = append(s.free, slice{p, a.Node})
-	p.memory.meter.Vacate(a.Size, c.size)
 }
 
 // Cleanup retires the persistent pages that hold nothing.
 func (m *Memory) Cleanup() {
-	m.pages = slices.DeleteFunc(m.pages, func(p *page) bool {
-		if p.live > 0 {
-			return false
-		}
-		for _, c := range p.cuts {
-			m.sizes[c.size].slices--
-		}
-		if p == m.open {
-			m.open = nil
-		}
-		m.meter.RemovePage(p.Page)
-		m.env.Supply.Retire(p.Page)
-		return true
-	})
-	for padded, s := range m.sizes {
-		s.free = slices.DeleteFunc(s.free, func(f slice) bool { return f.page.live == 0 })
-		if s.slices == 0 {
-			delete(m.sizes, padded)
-		}
-	}
+	m.small.Cleanup(core.Explicit, m.env.Supply)
+	m.large.Cleanup(core.Explicit, m.env.Supply)
+	m.Lost()
 }
 
 // Report describes the persistent pool, then the dedicated one.
 func (m *Memory) Report(detail core.Detail) []core.PoolReport {
-	report := m.meter.Report("persistent")
-	for _, p := range m.pages {
-		if detail == core.Summary {
-			break
-		}
-		var blocks []core.Block
-		for _, c := range p.cuts {
-			blocks = append(blocks, core.Block{Size: c.size, Free: c.free})
-		}
-		if p.room() > 0 {
-			blocks = append(blocks, core.Block{Size: p.room(), Free: true})
-		}
-		report.Pages = append(report.Pages, p.Describe(blocks))
-	}
+	report, large := m.small.Describe("persistent", detail), m.large.Describe("persistent", detail)
+	report.Usage.Add(large.Usage)
+	report.PeakPages, report.LargestAlloc = report.PeakPages+large.PeakPages, max(report.LargestAlloc, large.LargestAlloc)
+	report.Pages = append(report.Pages, large.Pages...)
+	slices.SortFunc(report.Pages, func(a, b core.PageReport) int { return cmp.Compare(a.ID, b.ID) })
 	return []core.PoolReport{report, m.dedicated.Describe("dedicated", detail)}
 }

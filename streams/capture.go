@@ -27,8 +27,9 @@ type capture struct {
 
 // shape is what a request must share with an allocation to be served by it.
 type shape struct {
-	size int64
-	mode core.Mode
+	size   int64
+	mode   core.Mode
+	traits core.Traits
 }
 
 // use is what the recording has done with an allocation.
@@ -51,14 +52,14 @@ func (c *capture) hold(a *core.Allocation) *use {
 }
 
 func (c *capture) adopt(a *core.Allocation) {
-	if key := (shape{a.Size, a.Mode}); a.Size > 0 {
+	if key := (shape{a.Size, a.Mode, a.Traits}); a.Size > 0 {
 		u := c.hold(a)
 		u.temporary, c.reusable[key] = c.recording, append(c.reusable[key], u)
 	}
 }
 
 func (c *capture) reuse(r *core.Request, table *core.Table, supply core.Supply) (core.Buffer, bool) {
-	key, now := shape{r.Size, r.Mode}, table.Abandonments.Load()
+	key, now := shape{r.Size, r.Mode, r.Traits}, table.Abandonments.Load()
 	if last, ok := c.searched[key]; ok && last == now {
 		return core.Buffer{}, false
 	}
@@ -144,25 +145,30 @@ func (s *State) Record(op *core.Op, taints func(*core.Op) error) error {
 	return op.Err
 }
 
-// EndCapture goes back to idle. If there was a recording it returns it, with the holds on what it names, even if
+// EndCapture goes back to idle. If there was a recording it puts that into r, with the holds on what it names, even if
 // it has failed: the error then says why.
-func (s *State) EndCapture() (ops []core.Op, held []*core.Allocation, err error) {
+func (s *State) EndCapture(r *core.Recording) error {
 	c := s.capture
 	if c == nil {
-		return nil, nil, core.Errorf(core.ErrCapture, "no capture is in progress")
+		return core.Errorf(core.ErrCapture, "no capture is in progress")
 	}
-	s.capture = nil
-	held = slices.DeleteFunc(c.order, func(a *core.Allocation) bool {
-		if !c.held[a].named {
+	s.capture, r.Ops = nil, c.ops
+	for _, a := range c.order {
+		u := c.held[a]
+		if !u.named {
 			a.Drop()
+			continue
 		}
-		return !c.held[a].named
-	})
+		r.Held = append(r.Held, a)
+		if u.temporary && a.Abandoned() {
+			r.Temporaries = append(r.Temporaries, a)
+		}
+	}
 	switch {
 	case !c.recording:
-		err = core.Errorf(core.ErrCapture, "EndCapture was called before BeginCapture")
+		return core.Errorf(core.ErrCapture, "EndCapture was called before BeginCapture")
 	case c.failure != nil:
-		err = core.Errorf(core.ErrCapture, "the recording met a failure: %w", c.failure)
+		return core.Errorf(core.ErrCapture, "the recording met a failure: %w", c.failure)
 	}
-	return c.ops, held, err
+	return nil
 }

@@ -4,8 +4,11 @@
 package streams
 
 import (
+	"slices"
+
 	"github.com/tarn/tarn/dynamic"
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/heap"
 	"github.com/tarn/tarn/internal/engine/plan"
 	"github.com/tarn/tarn/persistent"
 )
@@ -19,9 +22,13 @@ type State struct {
 	capture    *capture // nil unless one is prepared or recording
 	postponed  postponed
 
+	// These count the records, and the bytes of those that are resident.
 	buffers, live, padded int64
 	peak                  int64 // of live, since the last Demand
-	_                     core.CacheLinePad
+	// unusual corrects those counts for a report, which includes spilled allocations and leaves out lent and hidden ones.
+	unusual   core.Usage
+	spillable map[*core.Allocation]struct{}
+	_         core.CacheLinePad
 }
 
 // New returns the state of a new stream.
@@ -45,6 +52,9 @@ func (s *State) Collect() {
 		if a.Tainted.Load() {
 			s.env.Supply.Forget(a)
 		}
+		if a.Extra != nil {
+			s.collectUnusual(a)
+		}
 		s.buffers--
 		s.live -= a.Size
 		s.padded -= core.AlignUp(a.Size, s.env.Align)
@@ -62,7 +72,7 @@ func (s *State) Collect() {
 	}
 }
 
-// Alloc serves a request from the page granted for it, if there is one, and otherwise from the plan's run or from
+// Alloc serves a request from the room granted for it, if there is any, and otherwise from the plan's run or from
 // existing room. It sets the request's mode to the one that serves it. An invalid request is never served.
 func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.Buffer, bool) {
 	env, table := s.env, s.table
@@ -72,34 +82,70 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 	if table.HasEnded() {
 		s.Collect()
 	}
-	if env.Persistence != core.PersistenceEnabled && grant == nil {
+	// The others keep the mode of an allocation that exists, and are no part of what a capture or a plan has seen.
+	fresh := r.Replaces == nil && r.Traits&core.Hidden == 0
+	if env.Persistence != core.PersistenceEnabled && grant == nil && fresh && r.Traits == 0 {
 		r.Mode = s.persistent.Serves(r.Mode, r.Size)
 	}
-	if s.capture != nil && grant == nil {
+	if s.capture != nil && grant == nil && fresh {
 		if b, ok := s.capture.reuse(r, table, env.Supply); ok {
 			return b, true
 		}
 	}
+	if !fresh || r.Traits != 0 {
+		run = nil
+	}
 	a := table.Next()
-	a.Size, a.Mode, a.Flags = r.Size, r.Mode, 0
-	a.Label, a.Site = r.Label, r.Site
-	switch {
-	case grant != nil:
-		grant.Pool.Grow(grant.Page, a)
-	case r.Size == 0:
-	case r.Mode == core.Auto:
-		if (run == nil || !run.Place(a)) && !s.dynamic.Reserve(a) {
-			return core.Buffer{}, false
-		}
-	case r.Mode != core.Persistent || !s.persistent.Reserve(a):
+	a.Size, a.Mode, a.Flags = r.Slice(), r.Mode, 0
+	if a.Size > 0 && !s.place(a, r, run, grant) {
 		return core.Buffer{}, false
 	}
-	table.Issue(a)
-	s.count(a.Size)
-	if s.capture != nil || table.Shared.Watched() {
-		s.announce(a, grant)
+	if a.Size > r.Size {
+		resizer(a).Resize(a, r.Size, r.Room)
+	}
+	asker := table
+	if grant != nil {
+		asker = grant.For
+	}
+	s.issue(a, r, asker)
+	if s.capture != nil && fresh && asker == table {
+		s.capture.adopt(a)
 	}
 	return a.FirstOwner(), true
+}
+
+func (s *State) place(a *core.Allocation, r *core.Request, run *plan.Run, grant *core.Grant) bool {
+	switch {
+	case grant != nil && grant.Page == nil:
+		h, _ := s.bestHole(core.AlignUp(a.Size, s.env.Align), true)
+		return h != nil && h.Place(a)
+	case grant != nil && r.Traits&core.Hidden != 0:
+		// The stream was not parked while the page was found, and may have changed its layout.
+		s.hiddenWant(r).Pool.Grow(grant.Page, a)
+	case grant != nil:
+		grant.Pool.Grow(grant.Page, a)
+	case r.Mode == core.Auto:
+		return run != nil && run.Place(a) || s.dynamic.Reserve(a)
+	default:
+		return r.Mode == core.Persistent && s.persistent.Reserve(a)
+	}
+	return true
+}
+
+// issue makes a record that has its place live.
+func (s *State) issue(a *core.Allocation, r *core.Request, asker *core.Table) {
+	a.Label, a.Site = r.Label, r.Site
+	s.table.Issue(a)
+	s.count(a.Size)
+	if r.Traits != 0 || asker != s.table {
+		s.issueUnusual(a, r, asker)
+	}
+	if a.Mode == core.Persistent {
+		s.persistent.Placed(a)
+	}
+	if s.table.Shared.Watched() && a.Traits&core.Hidden == 0 {
+		s.table.Shared.Emit(a.Allocated())
+	}
 }
 
 // AllocPlain is Alloc for the most frequent request, which has only a size, in the most frequent state: default pools
@@ -132,23 +178,35 @@ func (s *State) count(size int64) {
 	s.peak = max(s.peak, s.live)
 }
 
-func (s *State) announce(a *core.Allocation, grant *core.Grant) {
-	if s.capture != nil && (grant == nil || !grant.ForOtherStream) {
-		s.capture.adopt(a)
-	}
-	s.table.Shared.Emit(a.Allocated())
-}
-
 // Want returns the page that would serve a request for which Alloc found no room.
 func (s *State) Want(r *core.Request) (core.Want, error) {
 	switch {
+	case r.Traits&core.Hidden != 0:
+		return s.hiddenWant(r), nil
 	case s.Recording():
 		return core.Want{}, core.Errorf(core.ErrCapture,
 			"recording needs a new page for %d bytes: warm up with the same allocations, and release them first", r.Size)
-	case r.Mode == core.Auto:
-		return s.dynamic.Want(r.Size)
+	case r.Mode != core.Auto:
+		return s.persistent.Want(r.Mode, r.Slice()), nil
 	}
-	return s.persistent.Want(r.Mode, r.Size), nil
+	want, err := s.dynamic.Want(r.Slice())
+	// A recording must find the warm-up's slices in its own stream. A spilled allocation comes back to the pools of
+	// its record, and a resized one should find room behind it.
+	want.Borrow = want.Borrow && s.capture == nil && r.Traits == 0 && r.Replaces == nil
+	return want, err
+}
+
+// hiddenWant never fails: where the layout might have no pool with room, the bytes get a page of their own.
+func (s *State) hiddenWant(r *core.Request) core.Want {
+	if r.Mode != core.Auto {
+		return s.persistent.Want(r.Mode, r.Size)
+	}
+	if !s.dynamic.Adaptive() {
+		return s.persistent.Want(core.Dedicated, r.Size)
+	}
+	want, _ := s.dynamic.Want(r.Size) // these pools accept any size
+	want.Borrow = false
+	return want
 }
 
 // Demand returns the live bytes, and the most that there have been since it was last called.
@@ -169,7 +227,10 @@ func (s *State) Cleanup(kind core.Cleanup) {
 	}
 }
 
-// Install replaces the dynamic pools, unless they hold buffers.
+// Empty reports whether the stream has no buffer, and keeps none for another.
+func (s *State) Empty() bool { return s.buffers == 0 && s.table.Borrowed.Usage().Buffers == 0 }
+
+// Install replaces the dynamic pools, unless the stream has buffers in them or has borrowed room for any.
 func (s *State) Install(layout dynamic.Layout) error {
 	memory, err := dynamic.New(layout, s.env)
 	if err != nil {
@@ -177,13 +238,19 @@ func (s *State) Install(layout dynamic.Layout) error {
 	}
 	s.Collect()
 	s.Cleanup(core.Explicit)
-	var usage core.Usage
+	usage := s.table.Borrowed.Usage()
 	for _, pool := range s.dynamic.Report(core.Summary) {
 		usage.Add(pool.Usage)
+	}
+	for a := range s.table.Live() {
+		if a.Traits&core.Lent != 0 && slices.ContainsFunc(s.dynamic.Shared(), func(h *heap.Heap) bool { return a.Page != nil && a.Page.Pool == h }) {
+			usage.Add(core.Usage{Buffers: -1, Live: -a.Size})
+		}
 	}
 	if usage.Buffers > 0 {
 		return &core.PoolsInUseError{Stream: s.table.Stream, Buffers: usage.Buffers, Live: usage.Live}
 	}
+	memory.Succeed(s.dynamic)
 	s.dynamic = memory
 	return nil
 }
@@ -195,6 +262,8 @@ func (s *State) Report(detail core.Detail) core.StreamReport {
 		Usage: core.Usage{Buffers: s.buffers, Live: s.live, Padding: s.padded - s.live, Pinned: s.table.Pinned.Load()},
 		Pools: append(s.dynamic.Report(detail), s.persistent.Report(detail)...),
 	}
+	report.Usage.Add(s.unusual)
+	report.Usage.Add(s.table.Borrowed.Usage())
 	for _, pool := range report.Pools {
 		report.Usage.Reserved += pool.Usage.Reserved
 	}

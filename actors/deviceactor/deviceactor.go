@@ -104,9 +104,9 @@ type Config struct {
 	Taints  timeline.Taints
 	Backend device.Storage
 	// Abilities are the backend's, from [Check].
-	Abilities  device.Abilities
-	Budget     int64
-	FlushDelay time.Duration // 0 means never
+	Abilities           device.Abilities
+	Budget, SpillBudget int64
+	FlushDelay          time.Duration // 0 means never
 }
 
 // Check returns a backend's abilities, or says how it breaks the contract.
@@ -143,7 +143,7 @@ func Start(config Config) *Actor {
 		startTimer = func() { a.timer.Reset(a.flushDelay) }
 	}
 	a.Timeline = timeline.New(a.shared, config.Taints, config.Abilities, startTimer)
-	a.Ledger = residency.New(a.shared, a.Timeline, config.Budget)
+	a.Ledger = residency.New(a.shared, a.Timeline, config.Budget, config.SpillBudget)
 	a.staging = staging.New(&a.driver, &a.shared.Limits, len(a.lanes))
 	a.box.Spawn(config.System, a.shared, lockrank.DeviceTurn, "device", a)
 	if a.driver.simulated == nil {

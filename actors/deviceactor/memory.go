@@ -26,14 +26,14 @@ func (a *Actor) newPage(r residency.PageRequest) (*core.Page, error) {
 		return nil, err
 	}
 	if r.State == core.Lazy {
-		return a.Ledger.Add(r.Size, 0, 0), nil
+		return a.Ledger.Add(r, 0, 0), nil
 	}
 	buffer, took, err := a.createMain(r.Size)
 	if err != nil {
 		a.Ledger.Unreserve(r.Size, took)
 		return nil, a.check(err)
 	}
-	return a.Ledger.Add(r.Size, buffer, took), nil
+	return a.Ledger.Add(r, buffer, took), nil
 }
 
 func (a *Actor) createMain(size int64) (device.Buffer, time.Duration, error) {
@@ -106,6 +106,12 @@ func (a *Actor) destroyUnused() {
 // DestroyUnused destroys what has been given up and is not in use, if the actor is free. Otherwise that is done at
 // its next advance.
 func (a *Actor) DestroyUnused() { a.try(collect{}) }
+
+// AwaitReplaced waits until the pages retired so far are destroyed, for a caller whose room in the budget is kept.
+func (a *Actor) AwaitReplaced(s *timeline.Stream) error {
+	marks, _ := a.Timeline.Retiring(nil)
+	return a.AwaitFinished(core.Cancel{}, s, marks) // whatever creates a page first destroys those that are unused
+}
 
 // AwaitRetired waits until the pages retired so far are destroyed. If onlyOwn is set, it leaves out those on which a
 // stream other than s has work. The work inherits the priority of s, unless that is nil.

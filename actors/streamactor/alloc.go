@@ -129,35 +129,22 @@ func (s *Actor) want(c core.Cancel, r *core.Request) (core.Want, error) {
 	}
 	for _, reason := range [...]core.Reason{core.MemoryWanted, core.ArenaFull} {
 		if r.Mode == core.Auto && !s.state.Recording() && s.state.Dynamic().RelocationDue(reason, r.Size) {
-			s.box.Park(func() { s.emptyOutdated(c, reason) })
+			s.box.Park(func() { s.emptyOutdated(c, reason, true) })
 		}
 	}
 	return s.state.Want(r)
 }
 
-// grow has the broker find a page, and places the request in it. The stream parks meanwhile, so the broker can ask
-// any stream, this one included.
-func (s *Actor) grow(c core.Cancel, r *core.Request, want core.Want) (core.Buffer, error) {
-	d := broker.Demand{Cancel: c, Want: want, Stream: s, Request: r, Bytes: r.Size, Name: s.Name()}
+// grow has the broker find room, and place the request in it. The stream parks meanwhile, so the broker can ask any
+// stream, this one included.
+func (s *Actor) grow(c core.Cancel, r *core.Request, want core.Want) (_ core.Buffer, err error) {
+	d := broker.Demand{Cancel: c, Want: want, Stream: s, Work: s.work, Request: r, Bytes: r.Size, Name: s.Name()}
 	if s.dry(r.Scope) {
 		d.State = core.Lazy
 		s.activity.HasLazyPages.Store(true)
 	}
-	var page *core.Page
-	var err error
-	s.box.Park(func() {
-		page, err = s.peers.Broker.Find(&d)
-		err = s.peers.PublicError(err)
-	})
-	if page == nil {
-		return d.Buffer, err
-	}
-	b, _ := s.state.Alloc(r, nil, &core.Grant{Pool: want.Pool, Page: page})
-	s.table.Packed.Store(false)
-	if !s.activity.Large() {
-		s.activity.NoteUsage(s.state.Report(core.Summary).Usage)
-	}
-	return b, nil
+	s.box.Park(func() { err = s.peers.PublicError(s.peers.Broker.Find(&d)) })
+	return d.Buffer, err
 }
 
 // zero fills a new buffer. A dry run does so too: the buffer may outlast it, and a lazy page needs only a note.

@@ -2,6 +2,7 @@ package streamactor
 
 import (
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/timeline"
 )
 
 // PrepareCapture starts a warm-up. A graph will keep its pages in place, so outdated ones are emptied first.
@@ -9,7 +10,7 @@ func (s *Actor) PrepareCapture() error {
 	c := s.untilClosed()
 	return s.call(c, func() error {
 		if !s.state.Capturing() && len(s.state.Dynamic().OutdatedPages()) > 0 {
-			s.box.Park(func() { s.emptyOutdated(c, core.CapturePrepared) })
+			s.box.Park(func() { s.emptyOutdated(c, core.CapturePrepared, true) })
 		}
 		return s.state.PrepareCapture()
 	})
@@ -24,8 +25,9 @@ func (s *Actor) AbandonCapture() error {
 }
 
 func (s *Actor) abandonCapture() {
-	ops, held, _ := s.state.EndCapture() // whatever was wrong with it no longer matters
-	s.discard(ops, held)
+	var r core.Recording
+	_ = s.state.EndCapture(&r) // whatever was wrong with it no longer matters
+	s.discard(r.Ops, r.Held)
 }
 
 func (s *Actor) discard(ops []core.Op, held []*core.Allocation) {
@@ -51,22 +53,31 @@ func (s *Actor) record(op *core.Op) error {
 
 // EndCapture ends the capture, and fills in its graph. If the recording has failed, it taints the recorded outputs.
 func (s *Actor) EndCapture(g *core.GraphHandle) error {
-	return s.call(s.untilClosed(), func() error {
-		ops, held, err := s.state.EndCapture()
-		if err != nil {
-			if failed := core.Outputs(core.Captured, ops, err); len(failed.Accesses) > 0 {
-				s.timeline.Reject(s.work, failed)
-			}
-			s.discard(ops, held)
-			return err
-		}
-		d, r := s.peers.Device, core.RecordingOf(g)
-		r.Shared, r.Ops, r.Held = s.shared, ops, held
-		r.Free = func() {
+	c, d, r := s.untilClosed(), s.peers.Device, core.RecordingOf(g)
+	return s.call(c, func() error {
+		err, shared := s.state.EndCapture(r), false
+		r.Shared, r.Group, r.Free = s.shared, &s.graphs, func() {
 			d.Timeline.UnrefRecording(r)
 			d.DestroyUnused()
 		}
-		s.timeline.AddRecording(r)
-		return nil
+		if err == nil {
+			err = s.log(c, func(w *timeline.Waiter) (err error) {
+				shared, err = s.timeline.AddRecording(s.work, r, w)
+				return err
+			})
+		}
+		if err != nil {
+			if failed := core.Outputs(core.Captured, r.Ops, err); len(failed.Accesses) > 0 {
+				s.timeline.Reject(s.work, failed)
+			}
+			s.discard(r.Ops, r.Held)
+		}
+		if shared {
+			// The next graph's inputs would otherwise land in the pages that were saved, and pin them.
+			s.state.Collect()
+			s.state.FreeAll()
+			s.state.Dynamic().Cleanup(core.Explicit)
+		}
+		return err
 	})
 }

@@ -2,7 +2,6 @@ package streamactor
 
 import (
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/engine/broker"
 )
 
 // In a dry run, new pages are lazy, and launches, copies, fills and replays are checked and dropped. One begins or
@@ -35,6 +34,6 @@ func DryRunAll(peers *Peers, all func() []*Actor, change int32) {
 // real work must not land in them.
 func (s *Actor) afterDryRun() {
 	if !s.dry(core.AsStream) && s.activity.HasLazyPages.Swap(false) {
-		s.visit(broker.WaitForTurn, func() { s.state.Cleanup(core.Explicit) })
+		s.visit(func() { s.state.Cleanup(core.Explicit) })
 	}
 }

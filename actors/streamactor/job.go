@@ -17,7 +17,8 @@ type Job struct {
 	kind    jobKind
 	op      core.Op
 	request core.Request
-	data    []byte // of a write
+	data    []byte      // of a write
+	old     core.Buffer // of a resize
 	replay  timeline.Replay
 	program *core.Program // to which it has a reference
 }
@@ -32,6 +33,9 @@ const (
 	jobReplay
 	jobRead
 	jobFlush
+	jobSpill
+	jobPrefetch
+	jobResize
 )
 
 // Alloc asks for a buffer.
@@ -40,8 +44,8 @@ func (j *Job) Alloc(size int64, label string, flags core.AllocFlags) {
 }
 
 // Upload asks for a buffer that holds data.
-func (j *Job) Upload(data []byte, label string, mode core.Mode) {
-	j.Alloc(int64(len(data)), label, core.AllocFlags{Mode: mode})
+func (j *Job) Upload(data []byte, label string, flags core.AllocFlags) {
+	j.Alloc(int64(len(data)), label, flags)
 	j.kind, j.data = jobUpload, data
 }
 
@@ -88,8 +92,26 @@ func (j *Job) Sync() *core.Op {
 // Flush submits the stream's work.
 func (j *Job) Flush() { j.kind = jobFlush }
 
+// Spill sends a buffer to host memory.
+func (j *Job) Spill(b core.Buffer) {
+	j.kind = jobSpill
+	j.op.SetBuffer(core.Spill, j.stream.shared, b)
+}
+
+// Prefetch brings a buffer back from host memory.
+func (j *Job) Prefetch(b core.Buffer) {
+	j.kind = jobPrefetch
+	j.op.SetBuffer(core.Prefetch, j.stream.shared, b)
+}
+
+// Resize asks for a buffer of size bytes in place of b.
+func (j *Job) Resize(b core.Buffer, size int64) {
+	j.kind, j.old, j.request.Size = jobResize, b, size
+	j.op.SetBuffer(core.Resize, j.stream.shared, b)
+}
+
 // run is the handler of a job. Nothing but the service's stopping ends its waits.
-func (s *Actor) run(p *posted, j *Job) error {
+func (s *Actor) run(p *posted, j *Job) (err error) {
 	var never core.Cancel
 	switch j.kind {
 	case jobAlloc, jobUpload:
@@ -100,6 +122,16 @@ func (s *Actor) run(p *posted, j *Job) error {
 		return s.replay(never, &j.replay, core.AsStream)
 	case jobFlush:
 		return s.flush(never)
+	case jobSpill:
+		return s.spill(never, &j.op)
+	case jobPrefetch:
+		return s.prefetch(never, &j.op)
+	case jobResize:
+		if p.sender == nil {
+			return core.Errorf(core.ErrInvalid, "a resize without a sender would lose its buffer")
+		}
+		j.Buffer, err = s.resize(never, &j.op, j.old, j.request.Size)
+		return err
 	}
 	r, err := s.beginRead(never, &j.op)
 	if err != nil {

@@ -8,150 +8,175 @@ import (
 	"github.com/tarn/tarn/internal/engine/heap"
 	"github.com/tarn/tarn/internal/engine/policy"
 	"github.com/tarn/tarn/internal/engine/timeline"
+	"github.com/tarn/tarn/internal/lockrank"
 )
 
 // This file answers the broker. [broker.Stream] documents the methods.
 
-// visit runs fn between the stream's messages, with what was released collected, and reports whether it did. The
-// caller has no stream's turn.
-func (s *Actor) visit(how broker.Patience, fn func()) bool {
-	switch {
-	case how == broker.WaitForTurn:
-		s.box.InterposeGently()
-	case s.activity.Running():
-		return false
-	case !s.box.TryInterpose():
-		s.activity.SeenRunning()
-		return false
-	}
+// visit runs fn between the stream's messages, with what was released collected. The caller has no stream's turn.
+func (s *Actor) visit(fn func()) {
+	s.box.InterposeGently()
 	defer s.box.Leave()
+	s.visitWithTurn(fn)
+}
+
+func (s *Actor) visitWithTurn(fn func()) {
 	s.box.Guard(func() {
 		s.state.Collect()
 		s.state.FreeIdle()
 		fn()
 	})
-	return true
 }
 
 // Activity implements [broker.Stream].
 func (s *Actor) Activity() *broker.Activity { return &s.activity }
 
-// Work implements [broker.Stream].
-func (s *Actor) Work() *timeline.Stream { return s.work }
-
-func (s *Actor) pages() broker.Pages {
-	return broker.Pages{Pages: s.state.Dynamic().SharedPages(), Placed: s.state.Dynamic().Placed()}
-}
+// Turn implements [broker.Stream].
+func (s *Actor) Turn() *lockrank.Mutex { return s.box.Turn() }
 
 // Pages implements [broker.Stream].
-func (s *Actor) Pages(how broker.Patience) (pages broker.Pages) {
-	s.visit(how, func() { pages = s.pages() })
-	return pages
-}
-
-// EmptyPages implements [broker.Stream].
-func (s *Actor) EmptyPages(how broker.Patience, minSize, maxSize int64) (pages broker.Pages) {
-	s.visit(how, func() {
-		pages = broker.Pages{Pages: s.state.Dynamic().EmptyPages(minSize, maxSize), Placed: s.state.Dynamic().Placed()}
-	})
+func (s *Actor) Pages() (pages []core.PageInfo) {
+	s.visit(func() { pages = s.state.Pages() })
 	return pages
 }
 
 // Measure implements [broker.Stream].
-func (s *Actor) Measure(how broker.Patience) (m broker.Measurement, ok bool) {
-	ok = s.visit(how, func() {
-		m.Pages = s.pages()
+func (s *Actor) Measure() (m broker.Measurement) {
+	s.visit(func() {
+		m.Pages = s.state.Pages()
 		m.Live, m.Peak = s.state.Demand()
-		m.Allocated, s.measured = max(m.Placed-s.measured, 0), m.Placed
-		s.table.Packed.Store(!s.state.Postponing() && !slices.ContainsFunc(m.Pages.Pages, policy.Offers))
+		placed := s.state.Placed()
+		m.Allocated, s.measured = max(placed-s.measured, 0), placed
+		s.table.Packed.Store(!s.state.Postponing() && !slices.ContainsFunc(m.Pages, policy.Offers))
 	})
-	return m, ok
+	return m
 }
 
-// Empty implements [broker.Stream]. It plans the moves with the turn, has them copied without it, and takes it again
-// to change the addresses. So the stream goes on allocating and launching meanwhile.
-func (s *Actor) Empty(ask broker.Emptying) (page *core.Page, moved int64) {
-	if ask.Move {
-		if !s.relocating.TryEnter() && (!ask.Required || s.relocating.Enter(ask.Cancel) != nil) {
-			return nil, 0
+// Room implements [broker.Stream].
+func (s *Actor) Room(want core.Want, thorough bool) (holes []core.Hole) {
+	s.visit(func() {
+		if thorough {
+			s.state.FreeAll()
 		}
-		defer s.relocating.Leave()
-	}
-	var e *heap.Evacuation
-	s.visit(ask.Patience, func() { page, e = s.planEmptying(ask) })
-	if e == nil {
-		return page, 0
-	}
-	ledger, move := s.peers.Device.Ledger, &timeline.Move{Moves: e.Moves, For: ask.For, Required: ask.Required}
-	err := ledger.CopyMove(s.peers.Device, ask.Cancel, move)
-	s.visit(broker.WaitForTurn, func() {
-		if err != nil || ledger.CommitMove(move) != nil {
-			e.Undo(supply{s})
-			return
-		}
-		for _, m := range e.Moves {
-			moved += core.AlignUp(m.Allocation.Size, s.peers.Env.Align)
-		}
-		s.state.Dynamic().Commit(e)
-		page = e.Page
+		holes = s.state.AppendRoom(nil, want, thorough)
 	})
-	return page, moved
+	return holes
 }
 
-// planEmptying returns the page if it could be given up at once, or else the moves that would empty it, or neither.
-func (s *Actor) planEmptying(ask broker.Emptying) (*core.Page, *heap.Evacuation) {
-	memory := s.state.Dynamic()
-	switch {
-	case ask.OnlyIfIdle && memory.Placed() != ask.Placed:
-		s.activity.SeenRunning()
-		return nil, nil
-	case ask.OnlyIf != nil && !ask.OnlyIf(memory.Info(ask.Page)):
-		return nil, nil
-	case memory.Yield(ask.Page):
-		return ask.Page, nil
-	case !ask.Move:
-		return nil, nil
+// Holdings implements [broker.Stream].
+func (s *Actor) Holdings(exact bool, replaced *core.Allocation) (held broker.Holdings) {
+	visit := s.visit
+	if exact {
+		visit = s.visitWithTurn
 	}
-	e := memory.PlanEvacuation(ask.Page, ask.Reason)
-	if e == nil || len(e.Moves) > 0 {
-		return nil, e
-	}
-	memory.Commit(e)
-	return e.Page, nil
-}
-
-// emptyOutdated moves the allocations out of the pages that serve no more requests, and retires those. The caller has
-// no turn.
-func (s *Actor) emptyOutdated(c core.Cancel, reason core.Reason) {
-	var outdated []core.PageInfo
-	s.visit(broker.WaitForTurn, func() { outdated = s.state.Dynamic().OutdatedPages() })
-	for _, p := range outdated {
-		ask := broker.Emptying{Cancel: c, Page: p.Page, Patience: broker.WaitForTurn, Move: true, Required: true, Reason: reason}
-		if page, _ := s.Empty(ask); page != nil {
-			s.peers.Device.Ledger.Retire(page)
+	visit(func() {
+		if exact {
+			s.state.FreeAll()
+			held.Leaving = s.state.Leaving()
+			s.state.Collect() // so that whatever was not seen leaving has left
+			s.state.FreeAll()
 		}
-	}
+		held.Holdings = s.state.Holdings()
+		if replaced != nil && replaced.Table == s.table && !s.timeline.Pinned(replaced) {
+			held.Replaced = s.state.Victim(replaced)
+		}
+	})
+	return held
 }
 
 // Serve implements [broker.Stream].
-func (s *Actor) Serve(r *core.Request, holeSize int64, own bool) (b core.Buffer, served bool) {
-	s.visit(broker.WaitForTurn, func() {
-		s.state.FreeAll()
-		if holeSize == 0 {
-			b, served = s.state.Alloc(r, nil, nil)
-		} else if pool := s.state.Dynamic().Hole(holeSize); pool != nil {
-			b, served = s.state.Alloc(r, nil, &core.Grant{Pool: pool, ForOtherStream: !own})
+func (s *Actor) Serve(r *core.Request, grant *core.Grant) (b core.Buffer, served bool) {
+	s.visit(func() {
+		if grant == nil {
+			s.state.FreeAll()
+		}
+		b, served = s.state.Alloc(r, nil, grant)
+		if grant != nil && grant.Page != nil {
+			s.grew()
 		}
 	})
 	return b, served
 }
 
+// grew follows the adding of a page.
+func (s *Actor) grew() {
+	s.table.Packed.Store(false)
+	if !s.activity.Large() {
+		s.activity.NoteUsage(s.state.Report(core.Summary).Usage)
+	}
+}
+
+// beginRelocating reports whether the caller has entered the gate.
+func (s *Actor) beginRelocating(ask broker.Emptying) bool {
+	return s.relocating.TryEnter() || ask.Wait && s.relocating.Enter(ask.Cancel) == nil
+}
+
+// Empty implements [broker.Stream]. It plans the moves with the turn, has them copied without it, and takes it again
+// to change the addresses. So the stream goes on allocating and launching meanwhile.
+func (s *Actor) Empty(ask broker.Emptying) (page *core.Page, moved int64, failure error) {
+	if ask.Move {
+		if !s.beginRelocating(ask) {
+			return nil, 0, nil
+		}
+		defer s.relocating.Leave()
+	}
+	var e *heap.Evacuation
+	s.visit(func() { page, e = s.planEmptying(ask) })
+	if e == nil {
+		return page, 0, nil
+	}
+	ledger, move := s.peers.Device.Ledger, &timeline.Move{Moves: e.Moves, For: ask.For, Required: ask.Required}
+	failure = ledger.CopyMove(s.peers.Device, ask.Cancel, move)
+	s.visit(func() {
+		if failure == nil {
+			failure = ledger.CommitMove(move)
+		}
+		if failure != nil {
+			e.Undo(supply{s})
+			return
+		}
+		page, moved = e.Page, e.Bytes()
+		s.state.Dynamic().Commit(e)
+	})
+	return page, moved, failure
+}
+
+// planEmptying returns the page if it could be given up at once, or else the moves that would empty it, or neither.
+func (s *Actor) planEmptying(ask broker.Emptying) (*core.Page, *heap.Evacuation) {
+	switch {
+	case ask.OnlyIf != nil && !ask.OnlyIf(s.state.Info(ask.Page)):
+		return nil, nil
+	case s.state.Yield(ask.Page):
+		return ask.Page, nil
+	case !ask.Move:
+		return nil, nil
+	}
+	e := s.state.Dynamic().PlanEvacuation(ask.Page, ask.Reason)
+	if e == nil || len(e.Moves) > 0 {
+		return nil, e
+	}
+	s.state.Dynamic().Commit(e)
+	return e.Page, nil
+}
+
+// emptyOutdated moves the allocations out of the pages that serve no more requests, and retires those. The caller has
+// no turn. It may wait only if it has no buffer locked, since a spill may be waiting for that.
+func (s *Actor) emptyOutdated(c core.Cancel, reason core.Reason, wait bool) {
+	var outdated []core.PageInfo
+	s.visit(func() { outdated = s.state.Dynamic().OutdatedPages() })
+	for _, p := range outdated {
+		if page, _, _ := s.Empty(broker.Emptying{Cancel: c, Page: p.Page, Move: true, Required: true, Wait: wait, Reason: reason}); page != nil {
+			s.peers.Device.Ledger.Retire(page)
+		}
+	}
+}
+
 // Cleanup implements [broker.Stream].
 func (s *Actor) Cleanup(c core.Cancel, kind core.Cleanup) {
 	if kind == core.Explicit {
-		s.emptyOutdated(c, core.MemoryWanted)
+		s.emptyOutdated(c, core.MemoryWanted, false)
 	}
-	s.visit(broker.WaitForTurn, func() {
+	s.visit(func() {
 		s.state.Cleanup(kind)
 		if kind == core.Periodic {
 			usage := s.state.Report(core.Summary).Usage
@@ -173,14 +198,14 @@ func (s *Actor) CatchUp(c core.Cancel, calls bool) {
 
 // RetireEmptyDynamicPages spares the persistent ones.
 func (s *Actor) RetireEmptyDynamicPages() {
-	s.visit(broker.WaitForTurn, func() { s.state.Dynamic().Cleanup(core.Explicit) })
+	s.visit(func() { s.state.Dynamic().Cleanup(core.Explicit) })
 }
 
 // Dispose reports whether the stream is closed and has no buffers. It then has no pages either.
 func (s *Actor) Dispose() (gone bool) {
 	if s.ended.Load() {
-		s.visit(broker.WaitForTurn, func() {
-			gone = s.state.Report(core.Summary).Usage.Buffers == 0
+		s.visit(func() {
+			gone = s.state.Empty()
 			if gone {
 				s.state.Cleanup(core.Explicit)
 			}

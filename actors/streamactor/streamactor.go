@@ -67,7 +67,8 @@ type Actor struct {
 	// measured is the bytes that the pools had placed when the broker last measured them.
 	measured int64
 
-	// relocating is held while one of its pages is emptied.
+	graphs core.GraphGroup
+	// relocating is held while one of its pages is emptied, or one of its allocations is spilled or restored.
 	relocating core.Gate
 	activity   broker.Activity
 	ended      atomic.Bool  // closed is set
@@ -81,6 +82,7 @@ type Actor struct {
 func Start(peers *Peers, name string, priority timeline.Priority, layout dynamic.Layout) (*Actor, error) {
 	s := &Actor{peers: peers, shared: peers.Shared, timeline: peers.Device.Timeline, table: &core.Table{Shared: peers.Shared, Stream: name}}
 	s.work, s.activity.Table, s.relocating = s.timeline.NewStream(s.table, priority), s.table, core.NewGate(lockrank.Relocation)
+	s.table.Actor = s
 	env := peers.Env
 	env.Supply = supply{s}
 	var err error
@@ -147,7 +149,7 @@ func (s *Actor) call(c core.Cancel, handler func() error) (err error) {
 func (s *Actor) log(c core.Cancel, step func(*timeline.Waiter) error) error {
 	err := step(nil)
 	if err != nil && timeline.Unfinished(err) {
-		s.box.Park(func() { err = s.peers.Device.Await(c, step) })
+		s.box.Park(func() { err = s.await(c, step) })
 	}
 	return err
 }
@@ -211,7 +213,7 @@ func (s *Actor) shut() {
 	s.ended.Store(true)
 	// Pages that no other stream would come for go at once. The others wait to be adopted, until the next cleanup.
 	s.state.Collect()
-	if !s.state.Dynamic().Shares() || !s.activity.Large() {
+	if !s.state.Dynamic().Adaptive() || !s.activity.Large() {
 		s.state.Cleanup(core.Explicit)
 	}
 }
@@ -224,6 +226,8 @@ func (u supply) Retire(p *core.Page)               { u.s.peers.Device.Ledger.Ret
 func (u supply) OverBudget(more int64) bool        { return u.s.peers.Device.Ledger.OverBudget(more) }
 func (u supply) Forget(a *core.Allocation)         { u.s.peers.Graph.Forget(a) }
 func (u supply) Renew(a *core.Allocation)          { u.s.timeline.Renew(u.s.work, a) }
+func (u supply) Pinned(a *core.Allocation) bool    { return u.s.timeline.Pinned(a) }
+func (u supply) Unspill(bytes int64)               { u.s.peers.Device.Ledger.Unspill(bytes) }
 func (u supply) Busy(a *core.Allocation) bool {
 	return u.s.timeline.Busy(u.s.work, a.Page, a.Offset, a.Size)
 }

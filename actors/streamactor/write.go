@@ -15,6 +15,8 @@ import (
 type largeWrite struct {
 	*Actor
 	cancel core.Cancel
+	// on is the stream's own work, or a helper. A helper may be part of reclaiming memory, and so reclaims none.
+	on *timeline.Stream
 	// rest and data are what is still to be logged.
 	rest core.Access
 	data []byte
@@ -22,22 +24,27 @@ type largeWrite struct {
 
 func (s *Actor) writeLarge(c core.Cancel, op *core.Op, data []byte) (err error) {
 	s.box.Park(func() {
-		err = s.peers.Device.Await(c, func(w *timeline.Waiter) error { return s.timeline.BeginWrite(s.work, op, w) })
-		if err != nil {
-			return
+		err = s.await(c, func(w *timeline.Waiter) error { return s.timeline.BeginWrite(s.work, op, w) })
+		if err == nil {
+			err = (&largeWrite{s, c, s.work, op.Accesses[0], data}).finish()
 		}
-		w := largeWrite{s, c, op.Accesses[0], data}
-		for len(w.data) > 0 && err == nil {
-			err = w.chunk()
-			s.peers.Device.Attend(c)
-		}
-		rest := &core.Op{Kind: core.Write, Accesses: []core.Access{w.rest}}
-		// A write that a closed stream never began has changed nothing.
-		if len(w.data) < len(data) || !errors.Is(err, core.ErrClosed) {
-			rest.Err = err
-		}
-		s.timeline.EndWrite(s.work, rest)
 	})
+	return err
+}
+
+// finish logs the parts of a write that has begun, and ends it.
+func (w *largeWrite) finish() (err error) {
+	size := len(w.data)
+	for len(w.data) > 0 && err == nil {
+		err = w.chunk()
+		w.peers.Device.Attend(w.cancel)
+	}
+	rest := &core.Op{Kind: core.Write, Accesses: []core.Access{w.rest}}
+	// A write that a closed stream never began has changed nothing.
+	if len(w.data) < size || !errors.Is(err, core.ErrClosed) {
+		rest.Err = err
+	}
+	w.timeline.EndWrite(w.on, rest)
 	return err
 }
 
@@ -64,17 +71,17 @@ func (w *largeWrite) chunk() error {
 // without waiting for another stream, or for a long driver call.
 func (w *largeWrite) takeSlot(size int64) (*staging.Slot, error) {
 	d := w.peers.Device
-	for reclaimed := false; ; {
+	for reclaimed := w.on != w.work; ; {
 		slot, err := d.TakeUpload(size)
 		switch {
 		case errors.Is(err, deviceactor.ErrOccupied):
 			return nil, nil
 		case errors.Is(err, staging.ErrFull):
-			oldest, own := w.timeline.OldestUpload(w.work)
+			oldest, own := w.timeline.OldestUpload(w.on)
 			if !own {
 				return nil, nil
 			}
-			if err := d.AwaitFinished(w.cancel, w.work, []timeline.Mark{oldest}); err != nil {
+			if err := d.AwaitFinished(w.cancel, w.on, []timeline.Mark{oldest}); err != nil {
 				return nil, err
 			}
 		case errors.Is(err, device.ErrOutOfMemory) && !reclaimed:
@@ -94,8 +101,12 @@ func (w *largeWrite) part(size int64, slot *staging.Slot) error {
 	if slot == nil {
 		inline = w.data[:size]
 	}
-	err := w.peers.Device.Await(w.cancel, func(waiter *timeline.Waiter) error {
-		return w.timeline.WritePart(w.work, &op, slot, inline, waiter)
+	await := w.peers.Device.Await
+	if w.on != w.work {
+		await = w.peers.Device.AwaitWithoutReclaim
+	}
+	err := await(w.cancel, func(waiter *timeline.Waiter) error {
+		return w.timeline.WritePart(w.on, &op, slot, inline, waiter)
 	})
 	if err == nil {
 		w.rest.Offset, w.rest.Size, w.data = w.rest.Offset+size, w.rest.Size-size, w.data[size:]

@@ -28,17 +28,19 @@ type Allocation struct {
 	next  *Allocation // in Table's inbox or spare list
 	Table *Table      // never changes
 
-	// The table's stream sets these before it hands out a handle. A move changes Page and Offset, with both that
-	// stream's turn and the timeline's lock, so either suffices to read them.
-	Page   *Page // nil for 0 bytes
+	// The table's stream sets these before it hands out a handle. A move or a spill changes Page, Offset and Extra, with
+	// both that stream's turn and the timeline's lock, so either suffices to read them.
+	Page   *Page // nil for 0 bytes, and while it is spilled
 	Offset int64
 	Size   int64
 	ID     uint64 // never reused; 0 while the record is spare
 	Gen    uint64 // tells this use of the record from its others
 	Label  string
 	Site   *Site
-	Node   int32 // for the pool's own use
+	Extra  *Extra // is nil until the record first has a trait, or is spilled
+	Node   int32  // for the pool's own use
 	Mode   Mode
+	Traits Traits
 
 	// The timeline's lock guards these while the allocation is alive.
 	Flags UseFlags
@@ -48,6 +50,74 @@ type Allocation struct {
 	Tainted atomic.Bool
 	others  atomic.Int32 // owners besides the first
 }
+
+// Traits mark the allocations that need more than the usual bookkeeping.
+type Traits uint8
+
+// The traits.
+const (
+	// Spillable allocations may be evicted to host memory.
+	Spillable Traits = 1 << iota
+	// Lent allocations lie in one stream's pools, and count as another's.
+	Lent
+	// Hidden allocations keep a place for spilled bytes to come back to. No report or event shows them.
+	Hidden
+)
+
+// Extra is the part of a record that few allocations need.
+type Extra struct {
+	// For is the table of the stream that asked for a Lent allocation.
+	For *Table
+	// Host is set while the allocation is spilled.
+	Host *HostCopy
+	// LastUse orders the Spillable allocations, and Keeps counts the callers that need one to stay resident.
+	LastUse atomic.Uint64
+	Keeps   atomic.Int32
+}
+
+// HostCopy is the contents of a spilled allocation, which never change. Bytes is nil if it had never been used.
+type HostCopy struct{ Bytes []byte }
+
+// Range returns some of the bytes.
+func (h *HostCopy) Range(offset, size int64) []byte {
+	if h.Bytes == nil {
+		return make([]byte, size)
+	}
+	return h.Bytes[offset:][:size]
+}
+
+// Asker returns the table of the stream that asked for the allocation.
+func (a *Allocation) Asker() *Table {
+	if a.Traits&Lent != 0 {
+		return a.Extra.For
+	}
+	return a.Table
+}
+
+// Spilled returns nil unless the allocation is spilled.
+func (a *Allocation) Spilled() *HostCopy {
+	if a.Extra == nil {
+		return nil
+	}
+	return a.Extra.Host
+}
+
+// Touch makes a Spillable allocation the last to be evicted.
+func (a *Allocation) Touch() {
+	if a.Traits&Spillable != 0 {
+		a.Extra.LastUse.Store(a.Table.Shared.uses.Add(1))
+	}
+}
+
+// Keep adds to the number of callers for whom a Spillable allocation must not be evicted.
+func (a *Allocation) Keep(change int32) {
+	if a.Traits&Spillable != 0 {
+		a.Extra.Keeps.Add(change)
+	}
+}
+
+// Kept reports whether there is any such caller.
+func (a *Allocation) Kept() bool { return a.Traits&Spillable != 0 && a.Extra.Keeps.Load() > 0 }
 
 // UseFlags say what operations have done, and are doing, with an allocation.
 type UseFlags uint8
@@ -60,7 +130,7 @@ const (
 	UsedElsewhere
 	// Written is set by every operation that writes it. A move clears it, to learn whether its copy is stale.
 	Written
-	// WriteLocked keeps all operations waiting while a large write is partly logged.
+	// WriteLocked keeps all operations waiting while a large write is partly logged, or a spill is under way.
 	WriteLocked
 	// MoveLocked keeps writers waiting until the backend has accepted or refused a move's copy.
 	MoveLocked
@@ -100,7 +170,7 @@ func (a *Allocation) Drop() {
 	// Until the flag is cleared Hold can still succeed, and then it is that holder's turn to end the allocation.
 	// The generation is part of the compared word, so of several who get here only one wins.
 	if state := a.state.Load(); state&^genMask == orphaned && a.state.CompareAndSwap(state, state&genMask) {
-		a.end()
+		a.End()
 	}
 }
 
@@ -110,9 +180,12 @@ func (a *Allocation) Abandoned() bool { return a.state.Load()&^genMask == orphan
 // Owned reports whether any owner has yet to release an allocation that the caller holds.
 func (a *Allocation) Owned() bool { return a.state.Load()&orphaned == 0 || a.others.Load() > 0 }
 
-// end passes the record to its stream, which frees the slice at its next turn.
-func (a *Allocation) end() {
+// End passes the record to its stream, which frees the slice at its next turn. Outside this package it follows [Seize].
+func (a *Allocation) End() {
 	table := a.Table
+	if a.Traits&Lent != 0 {
+		a.Extra.For.Borrowed.Count(a, -1)
+	}
 	if table.Shared.Watched() {
 		table.Shared.Emit(Event{Kind: BufferReleased, Buffer: a.ID, Size: a.Size})
 	}

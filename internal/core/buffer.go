@@ -64,7 +64,7 @@ func (b Buffer) Release() error {
 	// The common case: the first owner, with nothing else holding the allocation.
 	if t := b.owner; t != nil && b.gen&isView == 0 && t == &t.of.owner && !t.of.Table.Shared.closed.Load() &&
 		t.state.CompareAndSwap(b.gen, b.gen+genOne) {
-		t.of.end()
+		t.of.End()
 		return nil
 	}
 	return b.releaseShared()
@@ -111,6 +111,37 @@ func (b Buffer) SoleOwner() (bool, error) {
 	return first && others == 0 || !first && others == 1, nil
 }
 
+// CheckWholeOwner returns an error unless b is the only owner of an allocation that the caller holds, and of all of it.
+func CheckWholeOwner(b Buffer) error {
+	switch sole, err := b.SoleOwner(); {
+	case err != nil:
+		return err
+	case b.gen&isView != 0 || b.size != b.owner.of.Size:
+		return Errorf(ErrInvalid, "a view cannot be resized: resize the buffer that it was cut from")
+	case !sole:
+		return Errorf(ErrInvalid, "a buffer that has other owners cannot be resized")
+	}
+	return nil
+}
+
+// Seize ends b and the caller's hold in one step, if nothing else has the allocation. Nobody can then come to have it,
+// and the caller must End it.
+func Seize(b Buffer) bool {
+	a := b.owner.of
+	if b.owner == &a.owner {
+		return a.state.CompareAndSwap(b.gen|1, b.gen+genOne)
+	}
+	if b.owner.state.Load() != 0 || !a.state.CompareAndSwap(b.gen+genOne|orphaned|2, b.gen+genOne) {
+		return false
+	}
+	b.owner.state.Store(1)
+	a.others.Add(-1)
+	return true
+}
+
+// AllocationOf returns the record of a handle that the caller owns.
+func AllocationOf(b Buffer) *Allocation { return b.owner.of }
+
 func (b Buffer) check() error {
 	t := b.owner
 	switch {
@@ -136,9 +167,6 @@ func (b Buffer) hold() (*Allocation, error) {
 
 // CheckBuffer returns why a handle is not valid, or nil.
 func CheckBuffer(b Buffer) error { return b.check() }
-
-// NumberOf returns the number by which events know the allocation of a valid handle.
-func NumberOf(b Buffer) uint64 { return b.owner.of.ID }
 
 // IsZero reports whether b is the zero Buffer.
 func IsZero(b Buffer) bool { return b.owner == nil }

@@ -30,11 +30,13 @@ const (
 	BufferMoved
 	BufferReleased
 	StepBegan
+	BufferSpilled
+	BufferRestored
 )
 
 // Allocated returns the event that announces a.
 func (a *Allocation) Allocated() Event {
-	e := Event{Kind: BufferAllocated, Buffer: a.ID, Size: a.Size, Stream: a.Table.Stream, Label: a.Label, Mode: a.Mode}
+	e := Event{Kind: BufferAllocated, Buffer: a.ID, Size: a.Size, Stream: a.Asker().Stream, Label: a.Label, Mode: a.Mode}
 	if a.Page != nil {
 		e.Page, e.Offset = a.Page.ID, a.Offset
 	}
@@ -56,7 +58,7 @@ func (w *Watcher) tell(e Event) {
 			return
 		}
 		w.known[e.Buffer] = struct{}{}
-	case BufferMoved, BufferReleased:
+	case BufferMoved, BufferReleased, BufferSpilled, BufferRestored:
 		if !known {
 			return
 		}

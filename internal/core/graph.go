@@ -10,17 +10,29 @@ type GraphHandle struct {
 // Recording is a recorded sequence of launches, copies and fills.
 type Recording struct {
 	Shared *Shared
-	Ops    []Op
-	// Held lists each allocation that Ops name, with one hold on it.
-	Held []*Allocation
 	// Free drops the caller's reference.
 	Free     func()
 	released atomic.Bool
+	Group    *GraphGroup
 
-	// The timeline's lock guards these. Refs counts the caller, and each replay that is waiting or being logged.
+	// The timeline's lock guards these, once it has the recording.
+	Ops []Op
+	// Held lists each allocation that Ops name, with one hold on it.
+	Held []*Allocation
+	// Temporaries are those of them that nobody owns, and that carry nothing from one replay to the next.
+	Temporaries []*Allocation
+	// Refs counts the caller, and each replay that is waiting or being logged.
 	Refs int
-	// PartlyLogged is set while a replay has logged some of the operations and waits to log the rest.
+}
+
+// GraphGroup is the graphs that one stream has captured, which share their temporaries. The timeline's lock guards it.
+type GraphGroup struct {
+	Recordings []*Recording
+	// PartlyLogged is set while a replay has logged some of its operations and waits to log the rest.
 	PartlyLogged bool
+	// Shares is set once any temporary has been shared, and Last is then the recording that was last replayed.
+	Shares bool
+	Last   *Recording
 }
 
 // RecordingOf returns the inside of g.

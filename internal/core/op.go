@@ -31,9 +31,12 @@ const (
 	Moved                  // the allocation
 	Captured               // the outputs of a recording that failed
 	Flush                  // none
+	Spill                  // the allocation; this and the next two are never logged
+	Prefetch               // the allocation
+	Resize                 // the allocation
 )
 
-var opNames = [...]string{"launch", "copy", "fill", "write", "read", "sync", "pin", "move", "capture", "flush"}
+var opNames = [...]string{"launch", "copy", "fill", "write", "read", "sync", "pin", "move", "capture", "flush", "spill", "prefetch", "resize"}
 
 func (k OpKind) String() string { return opNames[k] }
 
@@ -138,6 +141,12 @@ func (op *Op) SetPrefix(kind OpKind, shared *Shared, b Buffer, dir Direction, si
 		return
 	}
 	op.Accesses[0].Size = size
+}
+
+// SetBuffer makes the operation one that is about a buffer as a whole.
+func (op *Op) SetBuffer(kind OpKind, shared *Shared, b Buffer) {
+	op.Begin(kind, shared)
+	op.Add(b, Reads)
 }
 
 // SetCopy makes the operation copy src to the start of dst. If src is bad or too long, all of dst is its output.

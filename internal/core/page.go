@@ -8,6 +8,8 @@ type Page struct {
 	ID    uint64
 	Size  int64
 	Index int32
+	// Planned is set for a plan's page, which is in no stream's pools.
+	Planned bool
 	// Pins changes under the timeline's lock. Others read it as a hint.
 	Pins atomic.Int32
 	// Pool is the owner, and changes under the owning stream's turn.
@@ -28,6 +30,17 @@ const (
 // Pool takes back the slices of ended allocations.
 type Pool interface {
 	Release(*Allocation)
+}
+
+// Resizer is a pool whose slices can change their size and their owner where they are.
+type Resizer interface {
+	Pool
+	// CanResize reports whether a's slice can have size bytes.
+	CanResize(a *Allocation, size int64) bool
+	// Resize sets a's Size, and keeps as much room behind it as there is, up to room bytes in all.
+	Resize(a *Allocation, size, room int64)
+	// Reassign gives one allocation's slice to another of the same Size. It changes neither's address.
+	Reassign(from, to *Allocation)
 }
 
 // Move sends an allocation to a new place.
@@ -51,6 +64,10 @@ type Supply interface {
 	Forget(*Allocation)
 	// Renew is Forget for an allocation that lives on: failures still to be found in earlier work pass it by too.
 	Renew(*Allocation)
+	// Pinned reports whether a pin or a graph keeps an allocation that the caller holds.
+	Pinned(*Allocation) bool
+	// Unspill hears that so many spilled bytes are no longer in host memory.
+	Unspill(bytes int64)
 }
 
 // AlignUp rounds n up to a multiple of align, a power of two.

@@ -3,7 +3,7 @@ package core
 // The engine reports in these types. Package tarn declares the public ones, which say what each field means.
 
 // Usage counts memory.
-type Usage struct{ Buffers, Live, Padding, Pinned, Reserved int64 }
+type Usage struct{ Buffers, Live, Padding, Pinned, Reserved, Spilled int64 }
 
 // Add adds v to u.
 func (u *Usage) Add(v Usage) {
@@ -12,11 +12,12 @@ func (u *Usage) Add(v Usage) {
 	u.Padding += v.Padding
 	u.Pinned += v.Pinned
 	u.Reserved += v.Reserved
+	u.Spilled += v.Spilled
 }
 
 // Report describes a service.
 type Report struct {
-	Budget               int64
+	Budget, SpillBudget  int64
 	Usage                Usage
 	Staging, Uniform     StagingReport
 	Totals               Totals
@@ -32,7 +33,7 @@ type StagingReport struct{ Reserved, Peak, Limit int64 }
 type Totals struct {
 	PeakReserved, PagesCreated, BytesCreated, Moves, BytesMoved int64
 	Launches, Submits, Failed, Skipped                          int64
-	CreateNanos, MoveNanos                                      int64
+	CreateNanos, MoveNanos, BytesSpilled                        int64
 }
 
 // PlanReport says how closely a program follows a plan.

@@ -26,8 +26,15 @@ type Request struct {
 	Size  int64
 	Label string
 	Site  *Site
+	// Replaces is the allocation that is being resized, or nil. Room is then the size that the new one should be able
+	// to grow to, or 0.
+	Replaces *Allocation
+	Room     int64
 	AllocFlags
 }
+
+// Slice returns the bytes that the request takes in a page, before alignment.
+func (r *Request) Slice() int64 { return max(r.Size, r.Room) }
 
 // AllocFlags is how a request wants to be served.
 type AllocFlags struct {
@@ -35,6 +42,15 @@ type AllocFlags struct {
 	Scope Scope
 	// Try is set if only existing room may be used.
 	Try, Zeroed bool
+	Traits      Traits
+}
+
+// WithSpillable returns the flags of a request that may have asked for that. Such an allocation moves, so it is Auto.
+func (f AllocFlags) WithSpillable(spillable bool) AllocFlags {
+	if spillable && f.Mode <= Dedicated {
+		f.Mode, f.Traits = Auto, Spillable
+	}
+	return f
 }
 
 // Scope says whether dry runs apply to a call.
@@ -77,18 +93,30 @@ type Want struct {
 	// Adopt is the size of the largest empty page worth taking from a pool that shares its pages. It is 0 for a pool
 	// that does not share.
 	Adopt int64
+	// Borrow is set if a hole in another stream's page will do.
+	Borrow bool
 	// Pool takes the page, and has reserved PoolBytes.
 	Pool      Grower
 	PoolBytes int64
 }
 
-// Grant is the page that a pool wanted.
+// Grant is the room that the broker has found for a request.
 type Grant struct {
+	// Pool takes Page. If Page is nil the request goes into a hole, in any shared pool.
 	Pool Grower
 	Page *Page
-	// ForOtherStream is set if the request was made on another stream, whose own pools had no room.
-	ForOtherStream bool
+	// For is the table of the stream that asked.
+	For *Table
 }
+
+// Hole is free room in a page.
+type Hole struct {
+	Page         *Page
+	Offset, Size int64
+}
+
+// Whole reports whether the page is empty.
+func (h Hole) Whole() bool { return h.Size == h.Page.Size }
 
 // Grower is a pool that is waiting for a page.
 type Grower interface {
@@ -105,10 +133,33 @@ type PageInfo struct {
 	Idle bool
 	// Busy is set if using it would make the stream that asked wait for another's work.
 	Busy bool
+	// Fixed is set if its allocations can never move.
+	Fixed bool
 }
+
+// Movable reports whether its allocations can move now.
+func (p PageInfo) Movable() bool { return !p.Fixed && p.Page.Pins.Load() == 0 }
 
 // Free returns the bytes that no slice takes.
 func (p PageInfo) Free() int64 { return p.Page.Size - p.Used }
+
+// Holdings is what a stream has of the budget.
+type Holdings struct {
+	// Pages are those that it shares.
+	Pages []PageInfo
+	// Reserved is the bytes of all its pages, and Needed what would be left of them if all possible room were made.
+	Reserved, Needed int64
+	// Victims are the allocations that may be evicted.
+	Victims []Victim
+}
+
+// Victim is an allocation that could be spilled to make room. It is not held.
+type Victim struct {
+	Allocation   *Allocation
+	Gen, LastUse uint64
+	// Gain is the most that spilling its Size bytes takes off Needed.
+	Size, Gain int64
+}
 
 // Cleanup says how much a cleanup returns.
 type Cleanup uint8

@@ -25,6 +25,8 @@ type Shared struct {
 	stop    context.CancelFunc
 	watchers
 	ids atomic.Uint64
+	// uses is the clock by which spillable allocations grow cold.
+	uses atomic.Uint64
 
 	// tasksMu keeps a task from starting once the service has closed.
 	tasksMu sync.Mutex

@@ -13,6 +13,8 @@ type Table struct {
 	Shared *Shared
 	// Stream is the stream's name.
 	Stream string
+	// Actor is the stream's actor, which this package cannot name.
+	Actor interface{ Name() string }
 
 	// Under the stream's turn.
 	spare          *Allocation
@@ -30,6 +32,23 @@ type Table struct {
 	Abandonments atomic.Uint64
 	// Pinned counts the bytes of pinned allocations.
 	Pinned atomic.Int64
+	// Borrowed counts the stream's allocations that lie in other streams' pools.
+	Borrowed Borrowed
+}
+
+// Borrowed is a count that any goroutine may change.
+type Borrowed struct{ buffers, live, padding atomic.Int64 }
+
+// Count adds an allocation, or takes it off if sign is -1.
+func (b *Borrowed) Count(a *Allocation, sign int64) {
+	b.buffers.Add(sign)
+	b.live.Add(sign * a.Size)
+	b.padding.Add(sign * (AlignUp(a.Size, a.Table.Shared.Limits.Alignment) - a.Size))
+}
+
+// Usage returns the count.
+func (b *Borrowed) Usage() Usage {
+	return Usage{Buffers: b.buffers.Load(), Live: b.live.Load(), Padding: b.padding.Load()}
 }
 
 const (
@@ -99,13 +118,13 @@ func (t *Table) Recycle(a *Allocation) {
 // alive, and so stay stale.
 func (t *Table) Shrink() { t.spare, t.chunks = nil, nil }
 
-// Live yields the allocations that have not ended, each held while it is visited. The caller has the stream's turn.
+// Live yields the allocations that have not ended and are not hidden, each held while it is visited. The caller has the stream's turn.
 func (t *Table) Live() iter.Seq[*Allocation] {
 	return func(yield func(*Allocation) bool) {
 		for _, chunk := range t.chunks {
 			for i := range chunk {
 				a := &chunk[i]
-				if a.ID == 0 || !a.Hold(a.Gen) {
+				if a.ID == 0 || a.Traits&Hidden != 0 || !a.Hold(a.Gen) {
 					continue
 				}
 				more := yield(a)

@@ -26,7 +26,7 @@ import (
 type Config struct {
 	Backend                     device.Storage
 	Limits                      device.Limits
-	Budget                      int64
+	Budget, SpillBudget         int64
 	Layout                      dynamic.Layout
 	Persistence                 core.Persistence
 	Relocate                    bool
@@ -73,7 +73,7 @@ func Start(config Config) (*Engine, error) {
 	e.Graph = graphactor.Start(e.System, e.Shared)
 	e.Device = deviceactor.Start(deviceactor.Config{
 		System: e.System, Shared: e.Shared, Taints: e.Graph, Backend: config.Backend, Abilities: abilities,
-		Budget: config.Budget, FlushDelay: config.FlushDelay,
+		Budget: config.Budget, SpillBudget: config.SpillBudget, FlushDelay: config.FlushDelay,
 	})
 	e.Broker = broker.New(broker.Config{
 		Shared: e.Shared, Device: e.Device, Ledger: e.Device.Ledger, Timeline: e.Device.Timeline, Streams: e.eachStream,

@@ -33,15 +33,17 @@ func (e *Engine) UsePlan(p *plan.Plan) error {
 		state = core.Lazy
 	}
 	var pages []*core.Page
+	further := p.Total
 	for _, size := range p.Buffers {
-		page, err := e.Broker.Find(&broker.Demand{Want: core.Want{Min: size, Size: size}, State: state, Bytes: size, Name: "the plan"})
-		if err != nil {
+		d := broker.Demand{Want: core.Want{Min: size, Size: size}, State: state, Further: further - size, Bytes: further, Name: "the plan"}
+		further -= size
+		if err := e.Broker.Find(&d); err != nil {
 			for _, page := range pages {
 				e.Device.Ledger.Retire(page)
 			}
 			return e.PublicError(err)
 		}
-		pages = append(pages, page)
+		pages = append(pages, d.Page)
 	}
 	run := plan.NewRun(p, pages, e.Device.Ledger.Retire)
 	e.Plan.Store(run)

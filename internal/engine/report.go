@@ -34,6 +34,24 @@ func (e *Engine) Inspect(see func(*core.Allocation)) error {
 	return e.Shared.Err()
 }
 
+// Stranded calls see with the free bytes of each page that cannot be compacted, and says why it cannot. The label is that
+// of a buffer in the page.
+func (e *Engine) Stranded(see func(reason, label string, free int64)) {
+	planned := e.Device.Ledger.Planned()
+	for _, s := range e.streams() {
+		s.Stranded(func(a *core.Allocation, reason string, free int64) {
+			if a.Page != nil && a.Page.Planned {
+				planned += free
+			} else if free > 0 {
+				see(reason, a.Label, free)
+			}
+		})
+	}
+	if planned > 0 {
+		see("planned", "", planned)
+	}
+}
+
 // Observe tells of the pages and buffers that exist, and then of each change.
 func (e *Engine) Observe(receive func(core.Event)) (stop func(), err error) {
 	if err := e.Shared.Err(); err != nil {
@@ -41,7 +59,12 @@ func (e *Engine) Observe(receive func(core.Event)) (stop func(), err error) {
 	}
 	w := e.Device.Ledger.Watch(receive)
 	stop = func() { e.Shared.Unwatch(w) }
-	if err := e.Inspect(func(a *core.Allocation) { e.Shared.Catch(w, a.Allocated()) }); err != nil {
+	if err := e.Inspect(func(a *core.Allocation) {
+		e.Shared.Catch(w, a.Allocated())
+		if a.Spilled() != nil {
+			e.Shared.Catch(w, core.Event{Kind: core.BufferSpilled, Buffer: a.ID, Size: a.Size})
+		}
+	}); err != nil {
 		stop()
 		return nil, err
 	}

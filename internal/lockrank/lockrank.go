@@ -9,8 +9,9 @@ type Rank uint8
 // The order. The locks before DeviceTurn may be held while waiting for the GPU, and DeviceTurn during a driver call.
 const (
 	PlanChange Rank = iota + 1 // engine: one plan is installed at a time
+	Restore                    // stream actors: one operation at a time brings its spilled buffers back
 	Reclaim                    // broker: one allocation at a time empties other streams' pages as a last resort
-	Relocation                 // stream actor: one of its pages is being emptied
+	Relocation                 // stream actor: one of its pages is being emptied, or one of its buffers spilled or restored
 	DeviceTurn                 // device actor: the backend is being called
 	Roster                     // engine: streams are being added or removed
 	StreamTurn                 // stream actor: its pools and capture
@@ -24,7 +25,7 @@ const (
 )
 
 var names = [...]string{
-	"no rank", "PlanChange", "Reclaim", "Relocation", "DeviceTurn", "Roster", "StreamTurn", "Ledger", "Timeline",
+	"no rank", "PlanChange", "Restore", "Reclaim", "Relocation", "DeviceTurn", "Roster", "StreamTurn", "Ledger", "Timeline",
 	"GraphTurn", "Staging", "PlanRun", "Allowance", "Watchers",
 }
 

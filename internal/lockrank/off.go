@@ -20,3 +20,15 @@ func Acquire(Rank) {}
 func Release(Rank) {}
 
 func mayHoldUpTo(Rank, string) {}
+
+// LockAll takes mutexes of one rank. Every caller must list those that it shares with another in the same order.
+func LockAll(all []*Mutex) (unlock func()) {
+	for _, m := range all {
+		m.Lock()
+	}
+	return func() {
+		for _, m := range all {
+			m.Unlock()
+		}
+	}
+}

@@ -84,3 +84,20 @@ func mayHoldUpTo(limit Rank, action string) {
 		panic(fmt.Sprintf("lockrank: a goroutine %s while it holds %v", action, top))
 	}
 }
+
+// LockAll takes mutexes of one rank. Every caller must list those that it shares with another in the same order.
+func LockAll(all []*Mutex) (unlock func()) {
+	if len(all) == 0 {
+		return func() {}
+	}
+	all[0].Lock()
+	for _, m := range all[1:] {
+		m.mu.Lock()
+	}
+	return func() {
+		for _, m := range all[1:] {
+			m.mu.Unlock()
+		}
+		all[0].Unlock()
+	}
+}

@@ -1,14 +1,16 @@
-// Package broker finds a page for a stream that has no room. It passes empty pages between streams, has sparse ones
-// compacted, and creates new ones within the allowance that package policy sets.
+// Package broker finds room for a stream that has none. It passes empty pages and lends holes between streams, has
+// sparse pages compacted, and creates new ones within the allowance that package policy sets.
 //
 // It owns no pool. It asks each [Stream], one at a time, and holds no stream's turn while it waits for anything.
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"iter"
+	"slices"
+	"sync/atomic"
 
-	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/policy"
 	"github.com/tarn/tarn/internal/engine/residency"
@@ -39,8 +41,12 @@ type Config struct {
 // Broker finds pages for all of a service's streams.
 type Broker struct {
 	Config
+	// Restoring is held by the one operation that is bringing its spilled buffers back, and keeping the rest resident.
+	Restoring core.Gate
 	// reclaiming is held by the one search that is at its last resort.
 	reclaiming core.Gate
+	// reuses counts the searches that have found room in the pages that exist.
+	reuses atomic.Uint64
 
 	allowanceMu lockrank.Mutex // guards allowance
 	allowance   policy.Allowance
@@ -48,123 +54,217 @@ type Broker struct {
 
 // New returns a broker.
 func New(config Config) *Broker {
-	b := &Broker{Config: config, reclaiming: core.NewGate(lockrank.Reclaim)}
+	b := &Broker{Config: config, Restoring: core.NewGate(lockrank.Restore), reclaiming: core.NewGate(lockrank.Reclaim)}
 	b.allowanceMu.Rank = lockrank.Allowance
 	return b
 }
 
-// Demand is a search for a page.
+// Demand is a search for room.
 type Demand struct {
 	Cancel core.Cancel
 	Want   core.Want
 	State  core.PageState
-	// Stream and Request are nil if the page is for no stream. The stream is parked.
+	// Stream has the pool that wants the room, and Work is whose work will use it. They and Request are nil for a plan.
 	Stream  Stream
+	Work    *timeline.Stream
 	Request *core.Request
+	// Restores is set if the caller holds [Broker.Restoring].
+	Restores bool
+	// Further is the bytes that the caller will ask for next, without which these are of no use.
+	Further int64
 	// Bytes and Name say, in an error, what was asked for and by whom.
 	Bytes int64
 	Name  string
 
-	// Buffer is set if the request was served on the way, without a new page.
+	// Buffer answers a request, and Page a plan.
 	Buffer core.Buffer
+	Page   *core.Page
 }
 
-// Find returns a page for a demand, or nil if it served the request itself. The caller has no turn.
-func (b *Broker) Find(d *Demand) (*core.Page, error) {
+// Find serves a demand, or returns a [core.NoMemoryError] if the budget or the driver has no room. The caller has no
+// turn.
+func (b *Broker) Find(d *Demand) error {
 	b.Device.Poll()
-	if page := b.adopt(d, SkipIfRunning, idlePages); page != nil {
-		return page, nil
+	err := b.search(d)
+	if refused(err) {
+		err = b.outwaitOthers(d, err)
 	}
-	page, err := b.withinAllowance(d)
-	if errors.Is(err, device.ErrOutOfMemory) {
-		return b.reclaim(d)
+	if refused(err) {
+		return &core.NoMemoryError{Requested: d.Bytes, Stream: d.Name, Cause: err}
 	}
-	return page, err
+	return err
 }
 
-// candidates says which pages may be taken.
-type candidates uint8
+// maxDecisions bounds how often a search starts again because others have added pages under it.
+const maxDecisions = 8
 
-const (
-	// idlePages would not make the new owner wait for another stream's work.
-	idlePages candidates = iota
-	allPages
-)
-
-// adopt takes the smallest empty page that suits, from any stream.
-func (b *Broker) adopt(d *Demand, how Patience, among candidates) *core.Page {
-	if d.Want.Adopt == 0 {
-		return nil
+func (b *Broker) search(d *Demand) error {
+	for decision := 1; ; decision++ {
+		if b.reuse(d) {
+			return nil
+		}
+		if err := b.refuseIfHopeless(d); err != nil {
+			return b.serveFromAnyHole(d, err)
+		}
+		switch err := b.withinAllowance(d, decision < maxDecisions); {
+		case refused(err):
+			return b.reclaim(d)
+		case !errors.Is(err, residency.ErrStale):
+			return err
+		}
 	}
-	var best ownedPage
-	limit := d.Want.Adopt
+}
+
+// reviewEvery is how many times room is reused for each look at the allowance. Going to the broker costs far more than
+// a warm allocation, so a stream that keeps having to should come to have a page of its own.
+const reviewEvery = 64
+
+// reuse serves a demand from the tightest room in any stream's pages that would not make it wait for another's work.
+func (b *Broker) reuse(d *Demand) bool {
+	if d.Want.Adopt == 0 {
+		return false
+	}
+	if !d.Want.Borrow || d.Want.Min > policy.SmallAlloc {
+		return b.reuseLarge(d)
+	}
+	// A small buffer in another stream's page would save next to nothing.
+	want := d.Want
+	want.Borrow = false
+	return b.takeIdle(d, b.offers(d, want, false))
+}
+
+func (b *Broker) reuseLarge(d *Demand) bool {
+	offers := b.offers(d, d.Want, false)
+	if len(offers.holes) > 0 && b.reuses.Add(1)%reviewEvery == 0 {
+		all := b.snapshot(d)
+		now := b.situation(d, &all)
+		if now.Reserved+now.Want.Size <= now.Limit && b.create(d, residency.PageRequest{Size: now.Want.Size, Ceiling: now.Limit}) == nil {
+			return true
+		}
+	}
+	return b.takeIdle(d, offers)
+}
+
+// offers is room in the streams' pages, the tightest first. Its lists correspond.
+type offers struct {
+	holes  []core.Hole
+	owners []Stream
+}
+
+// offers asks the streams that seem to have room or, if thorough is set, all of them for room of any kind.
+func (b *Broker) offers(d *Demand, want core.Want, thorough bool) (all offers) {
 	for s := range b.Streams {
-		if !s.Activity().mayHaveRoom() || !d.trusts(s) {
+		if !thorough && !s.Activity().mayHaveRoom() || !d.trusts(s) {
 			continue
 		}
-		empty := s.EmptyPages(d.patienceWith(s, how), d.Want.Min, limit)
-		if among == idlePages && len(empty.Pages) > 0 {
-			b.Timeline.BusyPages(d.work(), empty.Pages)
-		}
-		for _, p := range empty.Pages {
-			if !p.Busy && p.Page.Size <= limit {
-				best, limit = ownedPage{p, s, empty.Placed}, p.Page.Size-1
-			}
+		for _, hole := range s.Room(want, thorough) {
+			at, _ := slices.BinarySearchFunc(all.holes, hole, func(a, b core.Hole) int {
+				return cmp.Or(cmp.Compare(a.Size, b.Size), cmp.Compare(a.Page.ID, b.Page.ID))
+			})
+			all.holes, all.owners = slices.Insert(all.holes, at, hole), slices.Insert(all.owners, at, s)
 		}
 	}
-	if best.Page == nil {
-		return nil
-	}
-	page, _ := best.stream.Empty(d.emptying(best, how))
-	return page
+	return all
 }
 
-// withinAllowance creates a page, after making as much room for it as the policy thinks worthwhile. It waits for no
-// work but the stream's own.
-func (b *Broker) withinAllowance(d *Demand) (*core.Page, error) {
-	if d.Want.Size <= policy.Negligible {
-		return b.newPage(d, d.Want.Size, true)
+func (b *Broker) takeIdle(d *Demand, all offers) bool {
+	for len(all.holes) > 0 {
+		i := b.Timeline.FirstIdle(d.Work, all.holes, d.Want.Min)
+		if i < 0 {
+			break
+		}
+		if d.take(all.owners[i], all.holes[i]) {
+			return true
+		}
+		all.holes, all.owners = all.holes[i+1:], all.owners[i+1:]
 	}
-	all := b.snapshot(d, SkipIfRunning)
+	return false
+}
+
+// take adopts an empty page or borrows a hole, unless its owner has used it meanwhile.
+func (d *Demand) take(owner Stream, hole core.Hole) bool {
+	if !hole.Whole() {
+		return d.serve(owner, &core.Grant{})
+	}
+	page, _, _ := owner.Empty(Emptying{Page: hole.Page})
+	if page != nil {
+		d.accept(page)
+	}
+	return page != nil
+}
+
+// accept places the request in a page, which then belongs to its pool.
+func (d *Demand) accept(page *core.Page) {
+	d.Page = page
+	if d.Stream != nil {
+		d.serve(d.Stream, &core.Grant{Pool: d.Want.Pool, Page: page})
+	}
+}
+
+func (d *Demand) serve(s Stream, grant *core.Grant) (served bool) {
+	if grant != nil {
+		grant.For = d.Stream.Activity().Table
+	}
+	d.Buffer, served = s.Serve(d.Request, grant)
+	return served
+}
+
+// negligibleShare is the fraction of the budget up to which a negligible page may take room that is claimed.
+const negligibleShare = 400
+
+// withinAllowance creates a page, after making as much room for it as the policy thinks worthwhile. It waits for no
+// work but the stream's own. If mayBeStale is set, it does not pass the allowance because of others' new pages.
+func (b *Broker) withinAllowance(d *Demand, mayBeStale bool) error {
+	if size := d.Want.Size; size <= policy.Negligible {
+		return b.create(d, residency.PageRequest{Size: size, IgnoreClaim: size <= b.Ledger.Budget()/negligibleShare})
+	}
+	all := b.snapshot(d)
 	now := b.situation(d, &all)
 	for {
 		var retiring int64
 		now.Reserved, retiring = b.Ledger.Reserved()
 		choice := policy.Choose(now, all.pages)
 		if choice.Clear == policy.Create {
-			size := choice.Size
-			if budget := b.Ledger.Budget(); budget > 0 {
-				size = min(size, (budget-now.Reserved)/2) // compacting needs room too
+			r := residency.PageRequest{Size: b.affordable(d, choice.Size, now.Reserved)}
+			if mayBeStale {
+				r.Ceiling = max(now.Limit, now.Reserved+r.Size)
 			}
-			size = max(size&^(b.Shared.Limits.Alignment-1), d.Want.Min)
-			if now.Reserved+retiring+size > now.Limit {
-				if err := b.Device.AwaitRetired(d.Cancel, d.work(), true); err != nil {
-					return nil, err
+			if now.Reserved+retiring+r.Size > now.Limit {
+				if err := b.Device.AwaitRetired(d.Cancel, d.Work, true); err != nil {
+					return err
 				}
 			}
-			return b.newPage(d, size, false)
+			return b.create(d, r)
 		}
 		p := all.take(choice.Clear)
-		page, moved, err := b.clear(d, d.emptying(p, SkipIfRunning), p)
-		if moved > 0 {
-			now.Credit -= moved
-			b.adjust(func(a *policy.Allowance) { a.Moved(moved) })
-			all.refresh(p.stream.Pages(d.patienceWith(p.stream, SkipIfRunning)))
+		cleared, err := b.clear(d, p, Emptying{})
+		if cleared.moved > 0 {
+			now.Credit -= cleared.moved
+			b.adjust(func(a *policy.Allowance) { a.Moved(cleared.moved) })
+			all.refresh(p.stream.Pages())
 		}
-		if page != nil || err != nil {
-			return page, err
+		if cleared.served || err != nil {
+			return err
 		}
 	}
+}
+
+// affordable returns the size of the page to create. It leaves half of the budget's room, since compacting needs some.
+func (b *Broker) affordable(d *Demand, size, reserved int64) int64 {
+	if budget := b.Ledger.Budget(); budget > 0 {
+		size = min(size, (budget-reserved)/2)
+	}
+	return max(size&^(b.Shared.Limits.Alignment-1), d.Want.Min)
 }
 
 // situation takes a miss into the allowance. Memory on which other streams have work counts as live, and is left
 // out of the snapshot.
 func (b *Broker) situation(d *Demand, all *snapshot) policy.Situation {
-	b.Timeline.BusyPages(d.work(), all.pages)
-	_, busy := b.Timeline.Retiring(d.work())
+	b.Timeline.BusyPages(d.Work, all.pages)
+	_, busy := b.Timeline.Retiring(d.Work)
 	busy += all.dropBusy()
 	// On a lane that other streams are using, waiting for a move would be waiting for them.
-	mayMove := b.Relocate && (d.Stream == nil || b.Timeline.Alone(d.work()))
+	mayMove := b.Relocate && (d.Work == nil || b.Timeline.Alone(d.Work))
 	now := policy.Situation{Want: d.Want}
 	now.Reserved, _ = b.Ledger.Reserved()
 	b.adjust(func(a *policy.Allowance) {
@@ -183,30 +283,50 @@ func (b *Broker) situation(d *Demand, all *snapshot) policy.Situation {
 	return now
 }
 
-func (b *Broker) newPage(d *Demand, size int64, ignoreClaim bool) (*core.Page, error) {
-	return b.Device.NewPage(d.Cancel, residency.PageRequest{Size: size, State: d.State, IgnoreClaim: ignoreClaim})
+// create serves a demand from a new page.
+func (b *Broker) create(d *Demand, r residency.PageRequest) error {
+	r.State, r.Planned = d.State, d.Stream == nil
+	page, err := b.Device.NewPage(d.Cancel, r)
+	if err == nil {
+		d.accept(page)
+	}
+	return err
 }
 
-// clear empties a page, and returns it if it suits the demand or else retires it.
-func (b *Broker) clear(d *Demand, e Emptying, p ownedPage) (page *core.Page, moved int64, err error) {
-	if e.Move && !e.Required && d.Stream != nil {
+// cleared is what came of trying to empty a page.
+type cleared struct {
+	// served is set if the demand has the page.
+	emptied, served bool
+	moved           int64
+	// failure is why a move was called off.
+	failure error
+}
+
+// clear empties a page, and gives it to the demand if it suits or else retires it. Its error ends the search.
+func (b *Broker) clear(d *Demand, p ownedPage, e Emptying) (c cleared, err error) {
+	e.Cancel, e.Page, e.Move, e.For, e.Reason = d.Cancel, p.Page, p.Used > 0, d.Work, core.MemoryWanted
+	if e.Move && !e.Required && d.Work != nil {
 		// The stream would wait for its own work after the move anyway, and a move takes no backlog with it.
-		if err := b.Device.AwaitFinished(d.Cancel, d.work(), b.Timeline.LatestOf(d.work())); err != nil {
-			return nil, 0, err
+		if err := b.Device.AwaitFinished(d.Cancel, d.Work, b.Timeline.LatestOf(d.Work)); err != nil {
+			return c, err
 		}
 	}
 	if e.Move {
 		// Moving may need a page, and should not add it to pages that are only waiting to go.
-		if err := b.Device.AwaitRetired(d.Cancel, d.work(), !e.Required); err != nil {
-			return nil, 0, err
+		if err := b.Device.AwaitRetired(d.Cancel, d.Work, !e.Required); err != nil {
+			return c, err
 		}
 	}
-	page, moved = p.stream.Empty(e)
-	if page == nil || page.Size >= d.Want.Min && page.Size <= d.Want.Adopt && d.trusts(p.stream) {
-		return page, moved, nil
+	var page *core.Page
+	page, c.moved, c.failure = p.stream.Empty(e)
+	c.emptied = page != nil
+	c.served = c.emptied && page.Size >= d.Want.Min && page.Size <= d.Want.Adopt && d.trusts(p.stream)
+	if c.served {
+		d.accept(page)
+	} else if c.emptied {
+		b.Ledger.Retire(page)
 	}
-	b.Ledger.Retire(page)
-	return nil, moved, nil
+	return c, nil
 }
 
 func (b *Broker) adjust(fn func(*policy.Allowance)) {
@@ -215,30 +335,7 @@ func (b *Broker) adjust(fn func(*policy.Allowance)) {
 	fn(&b.allowance)
 }
 
-// work returns the timeline's stream for which the page is, or nil.
-func (d *Demand) work() *timeline.Stream {
-	if d.Stream == nil {
-		return nil
-	}
-	return d.Stream.Work()
-}
-
-// patienceWith says how long a search waits for a stream. The searcher's own is parked, so it is never taken for long.
-func (d *Demand) patienceWith(s Stream, how Patience) Patience {
-	if s == d.Stream {
-		return WaitForTurn
-	}
-	return how
-}
-
 // trusts reports whether a stream's pages may serve the demand. A dry run's may be more than the device can hold.
 func (d *Demand) trusts(s Stream) bool {
 	return d.State == core.Lazy || !s.Activity().HasLazyPages.Load()
-}
-
-func (d *Demand) emptying(p ownedPage, how Patience) Emptying {
-	return Emptying{
-		Cancel: d.Cancel, Page: p.Page, Patience: d.patienceWith(p.stream, how), Move: p.Used > 0, For: d.work(),
-		OnlyIfIdle: how == SkipIfRunning, Placed: p.placed, Reason: core.MemoryWanted,
-	}
 }

@@ -11,7 +11,7 @@ import (
 // Cleanup returns all the memory that it can to the device, and waits for the work queued so far.
 func (b *Broker) Cleanup(c core.Cancel) error {
 	b.retireEmpty(c, core.Explicit)
-	if err := b.compact(c, core.Explicit); err != nil {
+	if err := b.compact(c, core.Explicit, true); err != nil {
 		return err
 	}
 	b.forgetSpike()
@@ -25,7 +25,7 @@ func (b *Broker) Cleanup(c core.Cancel) error {
 func (b *Broker) CleanupIdle() error {
 	var none core.Cancel
 	before, _ := b.Ledger.Reserved()
-	if err := b.compact(none, core.Periodic); err != nil {
+	if err := b.compact(none, core.Periodic, false); err != nil {
 		return err
 	}
 	b.retireEmpty(none, core.Periodic)
@@ -38,7 +38,7 @@ func (b *Broker) CleanupIdle() error {
 // MakeRoom is for a device that has refused staging memory or a lazy page. If it fails, the caller's next step meets
 // the same error.
 func (b *Broker) MakeRoom(c core.Cancel) {
-	if b.compact(c, core.Explicit) == nil {
+	if b.compact(c, core.Explicit, false) == nil {
 		b.releaseEmpty(c)
 	}
 }
@@ -58,8 +58,9 @@ func (b *Broker) retireEmpty(c core.Cancel, kind core.Cleanup) {
 	}
 }
 
-// compact empties the sparse pages of every stream, one at a time.
-func (b *Broker) compact(c core.Cancel, kind core.Cleanup) error {
+// compact empties the sparse pages of every stream, one at a time. If viaHost is set, those for whose copies the
+// budget has no room go by way of host memory.
+func (b *Broker) compact(c core.Cancel, kind core.Cleanup, viaHost bool) error {
 	if !b.Relocate {
 		return nil
 	}
@@ -71,7 +72,7 @@ func (b *Broker) compact(c core.Cancel, kind core.Cleanup) error {
 	}
 	var all snapshot
 	for s := range b.Streams {
-		all.add(s, s.Pages(WaitForTurn))
+		all.add(s, s.Pages())
 	}
 	none, pages := &Demand{Cancel: c}, all.list()
 	sparse := func(p core.PageInfo) bool { return policy.Sparse(p, kind) }
@@ -80,10 +81,13 @@ func (b *Broker) compact(c core.Cancel, kind core.Cleanup) error {
 		if !sparse(p.PageInfo) {
 			continue
 		}
-		e := none.emptying(p, WaitForTurn)
-		e.OnlyIf = sparse // an earlier move may have filled it
-		if _, _, err := b.clear(none, e, p); err != nil {
+		e := Emptying{Cancel: c, Page: p.Page, OnlyIf: sparse} // an earlier move may have filled it
+		cleared, err := b.clear(none, p, e)
+		if err != nil {
 			return err
+		}
+		if viaHost && !cleared.emptied && cleared.failure == nil && b.Ledger.OverBudget(p.Used) {
+			_, _ = p.stream.Shrink(e) // as after a move that is called off, nothing is lost, and the rest goes on
 		}
 	}
 	return nil

@@ -4,129 +4,278 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/policy"
+	"github.com/tarn/tarn/internal/engine/residency"
 )
+
+// This file keeps the promise that what fits is never refused. Each step of the last resort takes bytes off what is
+// reserved, and its claim keeps others from adding any. So it ends, at the latest when every page that can be compacted
+// is full, and nothing is then reserved but live and stranded bytes.
 
 func refused(err error) bool { return errors.Is(err, device.ErrOutOfMemory) }
 
-// reclaim serves a demand whose page the budget or the driver has refused, or returns a [core.NoMemoryError].
-func (b *Broker) reclaim(d *Demand) (*core.Page, error) {
-	// What needs no wait for the GPU comes first, and does not queue behind another stream's last resort.
-	if page := b.adopt(d, WaitForTurn, idlePages); page != nil {
-		return page, nil
-	}
-	page, err := b.newPage(d, d.Want.Min, false)
-	if refused(err) {
-		page, err = b.lastResort(d)
-	}
-	if refused(err) {
-		b.awaitReleases(d)
-		page, err = b.lastResort(d)
-	}
-	if !refused(err) {
-		return page, err
-	}
-	if b.borrow(d) {
-		return nil, nil
-	}
-	return nil, &core.NoMemoryError{Requested: d.Bytes, Stream: d.Name, Cause: err}
+func overBudget(err error) bool {
+	_, is := errors.AsType[residency.BudgetError](err)
+	return is
 }
 
-// lastResort does all that can be done before a demand is refused: it waits for every stream, takes back every
-// empty page, and compacts for as long as that frees anything. Its claim keeps others from taking the room that it
-// makes, and leaves them the rest.
-func (b *Broker) lastResort(d *Demand) (page *core.Page, err error) {
+// reclaim serves a demand whose page the budget or the driver has refused.
+func (b *Broker) reclaim(d *Demand) error {
+	// What needs no wait for the GPU comes first, and does not queue behind another stream's last resort.
+	if d.Want.Adopt > 0 && b.takeIdle(d, b.offers(d, d.Want, true)) {
+		return nil
+	}
+	if err := b.create(d, residency.PageRequest{Size: d.Want.Min}); !refused(err) {
+		return err
+	}
 	if err := b.reclaiming.Enter(d.Cancel); err != nil {
-		return nil, err
+		return err
 	}
 	defer b.reclaiming.Leave()
 	b.Ledger.Claim(d.Want.Min)
 	defer b.Ledger.Claim(0)
-	attempt := func() (done bool) {
-		page, err = b.attempt(d)
-		return !refused(err)
+	err := b.makeRoomInBudget(d)
+	if refused(err) && !overBudget(err) {
+		return b.makeRoomOnDevice(d, err)
 	}
-	if page := b.adopt(d, WaitForTurn, allPages); page != nil {
-		return page, nil
+	return err
+}
+
+// serveFromAnyHole returns the refusal unless some page has room, even if using it means waiting for others' work.
+func (b *Broker) serveFromAnyHole(d *Demand, refusal error) error {
+	if d.Stream == nil {
+		return refusal
 	}
-	if attempt() {
-		return page, err
+	if d.serve(d.Stream, nil) {
+		return nil
 	}
-	b.releaseEmpty(d.Cancel)
-	if attempt() || !b.Relocate {
-		return page, err
+	if d.Want.Adopt == 0 {
+		return refusal
 	}
-	for progress := true; progress; {
-		progress = false
-		all := b.snapshot(d, WaitForTurn)
-		if budget := b.Ledger.Budget(); budget > 0 && all.live+d.Bytes > budget {
+	all := b.offers(d, d.Want, true)
+	for i, hole := range all.holes {
+		if d.take(all.owners[i], hole) {
+			return nil
+		}
+	}
+	return refusal
+}
+
+// attempt looks for a hole again, and then for a page.
+func (b *Broker) attempt(d *Demand) error {
+	refusal := error(residency.BudgetError(b.Ledger.Budget()))
+	if b.serveFromAnyHole(d, refusal) == nil {
+		return nil
+	}
+	if owned, _ := b.Ledger.Reserved(); b.Ledger.Budget() > 0 && owned+d.Want.Min > b.Ledger.Budget() {
+		return refusal
+	}
+	if err := b.Device.AwaitRetired(d.Cancel, d.Work, false); err != nil {
+		return err
+	}
+	size := d.Want.Min
+	if owned, _ := b.Ledger.Reserved(); b.Ledger.Budget() > 0 && d.Want.Adopt > 0 {
+		size = b.affordable(d, min(d.Want.Size, policy.Negligible), owned) // or each small request would come here
+	}
+	return b.create(d, residency.PageRequest{Size: size, IgnoreClaim: true})
+}
+
+// maxStalls bounds the steps in a row that make no room, though none is missing from the streams' books.
+const maxStalls = 8
+
+// makeRoomInBudget returns once the demand is served or cannot be, or once it is the driver that refuses.
+func (b *Broker) makeRoomInBudget(d *Demand) error {
+	var failure error
+	// stuck has the pages and buffers that a step has failed on, so that the next tries others.
+	stuck := newObstacles()
+	for stalls := 0; stalls < maxStalls; {
+		refusal := b.attempt(d)
+		if !overBudget(refusal) {
+			return refusal
+		}
+		c := b.census(d, false)
+		if c.hopeless(d) {
+			if err := b.refuseIfHopeless(d); err != nil {
+				return b.serveFromAnyHole(d, err)
+			}
+		}
+		step, err := b.step(d, &c, stuck)
+		failure = cmp.Or(step.failure, failure)
+		switch err = cmp.Or(err, b.Shared.Err(), d.Cancel.Err()); {
+		case step.served:
+			return nil
+		case err != nil:
+			return err
+		case step.emptied:
+			stalls = 0
+		case step.failure != nil: // the next step leaves that page or buffer alone
+		case c.unsettled || c.lacking(d) <= 0:
+			time.Sleep(50 * time.Microsecond) // another search has a page in hand, and is about to place or retire it
+		default:
+			stalls, stuck = stalls+1, newObstacles()
+		}
+	}
+	refusal := error(residency.BudgetError(b.Ledger.Budget()))
+	if failure != nil {
+		refusal = &failedRoomError{refusal, failure}
+	}
+	return b.serveFromAnyHole(d, refusal)
+}
+
+// failedRoomError is a refusal of the budget, in which room could not be made because of a failure.
+type failedRoomError struct{ refusal, failure error }
+
+func (e *failedRoomError) Error() string {
+	return e.refusal.Error() + ", and making room failed: " + e.failure.Error()
+}
+
+func (e *failedRoomError) Unwrap() []error { return []error{e.refusal, e.failure} }
+
+type obstacles struct {
+	pages   map[*core.Page]bool
+	buffers map[*core.Allocation]bool
+}
+
+func newObstacles() obstacles { return obstacles{map[*core.Page]bool{}, map[*core.Allocation]bool{}} }
+
+// step makes room in the cheapest way that is left. Any progress counts as a page emptied.
+func (b *Broker) step(d *Demand, c *census, stuck obstacles) (cleared, error) {
+	lacking := c.lacking(d)
+	if lacking <= 0 {
+		return cleared{}, nil
+	}
+	for i := len(c.pages) - 1; i >= 0; i-- {
+		if stuck.pages[c.pages[i].Page] {
+			c.take(i)
+		}
+	}
+	c.victims = slices.DeleteFunc(c.victims, func(v core.Victim) bool { return stuck.buffers[v.Allocation] })
+	best := policy.ToClear(c.pages, lacking, c.budget-c.owned)
+	if best != policy.Create && c.pages[best].Used == 0 {
+		step, err := b.clear(d, c.at(best), Emptying{Required: true})
+		step.emptied = true // or else its owner has just used it
+		return step, err
+	}
+	// Only pools of other layouts can still have empty pages.
+	b.retireEmpty(d.Cancel, core.Explicit)
+	if owned, _ := b.Ledger.Reserved(); owned < c.owned {
+		return cleared{emptied: true}, nil
+	}
+	needed := c.needed + d.Want.Min
+	if len(c.victims) > 0 && (best == policy.Create || policy.Evicts(needed, c.budget, c.spilling)) {
+		return b.evict(d, c.victims, c.budget, stuck), nil
+	}
+	if c.replaced.Gain > 0 && !stuck.buffers[c.replaced.Allocation] && (best == policy.Create || needed > c.budget) {
+		err := owner(c.replaced).Evict(Eviction{Cancel: d.Cancel, Victim: c.replaced, For: d.Work, Passing: true})
+		stuck.buffers[c.replaced.Allocation] = true
+		return cleared{emptied: err == nil, failure: err}, nil
+	}
+	if best == policy.Create {
+		return cleared{}, nil
+	}
+	p := c.at(best)
+	step, err := b.clear(d, p, Emptying{Required: true, Wait: true})
+	if err == nil && !step.emptied && (step.failure == nil || refused(step.failure)) {
+		step.emptied, step.failure = p.stream.Shrink(Emptying{Cancel: d.Cancel, Page: p.Page, For: d.Work, Wait: true})
+	}
+	stuck.pages[p.Page] = !step.emptied
+	return step, err
+}
+
+// batchFraction is the least fraction of the budget that is evicted at a time, so that many small buffers do not each
+// cost a census.
+const batchFraction = 64
+
+// evict spills the coldest victims. There must be one.
+func (b *Broker) evict(d *Demand, victims []core.Victim, total int64, stuck obstacles) (step cleared) {
+	var evicted int64
+	for i, v := range victims {
+		if i > 0 && evicted+v.Size > total/batchFraction {
 			break
 		}
-		// A budget is exact, so any gain may be the one that counts. A driver's refusal says nothing of how much is
-		// missing, and is not worth copying everything for.
-		exact := b.Ledger.OverBudget(d.Want.Min)
-		pages := all.list()
-		slices.SortStableFunc(pages, func(a, b ownedPage) int { return cmp.Compare(b.Free(), a.Free()) })
-		for _, p := range pages {
-			if !exact && !policy.Sparse(p.PageInfo, core.Explicit) {
-				continue
+		if err := owner(v).Evict(Eviction{Cancel: d.Cancel, Victim: v, For: d.Work}); err != nil {
+			step.failure, stuck.buffers[v.Allocation] = err, true
+			break
+		}
+		step.emptied, evicted = true, evicted+v.Size
+	}
+	return step
+}
+
+// makeRoomOnDevice answers the driver's refusal. That says nothing of how much is missing, so it is not worth copying
+// every page for: only sparse ones are compacted.
+func (b *Broker) makeRoomOnDevice(d *Demand, err error) error {
+	b.releaseEmpty(d.Cancel)
+	err = b.attempt(d)
+	stuck := newObstacles()
+	for progress := true; progress && refused(err); {
+		c := b.census(d, false)
+		pages := slices.DeleteFunc(c.list(), func(p ownedPage) bool { return !policy.Sparse(p.PageInfo, core.Explicit) || stuck.pages[p.Page] })
+		c.victims = slices.DeleteFunc(c.victims, func(v core.Victim) bool { return stuck.buffers[v.Allocation] })
+		var step cleared
+		switch progress = len(pages)+len(c.victims) > 0; {
+		case len(pages) > 0:
+			p := slices.MaxFunc(pages, func(a, b ownedPage) int { return cmp.Compare(a.Free(), b.Free()) })
+			stuck.pages[p.Page] = true
+			var ended error
+			step, ended = b.clear(d, p, Emptying{Required: true, Wait: true})
+			if step.served || ended != nil {
+				return ended
 			}
-			before, _ := b.Ledger.Reserved()
-			e := d.emptying(p, WaitForTurn)
-			e.Required = true
-			if cleared, _, err := b.clear(d, e, p); cleared != nil || err != nil {
-				return cleared, err
-			}
-			if after, _ := b.Ledger.Reserved(); after >= before {
-				continue
-			}
-			progress = true
-			if attempt() {
-				return page, err
-			}
+		case progress:
+			step = b.evict(d, c.victims, c.owned, stuck)
+			b.retireEmpty(d.Cancel, core.Explicit)
+		}
+		if step.emptied {
+			err = b.attempt(d)
 		}
 	}
-	return nil, err
+	return err
 }
 
-// attempt looks for room in the demand's own stream again, and then for the least page that will do.
-func (b *Broker) attempt(d *Demand) (*core.Page, error) {
-	if d.Stream != nil && d.serve(d.Stream, 0) {
-		return nil, nil
+// maxWaits bounds how often a search waits for calls that hold released buffers.
+const maxWaits = 16
+
+// outwaitOthers searches again after what other streams are in the middle of, if that could help. They may hold
+// buffers that were released, be resizing some, or be keeping spillable ones resident.
+func (b *Broker) outwaitOthers(d *Demand, err error) error {
+	for waits := 0; waits < maxWaits && refused(err); waits++ {
+		c := b.census(d, true)
+		if c.leaving == 0 || overBudget(err) && c.beyondHope(d, c.leaving) {
+			// What was leaving when the search gave up may have left by now.
+			if !overBudget(err) || c.hopeless(d) || waits > 0 {
+				break
+			}
+		}
+		b.awaitReleases(d)
+		err = b.search(d)
 	}
-	if err := b.Device.AwaitRetired(d.Cancel, d.work(), false); err != nil {
-		return nil, err
+	if room, _ := b.Ledger.SpillRoom(); !refused(err) || d.Restores || room <= 0 {
+		return err
 	}
-	return b.newPage(d, d.Want.Min, true)
-}
-
-func (d *Demand) serve(s Stream, holeSize int64) (served bool) {
-	d.Buffer, served = s.Serve(d.Request, holeSize, s == d.Stream)
-	return served
-}
-
-// borrow serves a request from any hole in any stream's adaptive pages. A sparse page cannot be compacted when there
-// is no room left to move its allocations to, and this is the only way to use it then. The buffer becomes the
-// lender's, in reports too.
-func (b *Broker) borrow(d *Demand) bool {
-	if d.Want.Adopt == 0 {
-		return false
+	if c := b.census(d, false); overBudget(err) && c.beyondHope(d, c.needed) {
+		return err
 	}
-	lenders := slices.AppendSeq([]Stream{d.Stream}, b.Streams)
-	return slices.ContainsFunc(lenders, func(s Stream) bool { return d.trusts(s) && d.serve(s, d.Want.Min) })
+	if err := b.Restoring.Enter(d.Cancel); err != nil {
+		return err
+	}
+	defer b.Restoring.Leave()
+	return b.search(d)
 }
 
-// awaitReleases waits for the requests and writes now under way, which may hold buffers that were released.
+// awaitReleases waits for the requests, writes and moves now under way.
 func (b *Broker) awaitReleases(d *Demand) {
-	if d.Stream != nil {
+	if d.Stream != nil && !d.Restores {
 		d.Stream.Activity().waitingForOthers.Store(true)
 		defer d.Stream.Activity().waitingForOthers.Store(false)
 	}
 	for s := range b.Streams {
-		// Of streams that would wait for each other, the last to set its flag sees the others'.
-		s.CatchUp(d.Cancel, !s.Activity().waitingForOthers.Load())
+		// Of streams that would wait for each other, the last to set its flag sees the others'. Any may be waiting for
+		// the caller's restore.
+		s.CatchUp(d.Cancel, !d.Restores && !s.Activity().waitingForOthers.Load())
 	}
 }

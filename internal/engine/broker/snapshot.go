@@ -6,7 +6,7 @@ import "github.com/tarn/tarn/internal/core"
 type snapshot struct {
 	// pages and owners correspond.
 	pages  []core.PageInfo
-	owners []owner
+	owners []Stream
 
 	live int64
 	// peak and allocated cover the time since the last snapshot.
@@ -15,20 +15,14 @@ type snapshot struct {
 	large int
 }
 
-type owner struct {
-	stream Stream
-	placed int64
-}
-
 type ownedPage struct {
 	core.PageInfo
 	stream Stream
-	placed int64
 }
 
 // snapshot asks the streams. They share no counter, so the peak of their sum is an estimate: the highest peak of any
 // one, on top of the least that each of the others had at this snapshot and the last.
-func (b *Broker) snapshot(d *Demand, how Patience) (all snapshot) {
+func (b *Broker) snapshot(d *Demand) (all snapshot) {
 	var floor, rise int64
 	for s := range b.Streams {
 		activity := s.Activity()
@@ -36,13 +30,12 @@ func (b *Broker) snapshot(d *Demand, how Patience) (all snapshot) {
 			all.large++
 		}
 		low := activity.lastLive.Load()
-		if activity.mayHaveRoom() || how == WaitForTurn || s == d.Stream {
-			if m, ok := s.Measure(d.patienceWith(s, how)); ok {
-				low = min(m.Live, activity.lastLive.Swap(m.Live))
-				rise = max(rise, m.Peak-low)
-				all.allocated += m.Allocated
-				all.add(s, m.Pages)
-			}
+		if activity.Large() || s == d.Stream {
+			m := s.Measure()
+			low = min(m.Live, activity.lastLive.Swap(m.Live))
+			rise = max(rise, m.Peak-low)
+			all.allocated += m.Allocated
+			all.add(s, m.Pages)
 		}
 		floor += low
 		all.live += activity.lastLive.Load()
@@ -51,16 +44,14 @@ func (b *Broker) snapshot(d *Demand, how Patience) (all snapshot) {
 	return all
 }
 
-func (all *snapshot) add(s Stream, pages Pages) {
-	all.pages = append(all.pages, pages.Pages...)
-	for range pages.Pages {
-		all.owners = append(all.owners, owner{s, pages.Placed})
+func (all *snapshot) add(s Stream, pages []core.PageInfo) {
+	all.pages = append(all.pages, pages...)
+	for range pages {
+		all.owners = append(all.owners, s)
 	}
 }
 
-func (all *snapshot) at(i int) ownedPage {
-	return ownedPage{all.pages[i], all.owners[i].stream, all.owners[i].placed}
-}
+func (all *snapshot) at(i int) ownedPage { return ownedPage{all.pages[i], all.owners[i]} }
 
 func (all *snapshot) list() []ownedPage {
 	pages := make([]ownedPage, len(all.pages))
@@ -71,9 +62,9 @@ func (all *snapshot) list() []ownedPage {
 }
 
 // refresh brings one stream's pages up to date.
-func (all *snapshot) refresh(pages Pages) {
+func (all *snapshot) refresh(pages []core.PageInfo) {
 	now := map[*core.Page]core.PageInfo{}
-	for _, info := range pages.Pages {
+	for _, info := range pages {
 		now[info.Page] = info
 	}
 	for i, p := range all.pages {

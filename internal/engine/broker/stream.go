@@ -2,29 +2,38 @@ package broker
 
 import (
 	"sync/atomic"
-	"time"
 
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/policy"
 	"github.com/tarn/tarn/internal/engine/timeline"
+	"github.com/tarn/tarn/internal/lockrank"
 )
 
-// Stream is what the broker may ask of a stream. Each method takes the stream's turn between its messages, and gives
-// an empty answer if it is told to skip a stream that is running.
+// Stream is what the broker may ask of a stream. Each method takes the stream's turn between its messages.
 type Stream interface {
 	Activity() *Activity
-	Work() *timeline.Stream
+	// Turn is for a caller that must stop all streams at once.
+	Turn() *lockrank.Mutex
 
-	// Pages lists those that may be compacted or passed on, and EmptyPages the empty ones among them of some sizes.
-	Pages(Patience) Pages
-	EmptyPages(how Patience, minSize, maxSize int64) Pages
+	// Pages lists those that may be compacted or passed on.
+	Pages() []core.PageInfo
 	// Measure is Pages with the stream's demand since it was last measured.
-	Measure(Patience) (Measurement, bool)
-	// Empty gives a page up, or returns nil. It also returns the bytes that it moved to do so.
-	Empty(Emptying) (page *core.Page, moved int64)
-	// Serve places a request in the room that the stream has, even if that makes it wait for other streams' work. If
-	// holeSize is not 0, any hole of that size will do, and the request may be another stream's.
-	Serve(r *core.Request, holeSize int64, own bool) (core.Buffer, bool)
+	Measure() Measurement
+	// Room lists the empty pages and the hole that would serve a pool. If thorough is set, it includes those that
+	// other streams still have work on, and those that are for requests of another size.
+	Room(want core.Want, thorough bool) []core.Hole
+	// Holdings also describes replaced, if that is the stream's. For an exact answer the caller must have the turn.
+	Holdings(exact bool, replaced *core.Allocation) Holdings
+	// Serve places a request in the room that it was granted. Without a grant, it uses any that its own pools have,
+	// even if that makes it wait for other streams' work.
+	Serve(*core.Request, *core.Grant) (core.Buffer, bool)
+
+	// Empty gives a page up, or returns nil. It also returns the bytes that it moved, or why a move was called off.
+	Empty(Emptying) (page *core.Page, moved int64, failure error)
+	// Shrink replaces a page by one of just its live size, by way of host memory, and reports whether the first went.
+	Shrink(Emptying) (shrunk bool, failure error)
+	// Evict spills an allocation, unless it has ended.
+	Evict(Eviction) error
 	// Cleanup retires empty pages. An explicit one first empties those that are outdated.
 	Cleanup(core.Cancel, core.Cleanup)
 	// CatchUp waits for a move now under way and, if told to, for the messages and calls. They may hold buffers that
@@ -32,44 +41,41 @@ type Stream interface {
 	CatchUp(c core.Cancel, calls bool)
 }
 
-// Patience says whether a stream that is running is waited for.
-type Patience uint8
-
-// The patiences.
-const (
-	SkipIfRunning Patience = iota
-	WaitForTurn
-)
-
-// Pages are some of a stream's pages.
-type Pages struct {
-	Pages []core.PageInfo
-	// Placed is the bytes that the stream had ever placed, by which it can tell whether it has allocated since.
-	Placed int64
-}
-
 // Measurement is a stream's pages and its demand.
 type Measurement struct {
-	Pages
+	Pages []core.PageInfo
 	// Peak is the most live bytes since it was last measured, and Allocated the bytes placed since.
 	Live, Peak, Allocated int64
 }
 
+// Holdings is what a stream has of the budget.
+type Holdings struct {
+	core.Holdings
+	Replaced core.Victim
+	// Leaving is the bytes of the released allocations that calls still hold, in an exact answer.
+	Leaving int64
+}
+
 // Emptying asks a stream for a page.
 type Emptying struct {
-	Cancel   core.Cancel
-	Page     *core.Page
-	Patience Patience
+	Cancel core.Cancel
+	Page   *core.Page
 	// Move lets the stream move the page's allocations, for a Reason. For and Required are those of a [timeline.Move].
-	Move, Required bool
-	Reason         core.Reason
-	For            *timeline.Stream
-	// OnlyIfIdle leaves the page with a stream that has allocated since it reported Placed. Such a stream is running
-	// right now, and would at once need it back.
-	OnlyIfIdle bool
-	Placed     int64
+	// Wait has it wait for a move that it is already making, instead of giving up.
+	Move, Required, Wait bool
+	Reason               core.Reason
+	For                  *timeline.Stream
 	// OnlyIf, unless nil, is asked whether the page, as it is now, is still worth emptying.
 	OnlyIf func(core.PageInfo) bool
+}
+
+// Eviction asks a stream to spill an allocation.
+type Eviction struct {
+	Cancel core.Cancel
+	Victim core.Victim
+	For    *timeline.Stream
+	// Passing is set if the bytes are on their way to another buffer, and Asked if the program wants them spilled.
+	Passing, Asked bool
 }
 
 // Activity is what may be known of a stream without its turn.
@@ -78,13 +84,13 @@ type Activity struct {
 	Table *core.Table
 	// HasLazyPages is set while a dry run that has added pages is in progress.
 	HasLazyPages atomic.Bool
+	// Replacing is the size of the buffer that the stream is resizing by a copy.
+	Replacing atomic.Int64
 
 	// large is set while the stream has enough memory to be worth asking, and lastLive is its live bytes when it was
 	// last asked. Hundreds of nearly empty streams so cost a search next to nothing.
 	large    atomic.Bool
 	lastLive atomic.Int64
-	// runningUntil is set when a search runs into the stream's own launcher.
-	runningUntil atomic.Int64
 	// waitingForOthers is set while the stream waits for other streams' requests to let go of memory.
 	waitingForOthers atomic.Bool
 }
@@ -102,17 +108,4 @@ func (a *Activity) NoteLive(live int64) { a.lastLive.Store(live) }
 
 func (a *Activity) mayHaveRoom() bool {
 	return a.large.Load() && (a.Table.HasEnded() || !a.Table.Packed.Load())
-}
-
-// skipFor is how long searches leave a running stream alone. It has nothing to spare, and each visit would hold up an
-// allocation. Only calls that really overlap start this, so a replay still does not depend on the clock.
-const skipFor = 2 * time.Millisecond
-
-// SeenRunning hears that a search has run into the stream's own launcher.
-func (a *Activity) SeenRunning() { a.runningUntil.Store(int64(core.Now()) + int64(skipFor)) }
-
-// Running reports whether that was only a moment ago.
-func (a *Activity) Running() bool {
-	until := a.runningUntil.Load()
-	return until != 0 && int64(core.Now()) < until
 }

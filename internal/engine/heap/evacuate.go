@@ -7,11 +7,13 @@ import (
 	"github.com/tarn/tarn/internal/core"
 )
 
-// Evacuation is a page whose allocations have been given other places. Its holes are out of the index, so that
-// nothing is placed in it. The heaps may be used while the bytes are copied, but not for a second evacuation.
+// Evacuation is a page that is being emptied. Its holes are out of the index, so that nothing is placed in it. The
+// heaps may be used while the bytes are copied, but not for a second evacuation.
 type Evacuation struct {
 	Page *core.Page
-	// Moves lists the allocations, each of which is held until Commit or Undo.
+	// Residents lists the allocations, largest first, each of which is held until Commit or Undo.
+	Residents []*core.Allocation
+	// Moves has their new places, unless they are to be spilled.
 	Moves []core.Move
 
 	from, to *Heap
@@ -20,31 +22,53 @@ type Evacuation struct {
 	added        []*core.Page
 }
 
-// PlanEvacuation finds places for the allocations of page p in the heap to, which may be h. Those that find no hole
-// there go to the pages that grow supplies, when told how many bytes still need a place. It returns nil if grow
-// does, or if the page is pinned or is not this heap's.
-func (h *Heap) PlanEvacuation(p *core.Page, to *Heap, supply core.Supply, grow func(need int64) *core.Page) *Evacuation {
+// Withdraw starts an evacuation whose allocations are to be spilled. It returns nil if the page's allocations cannot
+// move, or if it is not this heap's.
+func (h *Heap) Withdraw(p *core.Page) *Evacuation {
 	at := h.find(p)
-	if at < 0 || p.Pins.Load() > 0 {
+	if at < 0 || !h.info(&h.pages[at]).Movable() {
 		return nil
 	}
-	e := &Evacuation{Page: p, from: h, to: to}
-	for _, a := range h.holdResidents(at) {
-		e.Moves, e.placeholders = append(e.Moves, core.Move{Allocation: a}), append(e.placeholders, core.Allocation{Size: a.Size})
-	}
+	e := &Evacuation{Page: p, Residents: h.holdResidents(at), from: h, to: h}
 	h.eachHole(at, h.index.remove)
+	return e
+}
+
+// PlanEvacuation finds places for the allocations of page p in the heap to, which may be h. Those that find no hole
+// there go to the pages that grow supplies, when told how many bytes still need a place. It returns nil if grow or
+// Withdraw does.
+func (h *Heap) PlanEvacuation(p *core.Page, to *Heap, supply core.Supply, grow func(need int64) *core.Page) *Evacuation {
+	e := h.Withdraw(p)
+	if e == nil {
+		return nil
+	}
+	for _, a := range e.Residents {
+		e.placeholders = append(e.placeholders, core.Allocation{Size: a.Size})
+	}
 	before := to.placed
 	added, placed := to.placeAll(e.placeholders, grow)
-	to.placed, e.added = before, added // a move is no new demand
+	to.placed, e.to, e.added = before, to, added // a move is no new demand
+	to.moving += e.Bytes()
 	if !placed {
 		e.Undo(supply)
 		return nil
 	}
-	for i := range e.Moves {
-		e.Moves[i].Page, e.Moves[i].Offset = e.placeholders[i].Page, e.placeholders[i].Offset
+	for i, a := range e.Residents {
+		e.Moves = append(e.Moves, core.Move{Allocation: a, Page: e.placeholders[i].Page, Offset: e.placeholders[i].Offset})
 	}
 	return e
 }
+
+// Bytes returns the size of the allocations, with their padding.
+func (e *Evacuation) Bytes() (bytes int64) {
+	for _, a := range e.Residents {
+		bytes += core.AlignUp(a.Size, e.from.align)
+	}
+	return bytes
+}
+
+// Heap returns the heap that had the page.
+func (e *Evacuation) Heap() *Heap { return e.from }
 
 // holdResidents returns a page's allocations, largest first. Those that have ended need no move, and lose their
 // slices now.
@@ -74,25 +98,32 @@ func (h *Heap) eachHole(at int, do func([]node, uint32)) {
 	}
 }
 
-// Commit follows the change of the allocations' addresses. The emptied page is then the caller's.
+// Commit follows the change of the allocations' addresses, or their spill. The emptied page is then the caller's.
 func (e *Evacuation) Commit() {
 	e.from.drop(e.from.find(e.Page))
-	for i, m := range e.Moves {
-		a := m.Allocation
-		a.Node = e.placeholders[i].Node
-		e.to.nodes[a.Node].owner = a
+	for i := range e.placeholders {
+		e.to.Reassign(&e.placeholders[i], e.Residents[i])
+	}
+	e.end()
+}
+
+func (e *Evacuation) end() {
+	if e.placeholders != nil {
+		e.to.moving -= e.Bytes()
+	}
+	for _, a := range e.Residents {
 		a.Drop()
 	}
 }
 
 // Undo leaves every allocation where it is.
 func (e *Evacuation) Undo(supply core.Supply) {
-	for i, m := range e.Moves {
+	for i := range e.placeholders {
 		if e.placeholders[i].Page != nil {
 			e.to.Release(&e.placeholders[i])
 		}
-		m.Allocation.Drop()
 	}
+	e.end()
 	for _, p := range e.added {
 		if e.to.Yield(p) {
 			supply.Retire(p)

@@ -8,7 +8,8 @@ import (
 	"github.com/tarn/tarn/internal/core"
 )
 
-// node is a slice or a hole. Nodes refer to each other by index.
+// node is a slice or a hole. A slice may have room for its allocation to grow, which counts as free and is in no hole.
+// Nodes refer to each other by index.
 type node struct {
 	offset, size int64
 	age          uint64           // the page's id
@@ -29,13 +30,17 @@ type page struct {
 // Heap is a set of pages and their slices. Only the owning stream's turn may touch it.
 type Heap struct {
 	core.Meter
+	// Fixed is set if the allocations never move.
+	Fixed          bool
 	align, maxPage int64
 	index          index
 	nodes          []node
 	spare          uint32
 	pages          []page
 	placed         int64
-	_              core.CacheLinePad
+	// moving is the part of Used that keeps places for allocations which are still elsewhere.
+	moving int64
+	_      core.CacheLinePad
 }
 
 // New returns a heap for pages of up to maxPage bytes.
@@ -81,16 +86,23 @@ func (h *Heap) Place(a *core.Allocation) bool {
 	return true
 }
 
-// Fits reports whether a hole has room for size bytes, a multiple of the alignment.
-func (h *Heap) Fits(size int64) bool { return h.index.best(h.nodes, size) != none }
+// Hole returns the hole in which Place would put size bytes, a multiple of the alignment, if there is one.
+func (h *Heap) Hole(size int64) (core.Hole, bool) {
+	i := h.index.best(h.nodes, size)
+	if i == none {
+		return core.Hole{}, false
+	}
+	n := &h.nodes[i]
+	return core.Hole{Page: h.pages[n.page].Page, Offset: n.offset, Size: n.size}, true
+}
 
 // Release frees the slice of a.
 func (h *Heap) Release(a *core.Allocation) {
-	nodes, i := h.nodes, uint32(a.Node)
+	nodes, i, size := h.nodes, uint32(a.Node), core.AlignUp(a.Size, h.align)
 	n := &nodes[i]
 	n.owner = nil
-	h.pages[n.page].used -= n.size
-	h.Vacate(a.Size, n.size)
+	h.pages[n.page].used -= size
+	h.Vacate(a.Size, size)
 	// Node 0 has an owner, so a page's ends need no test of their own.
 	if j := n.next; nodes[j].owner == nil {
 		next := &nodes[j]

@@ -68,7 +68,7 @@ func (h *Heap) drop(at int) {
 	for i := h.pages[at].first; i != none; {
 		n := &h.nodes[i]
 		if n.owner != nil {
-			h.Vacate(n.owner.Size, n.size)
+			h.Vacate(n.owner.Size, core.AlignUp(n.owner.Size, h.align))
 		}
 		n.owner, n.next, h.spare, i = nil, h.spare, i, n.next
 	}
@@ -76,18 +76,21 @@ func (h *Heap) drop(at int) {
 	h.pages[at] = page{}
 }
 
-// AppendEmpty describes the empty pages of minSize to maxSize bytes.
-func (h *Heap) AppendEmpty(infos []core.PageInfo, minSize, maxSize int64) []core.PageInfo {
+// AppendEmpty lists the empty pages of minSize to maxSize bytes.
+func (h *Heap) AppendEmpty(holes []core.Hole, minSize, maxSize int64) []core.Hole {
 	if h.Reserved-h.Used < minSize {
-		return infos
+		return holes
 	}
 	for i := range h.pages {
 		if p := &h.pages[i]; p.used == 0 && p.Page != nil && p.Size >= minSize && p.Size <= maxSize {
-			infos = append(infos, p.info())
+			holes = append(holes, core.Hole{Page: p.Page, Size: p.Size})
 		}
 	}
-	return infos
+	return holes
 }
+
+// Moving returns the bytes that count twice, because their allocations are on their way to this heap.
+func (h *Heap) Moving() int64 { return h.moving }
 
 // Placed returns the bytes ever placed, which may wrap around.
 func (h *Heap) Placed() int64 { return h.placed }
@@ -95,18 +98,20 @@ func (h *Heap) Placed() int64 { return h.placed }
 // Info describes a page, or returns the zero PageInfo if it is not this heap's.
 func (h *Heap) Info(page *core.Page) core.PageInfo {
 	if at := h.find(page); at >= 0 {
-		return h.pages[at].info()
+		return h.info(&h.pages[at])
 	}
 	return core.PageInfo{}
 }
 
-func (p *page) info() core.PageInfo { return core.PageInfo{Page: p.Page, Used: p.used, Idle: p.idle} }
+func (h *Heap) info(p *page) core.PageInfo {
+	return core.PageInfo{Page: p.Page, Used: p.used, Idle: p.idle, Fixed: h.Fixed}
+}
 
 // AppendPages describes every page.
 func (h *Heap) AppendPages(infos []core.PageInfo) []core.PageInfo {
 	for _, p := range h.pages {
 		if p.Page != nil {
-			infos = append(infos, p.info())
+			infos = append(infos, h.info(&p))
 		}
 	}
 	return infos
@@ -151,7 +156,16 @@ func (h *Heap) Describe(kind string, detail core.Detail) core.PoolReport {
 		}
 		var blocks []core.Block
 		for _, n := range h.nodesOf(at) {
-			blocks = append(blocks, core.Block{Size: n.size, Free: n.owner == nil})
+			var used int64
+			if n.owner != nil {
+				used = core.AlignUp(n.owner.Size, h.align)
+				blocks = append(blocks, core.Block{Size: used})
+			}
+			if last := len(blocks) - 1; last >= 0 && blocks[last].Free {
+				blocks[last].Size += n.size
+			} else if used < n.size {
+				blocks = append(blocks, core.Block{Size: n.size - used, Free: true})
+			}
 		}
 		report.Pages = append(report.Pages, p.Describe(blocks))
 	}

@@ -73,6 +73,19 @@ func (p *Single) Release(a *core.Allocation) {
 	p.used, p.at, w.Free = 0, len(w.Free), append(w.Free, p)
 }
 
+// CanResize implements [core.Resizer].
+func (p *Single) CanResize(_ *core.Allocation, size int64) bool { return size <= p.Size }
+
+// Resize implements [core.Resizer].
+func (p *Single) Resize(a *core.Allocation, size, _ int64) {
+	p.pool.Vacate(a.Size, p.used)
+	a.Size, p.used = size, core.AlignUp(size, p.pool.Align)
+	p.pool.Place(size, p.used)
+}
+
+// Reassign implements [core.Resizer]. The page does not know its allocation.
+func (*Single) Reassign(_, _ *core.Allocation) {}
+
 // Retire gives up the free pages that are unwanted.
 func (w *Whole) Retire(supply core.Supply, unwanted func(*Single) bool) {
 	w.Free = slices.DeleteFunc(w.Free, func(p *Single) bool {

@@ -4,6 +4,7 @@ import (
 	"runtime"
 
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/lockrank"
 )
 
 // Take gets the turn after the messages that were posted before it, and after a parked handler has finished. It
@@ -56,6 +57,9 @@ func (m *Mailbox) Interpose() { m.turn.Lock() }
 
 // TryInterpose is Interpose, unless someone has the turn.
 func (m *Mailbox) TryInterpose() bool { return m.turn.TryLock() }
+
+// Turn returns the lock, for a visitor that takes those of several actors with [lockrank.LockAll].
+func (m *Mailbox) Turn() *lockrank.Mutex { return &m.turn }
 
 // InterposeGently is Interpose for a visitor. It tries for a gap first: a visitor asleep on the lock would have to be
 // woken by a busy launcher, at the cost of many allocations.

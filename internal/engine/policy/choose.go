@@ -75,8 +75,7 @@ func bestEmpty(pages []core.PageInfo, excess, keep int64) int {
 func bestVictim(pages []core.PageInfo, credit, gain int64) int {
 	best, bestScore := Create, 0.0
 	for i, p := range pages {
-		if p.Used == 0 || p.Used > credit || p.Free() <= gain || float64(p.Used) > maxFull*float64(p.Page.Size) ||
-			p.Page.Pins.Load() > 0 {
+		if p.Used == 0 || p.Used > credit || p.Free() <= gain || float64(p.Used) > maxFull*float64(p.Page.Size) || !p.Movable() {
 			continue
 		}
 		if score := float64(p.Free()) - moveCost*float64(p.Used); best == Create || score > bestScore {
@@ -87,11 +86,11 @@ func bestVictim(pages []core.PageInfo, credit, gain int64) int {
 }
 
 // Offers reports whether a page could be adopted, or chosen.
-func Offers(p core.PageInfo) bool { return p.Used == 0 || p.Free() > minFree }
+func Offers(p core.PageInfo) bool { return p.Used == 0 || !p.Fixed && p.Free() > minFree }
 
 // Sparse reports whether a cleanup should compact a page. A periodic one leaves alone what is in use.
 func Sparse(p core.PageInfo, kind core.Cleanup) bool {
-	if p.Used == 0 || p.Free() <= Negligible { // the zero PageInfo has nothing in use
+	if p.Used == 0 || p.Fixed || p.Free() <= Negligible { // the zero PageInfo has nothing in use
 		return false
 	}
 	if kind == core.Periodic {

@@ -4,6 +4,7 @@ package residency
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,7 +20,8 @@ import (
 type Ledger struct {
 	shared   *core.Shared
 	timeline *timeline.Timeline
-	budget   int64 // 0 if there is none
+	// The budget is 0 if there is none. With no spillBudget, nothing may be spilled but to move it.
+	budget, spillBudget int64
 
 	// mu guards the rest. Pages' events are emitted under it, so that they come in order.
 	mu       lockrank.Mutex
@@ -29,12 +31,19 @@ type Ledger struct {
 	reserved, retiring int64
 	// claimed is room that an allocation is making for itself.
 	claimed int64
-	totals  core.Totals
+	// kept has, for each retired page, the part of its bytes that stays reserved for a page that replaces it.
+	kept map[*core.Page]int64
+	// planned is the bytes of the pages that plans have, and spilled those of the buffers in host memory.
+	planned, spilled int64
+	totals           core.Totals
 }
 
 // New returns an empty ledger.
-func New(shared *core.Shared, t *timeline.Timeline, budget int64) *Ledger {
-	l := &Ledger{shared: shared, timeline: t, budget: budget, pages: map[*core.Page]core.PageState{}}
+func New(shared *core.Shared, t *timeline.Timeline, budget, spillBudget int64) *Ledger {
+	l := &Ledger{
+		shared: shared, timeline: t, budget: budget, spillBudget: spillBudget, pages: map[*core.Page]core.PageState{},
+		kept: map[*core.Page]int64{},
+	}
 	l.mu.Rank = lockrank.Ledger
 	return l
 }
@@ -47,6 +56,13 @@ func (l *Ledger) Reserved() (owned, retiring int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.reserved - l.retiring, l.retiring
+}
+
+// Planned returns the bytes of the pages that plans have.
+func (l *Ledger) Planned() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.planned
 }
 
 // OverBudget reports whether reserving more bytes now would pass the budget.
@@ -67,9 +83,24 @@ func (l *Ledger) Claim(bytes int64) {
 type PageRequest struct {
 	Size  int64
 	State core.PageState
-	// IgnoreClaim lets it take room that is claimed.
-	IgnoreClaim bool
+	// IgnoreClaim lets it take room that is claimed. Reserved is set if [Ledger.Replace] has kept its bytes.
+	IgnoreClaim, Reserved bool
+	Planned               bool
+	// Ceiling, unless it is 0, is the most that the pools may have with this page. Past it, the page is [ErrStale].
+	Ceiling int64
 }
+
+// ErrStale means that others have added pages since this one was decided on.
+var ErrStale = errors.New("residency: the request is out of date")
+
+// BudgetError is the refusal of a budget of so many bytes.
+type BudgetError int64
+
+func (e BudgetError) Error() string {
+	return fmt.Sprintf("%v: the budget is %s", device.ErrOutOfMemory, core.Bytes(int64(e)))
+}
+
+func (BudgetError) Unwrap() error { return device.ErrOutOfMemory }
 
 // Reserve takes a page's bytes from the budget. Add or Unreserve must follow.
 func (l *Ledger) Reserve(r PageRequest) error {
@@ -79,8 +110,13 @@ func (l *Ledger) Reserve(r PageRequest) error {
 	if !r.IgnoreClaim {
 		taken = max(taken, l.reserved-l.retiring+l.claimed)
 	}
-	if l.budget > 0 && r.Size > l.budget-taken {
-		return fmt.Errorf("%w: the budget is %s", device.ErrOutOfMemory, core.Bytes(l.budget))
+	switch {
+	case r.Reserved:
+		return nil
+	case r.Ceiling > 0 && l.reserved-l.retiring+r.Size > r.Ceiling:
+		return ErrStale
+	case l.budget > 0 && r.Size > l.budget-taken:
+		return BudgetError(l.budget)
 	}
 	l.reserved += r.Size
 	return nil
@@ -95,15 +131,18 @@ func (l *Ledger) Unreserve(size int64, took time.Duration) {
 }
 
 // Add makes a page of reserved bytes. It is lazy if buffer is 0, and otherwise took so long to create.
-func (l *Ledger) Add(size int64, buffer device.Buffer, took time.Duration) *core.Page {
+func (l *Ledger) Add(r PageRequest, buffer device.Buffer, took time.Duration) *core.Page {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.lastPage++
-	p := &core.Page{ID: l.lastPage, Size: size}
+	p := &core.Page{ID: l.lastPage, Size: r.Size, Planned: r.Planned}
+	if p.Planned {
+		l.planned += p.Size
+	}
 	l.totals.PeakReserved = max(l.totals.PeakReserved, l.reserved)
 	if buffer == 0 {
 		l.pages[p] = core.Lazy
-		l.shared.Emit(core.Event{Kind: core.PageReserved, Page: p.ID, Size: size})
+		l.shared.Emit(core.Event{Kind: core.PageReserved, Page: p.ID, Size: p.Size})
 	} else {
 		l.created(p, took)
 	}
@@ -123,10 +162,11 @@ func (l *Ledger) created(p *core.Page, took time.Duration) {
 // NewLazyPage returns the target of a move, or nil if the budget has no room. Moving is how room is made, so no claim
 // stands in its way.
 func (l *Ledger) NewLazyPage(size int64) *core.Page {
-	if l.Reserve(PageRequest{Size: size, IgnoreClaim: true}) != nil {
+	r := PageRequest{Size: size, IgnoreClaim: true}
+	if l.Reserve(r) != nil {
 		return nil
 	}
-	return l.Add(size, 0, 0)
+	return l.Add(r, 0, 0)
 }
 
 // State returns where the bytes of a page are. It must not have been destroyed.
@@ -145,10 +185,18 @@ func (l *Ledger) Materialized(p *core.Page, buffer device.Buffer, took time.Dura
 }
 
 // Retire gives up an empty page, which is destroyed once the work on it has finished.
-func (l *Ledger) Retire(p *core.Page) {
+func (l *Ledger) Retire(p *core.Page) { l.Replace(p, 0) }
+
+// Replace is Retire, but keeps so many of the page's bytes reserved for a smaller one, so that nobody else can take
+// them. Once the page has been destroyed, ask for that one as Reserved, or Unreserve its bytes.
+func (l *Ledger) Replace(p *core.Page, keep int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.retiring += p.Size
+	if p.Planned {
+		l.planned -= p.Size
+	}
+	l.retiring += p.Size - keep
+	l.kept[p] = keep
 	if l.timeline.Retire(p) {
 		l.remove(p)
 	}
@@ -168,8 +216,9 @@ func (l *Ledger) remove(p *core.Page) {
 		l.shared.Log.Debug().Uint64("page", p.ID).Int64("bytes", p.Size).Msg("page destroyed")
 	}
 	delete(l.pages, p)
-	l.reserved -= p.Size
-	l.retiring -= p.Size
+	l.reserved -= p.Size - l.kept[p]
+	l.retiring -= p.Size - l.kept[p]
+	delete(l.kept, p)
 	l.shared.Emit(e)
 }
 
@@ -184,7 +233,7 @@ func (l *Ledger) ResetPeak() {
 func (l *Ledger) Describe(r *core.Report) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r.Budget, r.Usage.Reserved, r.Totals = l.budget, l.reserved, l.totals
+	r.Budget, r.SpillBudget, r.Usage.Reserved, r.Totals = l.budget, l.spillBudget, l.reserved, l.totals
 }
 
 // Watch starts a watcher, and tells it of the pages that exist.

@@ -37,11 +37,8 @@ func (l *Ledger) CommitMove(m *timeline.Move) error {
 	if err := l.timeline.CommitMove(m); err != nil {
 		return l.calledOff(m, err)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	for _, move := range m.Moves {
-		l.totals.Moves++
-		l.totals.BytesMoved += move.Allocation.Size
+		l.CountMove(move.Allocation.Size)
 	}
 	return nil
 }

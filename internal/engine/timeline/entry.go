@@ -133,9 +133,10 @@ func (t *Timeline) useAll(e *entry, accesses []core.Access) {
 			continue
 		}
 		var p *page
-		if access.Size > 0 {
+		if access.Size > 0 && a.Page != nil { // only an entry without commands can name a spilled allocation
 			p = t.pages[a.Page.Index]
 		}
+		a.Touch()
 		u.allocation, u.label, u.page = a, a.Label, p
 		u.gen, u.id, u.start, u.atEnd = a.Gen, a.ID, a.Offset+access.Offset, access.Offset+access.Size == a.Size
 		flags := a.Flags | core.Used

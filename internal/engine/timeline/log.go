@@ -30,7 +30,8 @@ func (*MissingError) Error() string { return "timeline: an operation needs devic
 // Unfinished reports whether the error of a step means that it is to be tried again.
 func Unfinished(err error) bool {
 	_, missing := errors.AsType[*MissingError](err)
-	return missing || errors.Is(err, ErrBlocked)
+	_, spilled := errors.AsType[*SpilledError](err)
+	return missing || spilled || errors.Is(err, ErrBlocked)
 }
 
 // Log logs a launch, a copy, a fill, a write of at most [staging.SmallWrite] bytes of data, or the rejection of any
@@ -73,7 +74,7 @@ func (t *Timeline) logAccepted(s *Stream, op *core.Op, data []byte, upload *stag
 	} else if len(data) > 0 {
 		need.Inline = core.AlignUp(op.Accesses[0].Offset%staging.CopyUnit+int64(len(data)), staging.CopyUnit)
 	}
-	if err := t.require(s, op.Accesses, need, w); err != nil {
+	if err := t.require(s, op, need, w); err != nil {
 		return t.reject(s, op, err)
 	}
 	e := t.entryFor(s, op, k, t.follow(s, op))
@@ -149,9 +150,13 @@ func (t *Timeline) room(s *Stream, w *Waiter) error {
 	return nil
 }
 
-// require returns a [MissingError] unless the operation's pages are resident and its lane has had the staging for it. It
-// returns the refusal instead, if the caller has already met one.
-func (t *Timeline) require(s *Stream, accesses []core.Access, need staging.Need, w *Waiter) error {
+// require returns a [SpilledError] or a [MissingError] unless the operation's buffers and pages are resident, and its
+// lane has had the staging for it. It returns the refusal instead, if the caller has already met one.
+func (t *Timeline) require(s *Stream, op *core.Op, need staging.Need, w *Waiter) error {
+	accesses := op.Accesses
+	if err := spilled(s, op, w); err != nil {
+		return err
+	}
 	for i := range accesses {
 		if a := accesses[i].Allocation; a != nil && a.Page != nil && t.pages[a.Page.Index].state == core.Lazy {
 			return t.missingPage(a.Page, w)
@@ -191,7 +196,7 @@ func (t *Timeline) Reject(s *Stream, op *core.Op) {
 
 // reject taints what op should have written, unless it merely has to wait. It returns err.
 func (t *Timeline) reject(s *Stream, op *core.Op, err error) error {
-	if Unfinished(err) || t.shared.Err() != nil {
+	if Unfinished(err) || s.helper || t.shared.Err() != nil {
 		return err
 	}
 	described := describe(s, op)
@@ -213,7 +218,7 @@ func (t *Timeline) logWithoutCommands(s *Stream, kind core.OpKind, accesses []co
 func (t *Timeline) Zero(s *Stream, op *core.Op, w *Waiter) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if a := op.Accesses[0].Allocation; a.Page != nil && a.Flags&core.MoveLocked == 0 {
+	if a := op.Accesses[0].Allocation; a.Page != nil && a.Flags&(core.MoveLocked|core.WriteLocked) == 0 {
 		if p := t.pages[a.Page.Index]; p.state == core.Lazy {
 			p.zeroed = true
 			a.Flags |= core.Used | core.Written
@@ -228,7 +233,19 @@ func (t *Timeline) Zero(s *Stream, op *core.Op, w *Waiter) error {
 func (t *Timeline) Renew(s *Stream, a *core.Allocation) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	op := &core.Op{Kind: core.Fill, Accesses: []core.Access{{Allocation: a, Size: a.Size, Direction: core.Writes}}}
+	t.renew(s, a)
+}
+
+func whole(direction core.Direction, all ...*core.Allocation) []core.Access {
+	accesses := make([]core.Access, len(all))
+	for i, a := range all {
+		accesses[i] = core.Access{Allocation: a, Size: a.Size, Direction: direction}
+	}
+	return accesses
+}
+
+func (t *Timeline) renew(s *Stream, all ...*core.Allocation) {
+	op := &core.Op{Kind: core.Fill, Accesses: whole(core.Writes, all...)}
 	t.follow(s, op)
 	if t.unfinished > 0 {
 		t.logWithoutCommands(s, op.Kind, op.Accesses).void = true

@@ -157,6 +157,20 @@ func (t *Timeline) BusyPages(s *Stream, infos []core.PageInfo) {
 	}
 }
 
+// FirstIdle returns the index of the first hole in which size bytes would not make a stream wait for another's work,
+// or -1. The pages of some may have been destroyed.
+func (t *Timeline) FirstIdle(s *Stream, holes []core.Hole, size int64) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.IndexFunc(holes, func(h core.Hole) bool {
+		p := t.pages[h.Page.Index]
+		if h.Whole() {
+			return p != nil && p.Page == h.Page && !t.busy(s, p, 0, h.Size)
+		}
+		return p != nil && p.Page == h.Page && !t.busy(s, p, h.Offset, size)
+	})
+}
+
 // TakeUnused returns what is ready to be destroyed, and forgets it.
 func (t *Timeline) TakeUnused() (unused Unused) {
 	t.mu.Lock()

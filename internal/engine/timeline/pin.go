@@ -25,7 +25,7 @@ func (t *Timeline) BeginPin(s *Stream, op *core.Op, p *Pin, w *Waiter) error {
 	if err := t.accept(s, op.Accesses, w); err != nil {
 		return err
 	}
-	if err := t.require(s, op.Accesses, staging.Need{}, w); err != nil {
+	if err := t.require(s, op, staging.Need{}, w); err != nil {
 		return err
 	}
 	p.stream, p.access = s, op.Accesses[0]
@@ -92,7 +92,7 @@ func (t *Timeline) pin(a *core.Allocation) {
 	a.Page.Pins.Add(1)
 	a.Pins++
 	if a.Pins == 1 {
-		a.Table.Pinned.Add(a.Size)
+		a.Asker().Pinned.Add(a.Size)
 	}
 }
 
@@ -103,7 +103,7 @@ func (t *Timeline) unpin(a *core.Allocation) {
 	a.Page.Pins.Add(-1)
 	a.Pins--
 	if a.Pins == 0 {
-		a.Table.Pinned.Add(-a.Size)
+		a.Asker().Pinned.Add(-a.Size)
 	}
 }
 

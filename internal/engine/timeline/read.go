@@ -26,6 +26,8 @@ type Read struct {
 	// staged counts those, and the chunks that are on their way.
 	staged    int
 	abandoned bool
+	// host has the bytes of a buffer that stays spilled, until they are received.
+	host []byte
 
 	failures []errorgraph.Failure
 	err      error
@@ -73,7 +75,13 @@ func (t *Timeline) BeginRead(s *Stream, op *core.Op, r *Read, w *Waiter) error {
 	words := func() int64 {
 		return min(core.AlignUp(rest.Offset%staging.CopyUnit+rest.Size, staging.CopyUnit), staging.ChunkSize)
 	}
-	if err := t.require(s, op.Accesses, staging.Need{Download: words()}, w); err != nil {
+	if host := rest.Allocation.Spilled(); host != nil && w != nil && w.NotRestored != nil {
+		// Reading needs no room on the device. It still waits for the stream's earlier work.
+		r.next, r.host = s.newest.mark(), host.Range(rest.Offset, rest.Size)
+		t.flush()
+		return nil
+	}
+	if err := t.require(s, op, staging.Need{Download: words()}, w); err != nil {
 		return t.reject(s, op, err)
 	}
 	for rest.Size > 0 {
@@ -127,6 +135,10 @@ func (t *Timeline) Receive(r *Read, w *Waiter) ([]byte, error) {
 		return nil, err
 	case r.err == nil && len(r.arrived) == 0 && !r.next.finished():
 		return nil, t.block(w, wait{mark: r.next})
+	case r.host != nil:
+		bytes := r.host
+		r.host = nil
+		return bytes, nil
 	case r.err != nil || len(r.failures) > 0 || len(r.arrived) == 0:
 		err = r.failure()
 		if err == nil {

@@ -1,15 +1,31 @@
 package timeline
 
-import "github.com/tarn/tarn/internal/core"
+import (
+	"slices"
 
-// AddRecording pins what a new recording names, and gives it one reference for its owner.
-func (t *Timeline) AddRecording(r *core.Recording) {
+	"github.com/tarn/tarn/internal/core"
+)
+
+// AddRecording is the step that pins what a new recording names, and gives it one reference for its owner. It reports
+// whether any temporaries have ended, because they now lie over others.
+func (t *Timeline) AddRecording(s *Stream, r *core.Recording, w *Waiter) (shared bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	op := &core.Op{Kind: core.Captured, Accesses: whole(core.Reads, r.Held...)}
+	if err := t.accept(s, op.Accesses, w); err != nil {
+		return false, err
+	}
+	if r.Group.PartlyLogged {
+		return false, t.block(w, wait{until: changed})
+	}
+	if err := spilled(s, op, w); err != nil {
+		return false, err
+	}
 	r.Refs = 1
 	for _, a := range r.Held {
 		t.pin(a)
 	}
+	return t.shareTemporaries(r), nil
 }
 
 // UnrefRecording drops the owner's reference.
@@ -29,7 +45,8 @@ func (t *Timeline) unrefRecording(r *core.Recording) {
 		a.Drop()
 	}
 	t.unrefKernels(r.Ops)
-	r.Ops, r.Held = nil, nil
+	r.Ops, r.Held, r.Temporaries = nil, nil, nil
+	r.Group.Recordings = slices.DeleteFunc(r.Group.Recordings, func(other *core.Recording) bool { return other == r })
 }
 
 // UnrefKernels lets go of the kernels of recorded operations.
@@ -70,19 +87,24 @@ func (t *Timeline) BeginReplay(g *core.GraphHandle) (Replay, error) {
 }
 
 // LogReplay logs a graph's operations, each as if it had just been issued, so taints are checked and passed on in the
-// same way. Replays of one graph do not interleave, since they share its buffers.
+// same way. Replays of one stream's graphs do not interleave, since they share buffers.
 func (t *Timeline) LogReplay(s *Stream, run *Replay, w *Waiter) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := run.recording
-	if r.PartlyLogged && !run.partly && t.shared.Err() == nil {
+	g := r.Group
+	if g.PartlyLogged && !run.partly && t.shared.Err() == nil {
 		return t.block(w, wait{until: changed})
+	}
+	if g.Shares && g.Last != r {
+		g.Last = r
+		t.renew(s, r.Temporaries...) // another graph's failures are not this one's
 	}
 	for ; run.next < len(r.Ops); run.next++ {
 		switch err := t.log(s, &r.Ops[run.next], nil, w); {
 		case err == nil:
 		case Unfinished(err):
-			r.PartlyLogged, run.partly = true, true
+			g.PartlyLogged, run.partly = true, true
 			return err
 		case run.err == nil:
 			run.err = err
@@ -104,7 +126,7 @@ func (t *Timeline) EndReplay(s *Stream, run *Replay, cause error) {
 		_ = t.reject(s, core.Outputs(core.Captured, r.Ops[run.next:], cause), cause) // it returns the cause
 	}
 	if run.partly {
-		r.PartlyLogged = false
+		r.Group.PartlyLogged = false
 		t.waiters.wake(changed)
 	}
 	t.unrefRecording(r)

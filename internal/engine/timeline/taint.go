@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sort"
@@ -149,6 +150,8 @@ func (t *Timeline) fail(e *entry, cause error) {
 		t.shared.Fail(Lost(cause))
 	case e.read != nil:
 		e.read.err = core.Errorf(cause, "the copy for a read failed; the buffer is unharmed")
+	case e.stream.helper:
+		e.stream.failure = cmp.Or(e.stream.failure, cause)
 	case e.move != nil && !e.move.committed:
 		e.move.err = cause
 	default:

@@ -89,8 +89,11 @@ const (
 type Stream struct {
 	table    *core.Table
 	priority Priority
-	// movesFor is set if this stream only carries one move, for a stream that is making room.
+	// movesFor is set if this stream only carries one move or spill, for a stream that is making room.
 	movesFor *Stream
+	// helper is set if its failures taint nothing. The first is kept in failure instead.
+	helper  bool
+	failure error
 
 	// Its unfinished entries run from oldest to newest. Those from held on are in no batch yet.
 	oldest, held, newest *entry

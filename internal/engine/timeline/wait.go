@@ -17,6 +17,9 @@ type Waiter struct {
 	Refusal error
 	// Unprepared lets the step go ahead without the staging that it misses, which is then created with its batch.
 	Unprepared bool
+	// NotRestored is why the buffers of a [SpilledError] could not come back. The next step that misses any then fails
+	// with that.
+	NotRestored error
 
 	signal chan struct{}
 	// Only the waiter's own steps change these, under the timeline's lock.

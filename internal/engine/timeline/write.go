@@ -20,7 +20,7 @@ func (t *Timeline) BeginWrite(s *Stream, op *core.Op, w *Waiter) error {
 	if t.queued[a] > 0 && w.queuedFor != a {
 		return t.queueFor(a, w) // those who waited for the last write go before the next
 	}
-	if err := t.require(s, op.Accesses, staging.Need{}, w); err != nil {
+	if err := t.require(s, op, staging.Need{}, w); err != nil {
 		return t.reject(s, op, err)
 	}
 	a.Flags |= core.WriteLocked
@@ -85,7 +85,7 @@ func (t *Timeline) queueFor(a *core.Allocation, w *Waiter) error {
 
 // Reset readies a waiter for its next use, once its step is over.
 func (t *Timeline) Reset(w *Waiter) {
-	w.Refusal, w.Unprepared = nil, false
+	w.Refusal, w.Unprepared, w.NotRestored = nil, false, nil
 	a := w.queuedFor
 	if a == nil {
 		return

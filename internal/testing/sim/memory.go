@@ -232,7 +232,7 @@ func (w *world) alloc(s stream, size int64, mode tarn.Mode, try, zeroed bool) *o
 		w.checkRefusal(s, try, err)
 		return nil
 	}
-	id := core.NumberOf(core.Buffer(b))
+	id := core.AllocationOf(core.Buffer(b)).ID
 	a, served := w.allocation(id), w.places[id]
 	if s.real && len(s.endDryRuns)+len(w.endDryRuns) > 0 && served != nil && served.mode == tarn.Dedicated {
 		mode = tarn.Dedicated

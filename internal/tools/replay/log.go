@@ -42,6 +42,10 @@ func (l *Log) Follow(e tarn.Event, id string) {
 		l.row("alloc", l.ids[e.Buffer], page, offset, e.Size)
 	case tarn.BufferMoved:
 		l.row("move", l.ids[e.Buffer], page, offset, e.Size)
+	case tarn.BufferSpilled:
+		l.row("spill", l.ids[e.Buffer], absent, absent, e.Size)
+	case tarn.BufferRestored:
+		l.row("restore", l.ids[e.Buffer], page, offset, e.Size)
 	case tarn.BufferReleased:
 		l.row("free", l.ids[e.Buffer], absent, absent, absent)
 		delete(l.ids, e.Buffer)

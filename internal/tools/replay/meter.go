@@ -53,7 +53,7 @@ func (m *meter) follow(e tarn.Event, id string) {
 		f.PeakLive = max(f.PeakLive, m.live)
 	case tarn.BufferReleased:
 		m.live -= e.Size
-	case tarn.BufferMoved:
+	case tarn.BufferMoved, tarn.BufferRestored:
 		f.BytesMoved += e.Size
 	}
 	if m.listener != nil {

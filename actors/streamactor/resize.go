@@ -1,0 +1,122 @@
+package streamactor
+
+import (
+	"errors"
+
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/policy"
+	"github.com/tarn/tarn/internal/engine/timeline"
+)
+
+// Resize replaces old, which op holds, by a buffer of size bytes. It may take that hold from op.
+func (s *Actor) Resize(op *core.Op, old core.Buffer, size int64) (b core.Buffer, err error) {
+	c := s.untilClosed()
+	err = s.call(c, func() (err error) {
+		b, err = s.resize(c, op, old, size)
+		return err
+	})
+	return b, err
+}
+
+func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) (b core.Buffer, err error) {
+	if err := s.checkUnrecorded(op); err != nil {
+		return b, err
+	}
+	if err := core.CheckWholeOwner(old); err != nil {
+		return b, err
+	}
+	from := op.Accesses[0].Allocation
+	r := &core.Request{Size: size, Replaces: from, AllocFlags: core.AllocFlags{Mode: from.Mode, Scope: op.Scope, Traits: from.Traits & core.Spillable}}
+	r.Label, r.Site = from.Label, from.Site
+	if !r.Valid(s.peers.Env.MaxPage) {
+		return b, r.Problem(s.peers.Env.MaxPage)
+	}
+	if err := s.log(c, func(w *timeline.Waiter) error { return s.timeline.Room(s.work, w) }); err != nil {
+		return b, err
+	}
+	if b, done := s.resizeInPlace(old, r); done {
+		op.Accesses = op.Accesses[:0]
+		return b, nil
+	}
+	s.activity.Replacing.Store(from.Size)
+	defer s.activity.Replacing.Store(0)
+	b, err = s.allocateWithRoom(c, r)
+	if err == nil {
+		s.box.Park(func() { err = s.fill(c, core.AllocationOf(b), from) })
+		core.AllocationOf(b).Keep(-1)
+		if err == nil {
+			err = old.Release()
+		}
+		if err != nil {
+			_ = b.Release() // the error that matters is the one in hand
+		}
+	}
+	if err != nil {
+		if from.Traits&core.Spillable == 0 {
+			_ = s.prefetch(c, op) // if it was spilled to make room and cannot come back now, its next use tries again
+		}
+		return core.Buffer{}, err
+	}
+	op.Done() // while others still know that it is about to go
+	return b, nil
+}
+
+func (s *Actor) resizeInPlace(old core.Buffer, r *core.Request) (b core.Buffer, done bool) {
+	from, owner := r.Replaces, ownerOf(r.Replaces)
+	r.Room = policy.Room(r.Size, r.Mode, 0, 0)
+	try := func() {
+		b, done = owner.state.ResizeInPlace(old, r, s.table, func(to *core.Allocation) { s.timeline.Inherit(s.work, to, from) })
+	}
+	if owner == s {
+		s.state.Collect()
+		try()
+	} else {
+		s.box.Park(func() { owner.visit(try) })
+	}
+	if done {
+		core.AllocationOf(b).Keep(-1)
+	}
+	return b, done
+}
+
+// allocateWithRoom gives a buffer that is growing room to go on in place, so that its moves are amortized.
+func (s *Actor) allocateWithRoom(c core.Cancel, r *core.Request) (core.Buffer, error) {
+	r.Room = 0
+	if r.Size > r.Replaces.Size && (r.Mode != core.Auto || s.state.Dynamic().Adaptive()) {
+		s.box.Park(func() { r.Room = s.peers.Broker.Room(r) })
+	}
+	b, err := s.allocate(c, r)
+	if errors.Is(err, device.ErrOutOfMemory) && r.Room > r.Size {
+		r.Room = 0
+		return s.allocate(c, r)
+	}
+	return b, err
+}
+
+// fill gives a new allocation the contents and taints of the one that it replaces. It waits for the copy, since the old
+// one must stay good if that fails. The caller has no turn.
+func (s *Actor) fill(c core.Cancel, to, from *core.Allocation) error {
+	helper := s.timeline.NewHelper(s.table, s.work)
+	var host *core.HostCopy
+	err := s.peers.Device.Await(c, func(w *timeline.Waiter) (err error) {
+		w.NotRestored = errPlaceLost
+		host, err = s.timeline.CopyForResize(helper, to, from, w)
+		return err
+	})
+	size := min(to.Size, from.Size)
+	if err == nil && host != nil && host.Bytes != nil {
+		err = s.upload(c, helper, to, host.Bytes[:size])
+	}
+	if err == nil {
+		err = s.outcome(c, helper)
+	}
+	if err != nil {
+		return err
+	}
+	if host != nil {
+		s.timeline.Inherit(s.work, to, from)
+	}
+	s.peers.Device.Ledger.CountMove(size)
+	return nil
+}

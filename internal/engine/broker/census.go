@@ -1,0 +1,117 @@
+package broker
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/policy"
+	"github.com/tarn/tarn/internal/engine/residency"
+	"github.com/tarn/tarn/internal/lockrank"
+)
+
+// census is what all streams have of the budget.
+type census struct {
+	snapshot
+	// needed is what would be left of owned if all possible room were made, without spilling.
+	budget, owned, needed int64
+	// unsettled is set if some page is in no pool.
+	unsettled bool
+
+	// victims are those that the spill budget has room for, coldest first.
+	victims  []core.Victim
+	spilling bool
+	// replaced is the allocation that the demand resizes, if there is one.
+	replaced core.Victim
+	// leaving is the bytes that calls under way will soon give up. Only an exact census has it.
+	leaving int64
+}
+
+// census asks the streams one at a time. An exact one stops them all, since memory that one releases and the next
+// allocates would otherwise count twice.
+func (b *Broker) census(d *Demand, exact bool) census {
+	c := census{budget: b.Ledger.Budget(), needed: b.Ledger.Planned()}
+	streams, pooled := slices.Collect(b.Streams), c.needed
+	if exact {
+		turns := make([]*lockrank.Mutex, len(streams))
+		for i, s := range streams {
+			turns[i] = s.Turn()
+		}
+		defer lockrank.LockAll(turns)()
+	}
+	for _, s := range streams {
+		held := s.Holdings(exact, d.replaces())
+		c.add(s, held.Pages)
+		pooled, c.needed, c.leaving = pooled+held.Reserved, c.needed+held.Needed, c.leaving+held.Leaving
+		c.victims = append(c.victims, held.Victims...)
+		if held.Replaced.Allocation != nil {
+			c.replaced = held.Replaced
+		}
+		if s != d.Stream {
+			c.leaving += s.Activity().Replacing.Load()
+		}
+	}
+	c.owned, _ = b.Ledger.Reserved()
+	c.unsettled = pooled != c.owned
+	var room int64
+	room, c.spilling = b.Ledger.SpillRoom()
+	slices.SortFunc(c.victims, func(a, b core.Victim) int { return cmp.Compare(a.LastUse, b.LastUse) })
+	c.victims = slices.DeleteFunc(c.victims, func(v core.Victim) bool {
+		if v.Size > room || v.Allocation == c.replaced.Allocation {
+			return true
+		}
+		room -= v.Size
+		return false
+	})
+	return c
+}
+
+func (d *Demand) replaces() *core.Allocation {
+	if d.Request == nil {
+		return nil
+	}
+	return d.Request.Replaces
+}
+
+func owner(v core.Victim) Stream {
+	s, _ := v.Allocation.Table.Actor.(Stream)
+	return s
+}
+
+// lacking returns the bytes that must go before a demand's least page fits.
+func (c *census) lacking(d *Demand) int64 { return c.owned + d.Want.Min - c.budget }
+
+// hopeless reports whether no new page for a demand can fit, whatever is done.
+func (c *census) hopeless(d *Demand) bool { return c.beyondHope(d, 0) }
+
+// beyondHope reports whether that would be so even if more bytes went.
+func (c *census) beyondHope(d *Demand, more int64) bool {
+	gain := more + c.replaced.Gain
+	for _, v := range c.victims {
+		gain += v.Gain
+	}
+	return max(c.needed-gain, 0)+d.Want.Min+d.Further > c.budget
+}
+
+// refuseIfHopeless keeps a request that cannot fit from costing others their pages, and itself a wait.
+func (b *Broker) refuseIfHopeless(d *Demand) error {
+	budget := b.Ledger.Budget()
+	if owned, _ := b.Ledger.Reserved(); budget == 0 || owned+d.Want.Min+d.Further <= budget {
+		return nil
+	}
+	for _, exact := range [...]bool{false, true} {
+		if c := b.census(d, exact); !c.hopeless(d) {
+			return nil
+		}
+	}
+	return residency.BudgetError(budget)
+}
+
+// Room returns the size that the buffer of a resize should be able to grow to.
+func (b *Broker) Room(r *core.Request) int64 {
+	var needed int64
+	if b.Ledger.Budget() > 0 {
+		needed = max(b.census(&Demand{}, false).needed-r.Replaces.Size, 0) + r.Size
+	}
+	return min(policy.Room(r.Size, r.Mode, needed, b.Ledger.Budget()), b.Shared.MaxPage())
+}

@@ -1,0 +1,48 @@
+package residency
+
+import (
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/core"
+)
+
+// SpillRoom returns the bytes that may still be spilled, and whether any are.
+func (l *Ledger) SpillRoom() (room int64, spilling bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.spillBudget - l.spilled, l.spilled > 0
+}
+
+// ReserveSpill takes bytes from the spill budget until [Ledger.Unspill]. Those that only pass through host memory on
+// their way to another page are never refused.
+func (l *Ledger) ReserveSpill(bytes int64, passing bool) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !passing && bytes > l.spillBudget-l.spilled {
+		return core.Errorf(device.ErrOutOfMemory, "cannot spill %s: SpillBudget is %s, of which %s is taken",
+			core.Bytes(bytes), core.Bytes(l.spillBudget), core.Bytes(l.spilled))
+	}
+	l.spilled += bytes
+	return nil
+}
+
+// Unspill undoes ReserveSpill.
+func (l *Ledger) Unspill(bytes int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.spilled -= bytes
+}
+
+// CountSpill adds to the total of bytes that have gone to host memory.
+func (l *Ledger) CountSpill(bytes int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.totals.BytesSpilled += bytes
+}
+
+// CountMove adds a buffer to the totals of those that have gone to another place on the device.
+func (l *Ledger) CountMove(bytes int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.totals.Moves++
+	l.totals.BytesMoved += bytes
+}

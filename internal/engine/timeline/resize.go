@@ -1,0 +1,44 @@
+package timeline
+
+import "github.com/tarn/tarn/internal/core"
+
+// Room is the step that waits until a stream may log.
+func (t *Timeline) Room(s *Stream, w *Waiter) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.room(s, w)
+}
+
+// resizing returns the copy of what two allocations have in common.
+func resizing(to, from *core.Allocation) *core.Op {
+	size := min(to.Size, from.Size)
+	return &core.Op{Kind: core.Copy, Accesses: []core.Access{
+		{Allocation: to, Size: size, Direction: core.Writes}, {Allocation: from, Size: size, Direction: core.Reads},
+	}}
+}
+
+// Inherit gives an allocation that already has another's bytes its taints too, those of failures that are still to be
+// found included.
+func (t *Timeline) Inherit(s *Stream, to, from *core.Allocation) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if op := resizing(to, from); from.Flags&core.Used != 0 {
+		t.follow(s, op)
+		t.logWithoutCommands(s, op.Kind, op.Accesses)
+	}
+}
+
+// CopyForResize logs, on a helper, the copy of an allocation into the one that replaces it. If the first is spilled,
+// it logs nothing and returns its bytes.
+func (t *Timeline) CopyForResize(helper *Stream, to, from *core.Allocation, w *Waiter) (*core.HostCopy, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	op := resizing(to, from)
+	if err := t.accept(helper, op.Accesses, w); err != nil || from.Flags&core.Used == 0 {
+		return nil, err
+	}
+	if host := from.Spilled(); host != nil {
+		return host, nil
+	}
+	return nil, t.log(helper, op, nil, w)
+}
