@@ -13,7 +13,7 @@ type Usage struct {
 	// Reserved is the bytes of all pages, lazy ones included.
 	Reserved int64 `json:"reserved"`
 	// Spilled is the part of Live that is in host memory. Pools do not count it.
-	Spilled int64 `json:"spilled"`
+	Spilled int64 `json:"spilled,omitzero"`
 }
 
 // Free returns the reserved bytes that no allocation takes.
