@@ -111,12 +111,14 @@ func per(b *testing.B, n int) {
 }
 
 // together runs work on n goroutines, and waits for them.
-func together(b *testing.B, n int, work func(i int) error) {
+func together(b *testing.B, n int, work func(i int) error) { check(b, allAtOnce(n, work)) }
+
+func allAtOnce(n int, work func(i int) error) error {
 	var wg sync.WaitGroup
 	errs := make([]error, n)
 	for i := range n {
 		wg.Go(func() { errs[i] = work(i) })
 	}
 	wg.Wait()
-	check(b, errors.Join(errs...))
+	return errors.Join(errs...)
 }

@@ -275,9 +275,12 @@ func (b *Broker) situation(d *Demand, all *snapshot) policy.Situation {
 		if mayMove {
 			now.Credit = a.Credit()
 		}
+		if d.Want.Adopt == policy.AnySize && policy.Outgrows(d.Want.Min, all.pages) {
+			now.Least = min(core.AlignUp(a.Outgrown(d.Want.Min, all.allocated), b.Shared.Limits.Alignment), b.Shared.MaxPage())
+		}
 	})
 	if d.Want.Adopt == policy.AnySize {
-		size := policy.SharedPage(d.Want.Min, d.Want.PoolBytes, now.Reserved)
+		size := max(policy.SharedPage(d.Want.Min, d.Want.PoolBytes, now.Reserved), now.Least)
 		now.Want.Size = min(core.AlignUp(size, b.Shared.Limits.Alignment), b.Shared.MaxPage())
 	}
 	return now

@@ -12,6 +12,11 @@ const (
 	slackDecay = 3
 	// moveShare of the bytes allocated may be moved to save memory. Only a refused creation moves more.
 	moveShare = 0.025
+
+	// A page for a request that keeps growing should serve about usesPerPage such requests.
+	usesPerPage  = 100.0
+	headroomStep = 0.005
+	maxHeadroom  = 0.2
 )
 
 // Allowance is how much memory may be reserved without making room first. The zero Allowance is a new service's.
@@ -19,6 +24,8 @@ type Allowance struct {
 	livePeak, reservedPeak int64
 	slack                  float64
 	credit                 int64
+	// headroom is the share that is added to the page of a request which has outgrown its last.
+	headroom float64
 }
 
 // Miss describes the device when a pool needs a new page.
@@ -56,6 +63,17 @@ func (a *Allowance) Limit(m Miss) int64 {
 		return min(limit, m.Budget)
 	}
 	return limit
+}
+
+// Outgrown takes in a miss for size bytes beside an empty page that is only just too small, after so many bytes were
+// placed since the last miss. It returns the size of a page that the request will not soon outgrow too.
+//
+// A cache that grows by copying would otherwise need a new page at every step. The headroom rises while such misses
+// come too often, and falls otherwise.
+func (a *Allowance) Outgrown(size, allocated int64) int64 {
+	page := size + int64(a.headroom*float64(size))
+	a.headroom = min(max(a.headroom+headroomStep*(1-float64(allocated)/float64(size)/usesPerPage), 0), maxHeadroom)
+	return page
 }
 
 // Credit returns the bytes that may be moved.

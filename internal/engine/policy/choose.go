@@ -1,6 +1,10 @@
 package policy
 
-import "github.com/tarn/tarn/internal/core"
+import (
+	"slices"
+
+	"github.com/tarn/tarn/internal/core"
+)
 
 // These shares of the limit are too little to pay a creation for.
 const (
@@ -11,8 +15,9 @@ const (
 )
 
 const (
-	maxFull = 0.8 // a fuller page is not compacted
-	minFree = 1 << 20
+	maxFull          = 0.8 // a fuller page is not compacted
+	minFree          = 1 << 20
+	outgrownFraction = 16
 	// moveCost weighs a byte to move against a byte freed.
 	moveCost = 0.5
 )
@@ -21,6 +26,8 @@ const (
 type Situation struct {
 	Want            core.Want
 	Reserved, Limit int64
+	// Least is the smallest page worth creating, unless the budget forces a smaller one.
+	Least int64
 	// Credit is the bytes that may be moved.
 	Credit int64
 }
@@ -53,7 +60,7 @@ func Choose(s Situation, pages []core.PageInfo) Choice {
 	if i := bestEmpty(pages, s.Want.Size-room, keep); i != Create {
 		return Choice{Clear: i}
 	}
-	least := max(s.Want.Min, s.Want.Size/2)
+	least := max(s.Want.Min, s.Least, s.Want.Size/2)
 	if float64(least-room) < tolerated*limit {
 		return Choice{Create, max(least, room)}
 	}
@@ -83,6 +90,13 @@ func bestVictim(pages []core.PageInfo, credit, gain int64) int {
 		}
 	}
 	return best
+}
+
+// Outgrows reports whether a request is only just too large for one of the empty pages.
+func Outgrows(size int64, pages []core.PageInfo) bool {
+	return slices.ContainsFunc(pages, func(p core.PageInfo) bool {
+		return p.Used == 0 && p.Page.Size < size && p.Page.Size >= size-size/outgrownFraction
+	})
 }
 
 // Offers reports whether a page could be adopted, or chosen.
