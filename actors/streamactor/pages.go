@@ -43,7 +43,7 @@ func (s *Actor) Pages() (pages []core.PageInfo) {
 // Measure implements [broker.Stream].
 func (s *Actor) Measure() (m broker.Measurement) {
 	s.visit(func() {
-		m.Pages = s.state.Pages()
+		m.Pages, m.Allocations = s.state.Pages(), s.table.Issued()
 		m.Live, m.Peak = s.state.Demand()
 		placed := s.state.Placed()
 		m.Allocated, s.measured = max(placed-s.measured, 0), placed

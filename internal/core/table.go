@@ -20,6 +20,7 @@ type Table struct {
 	spare          *Allocation
 	chunks         [][]Allocation
 	nextID, lastID uint64
+	idsTaken       int64
 
 	// Packed is set, with the stream's turn, when its pages have no room to spare. Recycling anything clears it.
 	Packed atomic.Bool
@@ -79,11 +80,14 @@ func (t *Table) Issue(a *Allocation) {
 	t.spare = a.next
 	if t.nextID == t.lastID {
 		t.lastID = t.Shared.ids.Add(idBlock)
-		t.nextID = t.lastID - idBlock
+		t.nextID, t.idsTaken = t.lastID-idBlock, t.idsTaken+idBlock
 	}
 	t.nextID++
 	a.ID, a.Gen = t.nextID, a.state.Load()
 }
+
+// Issued returns the number of allocations that there have been.
+func (t *Table) Issued() int64 { return t.idsTaken - int64(t.lastID-t.nextID) }
 
 // FirstOwner returns the handle of an allocation that has just been issued.
 func (a *Allocation) FirstOwner() Buffer { return Buffer{owner: &a.owner, gen: a.Gen, size: a.Size} }

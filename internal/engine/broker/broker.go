@@ -265,18 +265,18 @@ func (b *Broker) situation(d *Demand, all *snapshot) policy.Situation {
 	busy += all.dropBusy()
 	// On a lane that other streams are using, waiting for a move would be waiting for them.
 	mayMove := b.Relocate && (d.Work == nil || b.Timeline.Alone(d.Work))
-	now := policy.Situation{Want: d.Want}
+	now := policy.Situation{Want: d.Want, MayMove: mayMove}
+	outgrown := d.Want.Adopt == policy.AnySize && policy.Outgrows(d.Want.Min, all.pages)
 	now.Reserved, _ = b.Ledger.Reserved()
 	b.adjust(func(a *policy.Allowance) {
 		now.Limit = a.Limit(policy.Miss{
-			LivePeak: max(all.live+busy+d.Bytes, all.peak), Allocated: all.allocated, Reserved: now.Reserved,
-			Budget: b.Ledger.Budget(), Streams: all.large,
+			LivePeak: max(all.live+busy+d.Bytes, all.peak), Allocated: all.allocated, Allocations: all.allocations,
+			Reserved: now.Reserved,
+			Budget:   b.Ledger.Budget(), Streams: all.large, Unavoidable: outgrown || !d.Want.Borrow && d.Want.Adopt != policy.AnySize,
 		})
-		if mayMove {
-			now.Credit = a.Credit()
-		}
-		if d.Want.Adopt == policy.AnySize && policy.Outgrows(d.Want.Min, all.pages) {
-			now.Least = min(core.AlignUp(a.Outgrown(d.Want.Min, all.allocated), b.Shared.Limits.Alignment), b.Shared.MaxPage())
+		now.Credit = a.Credit()
+		if outgrown {
+			now.Least = min(core.AlignUp(a.Outgrown(d.Want.Min), b.Shared.Limits.Alignment), b.Shared.MaxPage())
 		}
 	})
 	if d.Want.Adopt == policy.AnySize {

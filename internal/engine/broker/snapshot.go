@@ -9,8 +9,8 @@ type snapshot struct {
 	owners []Stream
 
 	live int64
-	// peak and allocated cover the time since the last snapshot.
-	peak, allocated int64
+	// These cover the time since the last snapshot.
+	peak, allocated, allocations int64
 	// large counts the streams that have more than negligible memory.
 	large int
 }
@@ -35,6 +35,7 @@ func (b *Broker) snapshot(d *Demand) (all snapshot) {
 			low = min(m.Live, activity.lastLive.Swap(m.Live))
 			rise = max(rise, m.Peak-low)
 			all.allocated += m.Allocated
+			all.allocations += m.Allocations - activity.lastAllocations.Swap(m.Allocations)
 			all.add(s, m.Pages)
 		}
 		floor += low

@@ -46,6 +46,8 @@ type Measurement struct {
 	Pages []core.PageInfo
 	// Peak is the most live bytes since it was last measured, and Allocated the bytes placed since.
 	Live, Peak, Allocated int64
+	// Allocations is the number that it has ever made.
+	Allocations int64
 }
 
 // Holdings is what a stream has of the budget.
@@ -91,6 +93,8 @@ type Activity struct {
 	// last asked. Hundreds of nearly empty streams so cost a search next to nothing.
 	large    atomic.Bool
 	lastLive atomic.Int64
+	// lastAllocations is the number that it had made when it was last measured.
+	lastAllocations atomic.Int64
 	// waitingForOthers is set while the stream waits for other streams' requests to let go of memory.
 	waitingForOthers atomic.Bool
 }

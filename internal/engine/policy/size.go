@@ -23,9 +23,9 @@ const (
 	ownBlock = 32 << 20
 
 	// A page is 1/32 of what is reserved, so that the last one's unused end is about 2% of the total. Until that
-	// reaches ownBlock it is 1/8, since the waste is then small and each creation costs as much as ever.
+	// reaches ownBlock it is 1/4, since the waste is then small and each creation costs as much as ever.
 	pageFraction  = 32
-	earlyFraction = 8
+	earlyFraction = 4
 	// Pages pass between streams, so they are sized for the device, as far as the stream's own share justifies.
 	maxLeverage = 8
 )
