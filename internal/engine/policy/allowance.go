@@ -19,8 +19,8 @@ const (
 	moveShare = 0.02
 
 	// Requests that keep growing should cost one creation in about allocationsPerPage allocations.
-	allocationsPerPage = 300.0
-	headroomStep       = 0.005
+	allocationsPerPage = 600
+	headroomStep       = 0.02
 	maxHeadroom        = 0.2
 )
 

@@ -28,6 +28,8 @@ const (
 	earlyFraction = 4
 	// Pages pass between streams, so they are sized for the device, as far as the stream's own share justifies.
 	maxLeverage = 8
+	// Until they have leastPage bytes, pages grow fourfold.
+	leastPage = 8 << 20
 )
 
 // Page returns the page for a padded request, in a pool that has reserved so many bytes.
@@ -47,7 +49,7 @@ func SharedPage(size, reserved, total int64) int64 {
 }
 
 func usualPage(reserved int64) int64 {
-	return max(reserved/pageFraction, min(reserved/earlyFraction, ownBlock), min(4*reserved, granule))
+	return max(reserved/pageFraction, min(reserved/earlyFraction, ownBlock), min(4*reserved, leastPage))
 }
 
 // fit returns a page near the target that holds a whole number of requests, since sizes repeat.

@@ -136,9 +136,18 @@ func (t *Timeline) Trim() (busy []bool) {
 	return busy
 }
 
-// Alone reports whether work for a stream would now share its lane with no other stream's.
+// Alone reports whether work for a stream would now share its lane with no other stream's, but for moves.
 func (t *Timeline) Alone(s *Stream) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return s.oldest != nil && s.lane.active == 1 || slices.ContainsFunc(t.lanes, func(l lane) bool { return l.active == 0 })
+	if s.oldest != nil && s.lane.active == 1 || slices.ContainsFunc(t.lanes, func(l lane) bool { return l.active == 0 }) {
+		return true
+	}
+	// Moves are over in a moment. Counting them would let one stream's keep all the others from making room.
+	for e := t.oldest; e != nil; e = e.newer {
+		if e.stream != s && e.kind != core.Moved {
+			return false
+		}
+	}
+	return true
 }
