@@ -57,7 +57,9 @@ func (m *metered) release(b tarn.Buffer) error {
 	return b.Release()
 }
 
-func (m *metered) ratio() float64 { return float64(m.reserved.peak.Load()) / float64(m.live.peak.Load()) }
+func (m *metered) ratio() float64 {
+	return float64(m.reserved.peak.Load()) / float64(m.live.peak.Load())
+}
 
 func (m *metered) streams(tb testing.TB, n int) (streams []*tarn.Stream) {
 	for range n {

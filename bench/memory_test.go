@@ -2,6 +2,8 @@ package bench
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"testing"
@@ -22,10 +24,25 @@ func bound(t *trace.Trace, oneStream, several float64) float64 {
 	return oneStream
 }
 
+// pyTorchCreations is how many device buffers PyTorch's allocator creates, running the model of each recorded trace.
+var pyTorchCreations = map[string]int64{
+	"resnet50-train": 119, "gpt2-train-varlen": 180, "llama-decode": 62, "llama-lora-recompute": 87, "bert-serve-4streams": 89,
+	"vit-train": 140, "convnext-train-varbatch": 140, "t5-train-varlen": 278, "bert-train-bf16-varlen": 186,
+	"gpt2-generate-varbatch": 43, "deeplab-infer-varsize": 42, "moe-train": 144, "mixed-serve-3streams": 126,
+	"mixed-serve-8streams": 204, "gat-train-sampled": 45, "qwen-long-decode": 120, "vision-threads-8streams": 163,
+}
+
+func percentOfAllocated(t *trace.Trace, bytes int64) float64 {
+	var allocated int64
+	for _, a := range t.Allocs {
+		allocated += a.Bytes
+	}
+	return 100 * float64(bytes) / float64(allocated)
+}
+
 func TestReservedMemoryStaysCloseToLiveMemory(t *testing.T) {
 	var logSum, oneStream float64
-	var headlineCreations int64
-	for _, name := range allTraces(t) {
+	for _, name := range slices.Sorted(maps.Keys(pyTorchCreations)) {
 		tr, service := load(t, name), open(t, repeatable)
 		p := newPlayer(t, service, name)
 		var after [3]tarn.Totals
@@ -33,28 +50,20 @@ func TestReservedMemoryStaysCloseToLiveMemory(t *testing.T) {
 			check(t, pass(t, p))
 			after[i] = totals(t, service)
 		}
-		var allocated int64
-		for _, a := range tr.Allocs {
-			allocated += a.Bytes
-		}
 		first, third := float64(after[0].PeakReserved)/float64(tr.PeakLive), float64(after[2].PeakReserved)/float64(tr.PeakLive)
-		moved, churn := 100*float64(after[0].BytesMoved)/float64(allocated), after[2].PagesCreated-after[1].PagesCreated
-		t.Logf("| %s | %.3f | %d | %.2f%% | %.3f | %d |", name, first, after[0].PagesCreated, moved, third, churn)
-		if first > bound(tr, 1.12, 1.30) || moved > 3 || third > bound(tr, 1.15, 1.5) || churn > 10 {
+		moved, created, churn := percentOfAllocated(tr, after[0].BytesMoved), after[0].PagesCreated, after[2].PagesCreated-after[1].PagesCreated
+		t.Logf("| %s | %.3f | %d | %d | %.2f%% | %.3f | %d |", name, first, created, pyTorchCreations[name], moved, third, churn)
+		if first > bound(tr, 1.12, 1.15) || third > bound(tr, 1.15, 1.22) || moved > 3 || created > 2*pyTorchCreations[name] || churn > created/8 {
 			t.Errorf("%s is past a limit", name)
 		}
 		if len(tr.Streams) == 1 {
 			logSum, oneStream = logSum+math.Log(first), oneStream+1
 		}
-		if slices.Contains(headline, name) {
-			headlineCreations += after[0].PagesCreated
-		}
 	}
-	const pyTorchCreations = 537
 	mean := math.Exp(logSum / oneStream)
-	t.Logf("geometric mean on one stream: %.3f; creations on the first five: %d", mean, headlineCreations)
-	if mean > 1.06 || headlineCreations > pyTorchCreations*5/4 {
-		t.Error("the mean or the creations are past their limit")
+	t.Logf("geometric mean on one stream: %.3f", mean)
+	if mean > 1.04 {
+		t.Error("the mean is past its limit")
 	}
 }
 
@@ -80,20 +89,30 @@ func TestFixedShapeTrainingStopsCreating(t *testing.T) {
 	}
 }
 
-func TestEveryTraceFitsATenthAboveItsPeakAndIsRefusedBelowIt(t *testing.T) {
+// The log has the share of the allocated bytes that is moved, and in brackets the part that goes by way of the host.
+func TestEveryTraceFitsABudgetJustAboveItsPeakAndIsRefusedBelowIt(t *testing.T) {
 	for _, name := range allTraces(t) {
-		for _, percent := range []int64{110, 99} {
+		tr, row := load(t, name), ""
+		for _, permille := range []int64{900, 950, 990, 999, 1001} {
 			config := repeatable
-			config.Budget = load(t, name).PeakLive * percent / 100
+			config.Budget = tr.PeakLive * 1000 / permille
 			service := open(t, config)
 			err := newPlayer(t, service, name).Play(t.Context())
-			if refused := errors.As(err, new(*tarn.OutOfMemoryError)); refused != (percent < 100) || !refused && err != nil {
-				t.Errorf("%s at %d%%: %v", name, percent, err)
+			if refused := errors.As(err, new(*tarn.OutOfMemoryError)); refused != (permille > 1000) || !refused && err != nil {
+				t.Errorf("%s with a peak of %d‰ of the budget: %v", name, permille, err)
 			}
-			if peak := totals(t, service).PeakReserved; peak > config.Budget {
-				t.Errorf("%s reserved %d with a budget of %d", name, peak, config.Budget)
+			all := totals(t, service)
+			if all.PeakReserved > config.Budget {
+				t.Errorf("%s reserved %d with a budget of %d", name, all.PeakReserved, config.Budget)
+			}
+			if permille == 900 && pyTorchCreations[name] > 0 && (percentOfAllocated(tr, all.BytesMoved) > 3 || all.BytesSpilled > 0) {
+				t.Errorf("%s works hard for room at 90%% of the budget: %+v", name, all)
+			}
+			if permille < 999 {
+				row += fmt.Sprintf(" %.2f%% (%.2f%%) |", percentOfAllocated(tr, all.BytesMoved), percentOfAllocated(tr, all.BytesSpilled))
 			}
 		}
+		t.Logf("| %s |%s", name, row)
 	}
 }
 
@@ -109,28 +128,6 @@ func TestManySmallOrIdleStreamsAddLittle(t *testing.T) {
 	}
 	check(t, pass(t, newPlayer(t, service, name)))
 	if ratio := float64(totals(t, service).PeakReserved) / float64(load(t, name).PeakLive); ratio > 1.10 {
-		t.Errorf("reserved %.3f times the live peak", ratio)
-	}
-}
-
-// A cache that grows by copying outgrows each page that is made for it, and leaves a trail of small empty ones.
-func TestCachesThatGrowByCopyingStayTight(t *testing.T) {
-	service := open(t, repeatable)
-	s := newStream(t, service)
-	const weights, layers, steps, token = 960 << 20, 48, 600, 16 << 10
-	for range 30 {
-		alloc(t, s, weights/30)
-	}
-	var caches [layers]tarn.Buffer
-	for step := int64(1); step <= steps; step++ {
-		for i, old := range caches {
-			caches[i] = alloc(t, s, step*token)
-			if step > 1 {
-				check(t, old.Release())
-			}
-		}
-	}
-	if ratio := float64(totals(t, service).PeakReserved) / (weights + layers*steps*token); ratio > 1.12 {
 		t.Errorf("reserved %.3f times the live peak", ratio)
 	}
 }

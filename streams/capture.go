@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/policy"
 )
 
 // maxRecorded bounds the operations of one graph.
@@ -74,6 +75,26 @@ func (c *capture) reuse(r *core.Request, table *core.Table, supply core.Supply) 
 	}
 	c.searched[key] = now
 	return core.Buffer{}, false
+}
+
+// ownPageWaste is the fraction by which a page of a buffer's own may be larger than it.
+const ownPageWaste = 16
+
+// wantsOwnPage reports whether a request is a large one of a warm-up. The graph will pin its page, and if it turns out
+// to be a temporary that another graph replaces, whatever shared the page would keep all of it.
+func (s *State) wantsOwnPage(r *core.Request) bool {
+	return s.capture != nil && !s.capture.recording && !r.Try && !r.AnyHole && r.Traits&core.Hidden == 0 &&
+		r.Size > policy.SmallAlloc && s.dynamic.Adaptive()
+}
+
+// suitsWarmUp reports whether the best hole for a request is one that it may take.
+func (s *State) suitsWarmUp(r *core.Request) bool {
+	if !s.wantsOwnPage(r) {
+		return true
+	}
+	size := core.AlignUp(r.Slice(), s.env.Align)
+	hole, found := s.dynamic.HeapFor(size).Hole(size)
+	return found && hole.Whole() && hole.Size <= size+size/ownPageWaste
 }
 
 // Capturing reports whether a capture is prepared or recording.

@@ -125,7 +125,7 @@ func (s *State) place(a *core.Allocation, r *core.Request, run *plan.Run, grant 
 	case grant != nil:
 		grant.Pool.Grow(grant.Page, a)
 	case r.Mode == core.Auto:
-		return run != nil && run.Place(a) || s.dynamic.Reserve(a)
+		return run != nil && run.Place(a) || s.suitsWarmUp(r) && s.dynamic.Reserve(a)
 	default:
 		return r.Mode == core.Persistent && s.persistent.Reserve(a)
 	}
@@ -192,6 +192,9 @@ func (s *State) Want(r *core.Request) (core.Want, error) {
 	want, err := s.dynamic.Want(r.Slice())
 	// A recording must find the warm-up's slices in its own stream. A spilled allocation comes back to the pools of
 	// its record, and a resized one should find room behind it.
+	if s.wantsOwnPage(r) {
+		want.Size, want.Adopt = want.Min, want.Min+want.Min/ownPageWaste
+	}
 	want.Borrow = want.Borrow && s.capture == nil && r.Traits == 0 && r.Replaces == nil
 	return want, err
 }

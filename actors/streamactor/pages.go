@@ -88,6 +88,7 @@ func (s *Actor) Holdings(exact bool, replaced *core.Allocation) (held broker.Hol
 func (s *Actor) Serve(r *core.Request, grant *core.Grant) (b core.Buffer, served bool) {
 	s.visit(func() {
 		if grant == nil {
+			r.AnyHole = true
 			s.state.FreeAll()
 		}
 		b, served = s.state.Alloc(r, nil, grant)

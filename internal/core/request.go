@@ -42,7 +42,9 @@ type AllocFlags struct {
 	Scope Scope
 	// Try is set if only existing room may be used.
 	Try, Zeroed bool
-	Traits      Traits
+	// AnyHole is set once there is no room for the page that it would rather have.
+	AnyHole bool
+	Traits  Traits
 }
 
 // WithSpillable returns the flags of a request that may have asked for that. Such an allocation moves, so it is Auto.
