@@ -53,7 +53,7 @@ func TestReservedMemoryStaysCloseToLiveMemory(t *testing.T) {
 		first, third := float64(after[0].PeakReserved)/float64(tr.PeakLive), float64(after[2].PeakReserved)/float64(tr.PeakLive)
 		moved, created, churn := percentOfAllocated(tr, after[0].BytesMoved), after[0].PagesCreated, after[2].PagesCreated-after[1].PagesCreated
 		t.Logf("| %s | %.3f | %d | %d | %.2f%% | %.3f | %d |", name, first, created, pyTorchCreations[name], moved, third, churn)
-		if first > bound(tr, 1.12, 1.15) || third > bound(tr, 1.15, 1.22) || moved > 3 || created > 2*pyTorchCreations[name] || churn > created/8 {
+		if first > bound(tr, 1.12, 1.15) || third > bound(tr, 1.15, 1.22) || moved > 3 || created > 2*pyTorchCreations[name] || float64(churn) > bound(tr, 10, 25) {
 			t.Errorf("%s is past a limit", name)
 		}
 		if len(tr.Streams) == 1 {

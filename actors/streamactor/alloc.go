@@ -138,12 +138,18 @@ func (s *Actor) want(c core.Cancel, r *core.Request) (core.Want, error) {
 // grow has the broker find room, and place the request in it. The stream parks meanwhile, so the broker can ask any
 // stream, this one included.
 func (s *Actor) grow(c core.Cancel, r *core.Request, want core.Want) (_ core.Buffer, err error) {
-	d := broker.Demand{Cancel: c, Want: want, Stream: s, Work: s.work, Request: r, Bytes: r.Size, Name: s.Name()}
+	d := &s.demand
+	d.Renew(broker.Demand{Cancel: c, Want: want, Stream: s, Work: s.work, Request: r, Bytes: r.Size, Name: s.Name()})
 	if s.dry(r.Scope) {
 		d.State = core.Lazy
 		s.activity.HasLazyPages.Store(true)
 	}
-	s.box.Park(func() { err = s.peers.PublicError(s.peers.Broker.Find(&d)) })
+	s.box.Park(func() {
+		err = s.peers.Broker.Find(d)
+		if err != nil {
+			err = s.peers.PublicError(err)
+		}
+	})
 	return d.Buffer, err
 }
 

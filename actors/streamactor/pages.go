@@ -53,12 +53,12 @@ func (s *Actor) Measure() (m broker.Measurement) {
 }
 
 // Room implements [broker.Stream].
-func (s *Actor) Room(want core.Want, thorough bool) (holes []core.Hole) {
+func (s *Actor) Room(holes []core.Hole, want core.Want, thorough bool) []core.Hole {
 	s.visit(func() {
 		if thorough {
 			s.state.FreeAll()
 		}
-		holes = s.state.AppendRoom(nil, want, thorough)
+		holes = s.state.AppendRoom(holes, want, thorough)
 	})
 	return holes
 }

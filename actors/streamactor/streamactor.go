@@ -64,6 +64,7 @@ type Actor struct {
 	// A caller's request is kept here, so that a warm call allocates nothing.
 	request core.Request
 	zeroing core.Op
+	demand  broker.Demand
 	// measured is the bytes that the pools had placed when the broker last measured them.
 	measured int64
 

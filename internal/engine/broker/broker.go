@@ -5,10 +5,8 @@
 package broker
 
 import (
-	"cmp"
 	"errors"
 	"iter"
-	"slices"
 	"sync/atomic"
 
 	"github.com/tarn/tarn/internal/core"
@@ -79,11 +77,24 @@ type Demand struct {
 	// Buffer answers a request, and Page a plan.
 	Buffer core.Buffer
 	Page   *core.Page
+
+	// Streams that share their pages come here for about one allocation in ten, so a search reuses this memory.
+	offered offers
+	grant   core.Grant
+}
+
+// Renew makes d another demand, and keeps the memory that its searches reuse.
+func (d *Demand) Renew(next Demand) {
+	next.offered = d.offered
+	*d = next
 }
 
 // Find serves a demand, or returns a [core.NoMemoryError] if the budget or the driver has no room. The caller has no
 // turn.
 func (b *Broker) Find(d *Demand) error {
+	if b.reuse(d) {
+		return nil
+	}
 	b.Device.Poll()
 	err := b.search(d)
 	if refused(err) {
@@ -115,100 +126,6 @@ func (b *Broker) search(d *Demand) error {
 	}
 }
 
-// reviewEvery is how many times room is reused for each look at the allowance. Going to the broker costs far more than
-// a warm allocation, so a stream that keeps having to should come to have a page of its own.
-const reviewEvery = 64
-
-// reuse serves a demand from the tightest room in any stream's pages that would not make it wait for another's work.
-func (b *Broker) reuse(d *Demand) bool {
-	if d.Want.Adopt == 0 {
-		return false
-	}
-	if !d.Want.Borrow || d.Want.Min > policy.SmallAlloc {
-		return b.reuseLarge(d)
-	}
-	// A small buffer in another stream's page would save next to nothing.
-	want := d.Want
-	want.Borrow = false
-	return b.takeIdle(d, b.offers(d, want, false))
-}
-
-func (b *Broker) reuseLarge(d *Demand) bool {
-	offers := b.offers(d, d.Want, false)
-	if len(offers.holes) > 0 && b.reuses.Add(1)%reviewEvery == 0 {
-		all := b.snapshot(d)
-		now := b.situation(d, &all)
-		if now.Reserved+now.Want.Size <= now.Limit && b.create(d, residency.PageRequest{Size: now.Want.Size, Ceiling: now.Limit}) == nil {
-			return true
-		}
-	}
-	return b.takeIdle(d, offers)
-}
-
-// offers is room in the streams' pages, the tightest first. Its lists correspond.
-type offers struct {
-	holes  []core.Hole
-	owners []Stream
-}
-
-// offers asks the streams that seem to have room or, if thorough is set, all of them for room of any kind.
-func (b *Broker) offers(d *Demand, want core.Want, thorough bool) (all offers) {
-	for s := range b.Streams {
-		if !thorough && !s.Activity().mayHaveRoom() || !d.trusts(s) {
-			continue
-		}
-		for _, hole := range s.Room(want, thorough) {
-			at, _ := slices.BinarySearchFunc(all.holes, hole, func(a, b core.Hole) int {
-				return cmp.Or(cmp.Compare(a.Size, b.Size), cmp.Compare(a.Page.ID, b.Page.ID))
-			})
-			all.holes, all.owners = slices.Insert(all.holes, at, hole), slices.Insert(all.owners, at, s)
-		}
-	}
-	return all
-}
-
-func (b *Broker) takeIdle(d *Demand, all offers) bool {
-	for len(all.holes) > 0 {
-		i := b.Timeline.FirstIdle(d.Work, all.holes, d.Want.Min)
-		if i < 0 {
-			break
-		}
-		if d.take(all.owners[i], all.holes[i]) {
-			return true
-		}
-		all.holes, all.owners = all.holes[i+1:], all.owners[i+1:]
-	}
-	return false
-}
-
-// take adopts an empty page or borrows a hole, unless its owner has used it meanwhile.
-func (d *Demand) take(owner Stream, hole core.Hole) bool {
-	if !hole.Whole() {
-		return d.serve(owner, &core.Grant{})
-	}
-	page, _, _ := owner.Empty(Emptying{Page: hole.Page})
-	if page != nil {
-		d.accept(page)
-	}
-	return page != nil
-}
-
-// accept places the request in a page, which then belongs to its pool.
-func (d *Demand) accept(page *core.Page) {
-	d.Page = page
-	if d.Stream != nil {
-		d.serve(d.Stream, &core.Grant{Pool: d.Want.Pool, Page: page})
-	}
-}
-
-func (d *Demand) serve(s Stream, grant *core.Grant) (served bool) {
-	if grant != nil {
-		grant.For = d.Stream.Activity().Table
-	}
-	d.Buffer, served = s.Serve(d.Request, grant)
-	return served
-}
-
 // negligibleShare is the fraction of the budget up to which a negligible page may take room that is claimed.
 const negligibleShare = 400
 
@@ -219,7 +136,7 @@ func (b *Broker) withinAllowance(d *Demand, mayBeStale bool) error {
 		return b.create(d, residency.PageRequest{Size: size, IgnoreClaim: size <= b.Ledger.Budget()/negligibleShare})
 	}
 	all := b.snapshot(d)
-	now := b.situation(d, &all)
+	now := b.situation(d, &all, false)
 	for {
 		var retiring int64
 		now.Reserved, retiring = b.Ledger.Reserved()
@@ -259,20 +176,21 @@ func (b *Broker) affordable(d *Demand, size, reserved int64) int64 {
 
 // situation takes a miss into the allowance. Memory on which other streams have work counts as live, and is left
 // out of the snapshot.
-func (b *Broker) situation(d *Demand, all *snapshot) policy.Situation {
+func (b *Broker) situation(d *Demand, all *snapshot, review bool) policy.Situation {
 	b.Timeline.BusyPages(d.Work, all.pages)
 	_, busy := b.Timeline.Retiring(d.Work)
 	busy += all.dropBusy()
 	// On a lane that other streams are using, waiting for a move would be waiting for them.
 	mayMove := b.Relocate && (d.Work == nil || b.Timeline.Alone(d.Work))
 	now := policy.Situation{Want: d.Want, MayMove: mayMove}
-	outgrown := d.Want.Adopt == policy.AnySize && policy.Outgrows(d.Want.Min, all.pages)
+	outgrown := !review && d.Want.Adopt == policy.AnySize && policy.Outgrows(d.Want.Min, all.pages)
 	now.Reserved, _ = b.Ledger.Reserved()
 	b.adjust(func(a *policy.Allowance) {
 		now.Limit = a.Limit(policy.Miss{
 			LivePeak: max(all.live+busy+d.Bytes, all.peak), Allocated: all.allocated, Allocations: all.allocations,
 			Reserved: now.Reserved,
-			Budget:   b.Ledger.Budget(), Streams: all.large, Unavoidable: outgrown || !d.Want.Borrow && d.Want.Adopt != policy.AnySize,
+			Budget:   b.Ledger.Budget(), Streams: all.large, Review: review,
+			Unavoidable: outgrown || !d.Want.Borrow && d.Want.Adopt != policy.AnySize,
 		})
 		now.Credit = a.Credit()
 		if outgrown {

@@ -19,9 +19,9 @@ type Stream interface {
 	Pages() []core.PageInfo
 	// Measure is Pages with the stream's demand since it was last measured.
 	Measure() Measurement
-	// Room lists the empty pages and the hole that would serve a pool. If thorough is set, it includes those that
+	// Room appends the empty pages and the hole that would serve a pool. If thorough is set, it includes those that
 	// other streams still have work on, and those that are for requests of another size.
-	Room(want core.Want, thorough bool) []core.Hole
+	Room(holes []core.Hole, want core.Want, thorough bool) []core.Hole
 	// Holdings also describes replaced, if that is the stream's. For an exact answer the caller must have the turn.
 	Holdings(exact bool, replaced *core.Allocation) Holdings
 	// Serve places a request in the room that it was granted. Without a grant, it uses any that its own pools have,

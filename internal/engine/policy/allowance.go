@@ -48,6 +48,8 @@ type Miss struct {
 	Streams int
 	// Unavoidable is set if keeping more pages would not have spared this one.
 	Unavoidable bool
+	// Review is set if other streams have room, so that a page would only save time. That earns no more than ample slack.
+	Review bool
 }
 
 // Limit takes in a miss, and returns the reserved bytes to stay within.
@@ -68,7 +70,7 @@ func (a *Allowance) Limit(m Miss) int64 {
 		a.slack = min(a.slack+slackStep, likely)
 	case a.slack < ampleSlack:
 		a.slack += slowSlackStep
-	default:
+	case !m.Review:
 		a.slack = min(a.slack+lastSlackStep, maxSlack)
 	}
 	withSlack := func(share float64) int64 { return int64(float64(a.livePeak) * (1 + share)) }
