@@ -4,9 +4,10 @@
 //
 //	page        one device buffer of main memory (core.Page). It is resident, or lazy until it is first used.
 //	allocation  a slice of a page (core.Allocation). A handle, tarn.Buffer, names it and has no address.
+//	            While it is spilled it has no page, and its bytes are in host memory.
 //	pool        cuts a stream's pages into allocations (packages dynamic, persistent and heap).
 //	stream      an actor that owns its pools (streamactor, around the state machine in package streams).
-//	broker      finds a page for a stream that has no room, by asking the streams and then the device (broker).
+//	broker      finds room for a stream that has none, by asking the streams and then the device (broker).
 //	ledger      counts all pages against the budget, and sees moves through (residency).
 //	timeline    the log of unfinished operations, with what each needs and whose turn it is (timeline).
 //	lane        one queue of the backend's. A stream's work goes to one lane at a time.
@@ -21,14 +22,14 @@
 //  1. Stream.Alloc (buffer.go in the root) calls the stream actor, which takes its own turn (streamactor/alloc.go).
 //  2. The stream frees the slices that were released since it last looked, and takes the smallest hole that fits. A
 //     warm allocation ends here, having touched nothing that another stream does.
-//  3. Otherwise the stream parks, and the broker looks for a page (broker/broker.go). It takes an empty one from any
-//     stream, unless that would make this stream wait for another's work.
+//  3. Otherwise the stream parks, and the broker looks for room (broker/broker.go). It takes an empty page or a hole
+//     from any stream, unless that would make this stream wait for another's work.
 //  4. Failing that it makes as much room as the allowance calls for, by retiring empty pages and having sparse ones
 //     compacted.
 //  5. The device actor reserves the bytes in the ledger, and creates the page (deviceactor/memory.go).
-//  6. Only if the budget or the driver refuses does the broker wait for every stream and take back all that it can
-//     (broker/reclaim.go).
-//  7. The stream resumes, and places the request in the page.
+//  6. Only if the budget or the driver refuses does the broker wait for every stream, and compact or spill until the
+//     page fits (broker/reclaim.go).
+//  7. The broker has the request placed, and the stream resumes.
 //
 // # A launch
 //

@@ -132,7 +132,7 @@ func Outgrows(size int64, pages []core.PageInfo) bool {
 }
 
 // Offers reports whether a page could be adopted, or chosen.
-func Offers(p core.PageInfo) bool { return p.Used == 0 || !p.Fixed && p.Free() > minFree }
+func Offers(p core.PageInfo) bool { return p.Used == 0 || p.Free() > minFree }
 
 // Sparse reports whether a cleanup should compact a page. A periodic one leaves alone what is in use.
 func Sparse(p core.PageInfo, kind core.Cleanup) bool {
