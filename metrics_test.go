@@ -43,9 +43,11 @@ func TestMetricsGiveTheServicesFigures(t *testing.T) {
 	gauges := map[string]int64{
 		"tarn.memory.live": 3*MiB + 256*KiB, "tarn.memory.reserved": 4 * MiB, "tarn.memory.pinned": 256 * KiB, "tarn.buffers": 2,
 		"tarn.memory.staging": report.Staging.Reserved + report.Uniform.Reserved, "tarn.queue.commands": 4, "tarn.queue.messages": 0,
+		"tarn.memory.spilled": 0,
 	}
 	counters := map[string]int64{
 		"tarn.pages.created": 2, "tarn.moves": 1, "tarn.moves.size": 256 * KiB, "tarn.launches": 1, "tarn.failures": 1, "tarn.skips": 2,
+		"tarn.spills.size": 0,
 	}
 	f.equal("metrics", int64(len(sums)), int64(len(gauges)+len(counters)))
 	for monotonic, wanted := range map[bool]map[string]int64{false: gauges, true: counters} {

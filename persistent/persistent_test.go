@@ -34,6 +34,9 @@ func (r *rig) alloc(mode core.Mode, size int64) *core.Allocation {
 		r.pages[p] = true
 		want.Pool.Grow(p, a)
 	}
+	if mode == core.Persistent {
+		r.Placed(a)
+	}
 	return a
 }
 
@@ -109,6 +112,39 @@ func TestTheSettingDecidesWhichModeServes(t *testing.T) {
 		got := [...]core.Mode{r.Serves(auto, unknown), r.Serves(auto, known), r.Serves(kept, unknown), r.Serves(dedicated, known)}
 		if got != want {
 			t.Errorf("setting %d serves with %v, want %v", setting, got, want)
+		}
+	}
+}
+
+func TestASizeMatchesOnlyWhileAPageThatHeldItRemains(t *testing.T) {
+	r := newRig(core.PersistenceSizeMatch)
+	release(r.alloc(core.Persistent, 1000))
+	before := r.Serves(core.Auto, 1000)
+	r.Cleanup()
+	if after := r.Serves(core.Auto, 1000); before != core.Persistent || after != core.Auto {
+		t.Errorf("the size is served in mode %d with its page, and in %d without", before, after)
+	}
+}
+
+func TestReleasedNeighboursServeALargerRequest(t *testing.T) {
+	r := newRig(core.PersistenceEnabled)
+	first, second := r.alloc(core.Persistent, 1024), r.alloc(core.Persistent, 1024)
+	r.alloc(core.Persistent, 1024)
+	release(first)
+	release(second)
+	if a := r.alloc(core.Persistent, 2048); a.Page != first.Page || a.Offset != 0 {
+		t.Errorf("the request went to offset %d, with %d pages", a.Offset, len(r.pages))
+	}
+}
+
+func TestALargePageServesOnlyRequestsThatNearlyFillIt(t *testing.T) {
+	const page = 32 << 20
+	for size, reused := range map[int64]bool{page: true, page / 100 * 98: true, page / 100 * 90: false, 1000: false} {
+		r := newRig(core.PersistenceEnabled)
+		first := r.alloc(core.Persistent, page)
+		release(first)
+		if got := r.alloc(core.Persistent, size).Page == first.Page; got != reused {
+			t.Errorf("%d bytes took the empty page: %t", size, got)
 		}
 	}
 }

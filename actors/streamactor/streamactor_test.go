@@ -15,7 +15,6 @@ import (
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine"
-	"github.com/tarn/tarn/internal/engine/broker"
 	"github.com/tarn/tarn/internal/engine/staging"
 	"github.com/tarn/tarn/internal/engine/timeline"
 )
@@ -135,7 +134,7 @@ func TestAStreamThatWaitsForTheDeviceAnswersVisitorsAndCanBeClosed(t *testing.T)
 		runtime.Gosched()
 	}
 	r.alloc(8, core.AllocFlags{Try: true}, core.ErrBusy)
-	if m, ok := r.Measure(broker.WaitForTurn); !ok || m.Live != 8 {
+	if m := r.Measure(); m.Live != 8 {
 		t.Errorf("the waiting stream measures %+v", m)
 	}
 	r.expect(r.Close(), nil)
