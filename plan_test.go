@@ -254,3 +254,16 @@ func FuzzReadPlan(f *testing.F) {
 		}
 	})
 }
+
+func TestAPlanKeepsNoRoomForSpillableOrResizedBuffers(t *testing.T) {
+	f := onHost.plain(t)
+	pass := func() {
+		cold, cache := f.alloc(f.s, 16*MiB, tarn.Spillable()), f.resize(f.seeded(f.s, 1, MiB), 8*MiB)
+		f.holdsSeed(f.view(cache, 0, MiB), 1)
+		f.release(cold, cache)
+	}
+	f.ok(f.svc.UsePlan(f.plan(pass)))
+	pass()
+	pass()
+	f.planSays(tarn.PlanReport{Reserved: MiB, Hits: 2})
+}

@@ -144,7 +144,9 @@ func (s *State) issue(a *core.Allocation, r *core.Request, asker *core.Table) {
 		s.persistent.Placed(a)
 	}
 	if s.table.Shared.Watched() && a.Traits&core.Hidden == 0 {
-		s.table.Shared.Emit(a.Allocated())
+		e := a.Allocated()
+		e.Unplanned = e.Unplanned || r.Replaces != nil
+		s.table.Shared.Emit(e)
 	}
 }
 

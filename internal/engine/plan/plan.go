@@ -32,7 +32,7 @@ func (r *Recorder) Observe(e core.Event) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case e.Kind == core.BufferAllocated && e.Mode == core.Auto && e.Size > 0:
+	case e.Kind == core.BufferAllocated && e.Mode == core.Auto && e.Size > 0 && !e.Unplanned:
 		r.overflow = len(r.items) == planner.MaxItems
 		if r.overflow {
 			return
