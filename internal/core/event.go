@@ -50,23 +50,29 @@ func (a *Allocation) Allocated() Event {
 // Catch and once by Emit, or of one that it never saw begin. It passes on a consistent story.
 type Watcher struct {
 	receive func(Event)
-	known   map[uint64]struct{}
+	// spilled has each buffer that it has been told of, and whether that is in host memory.
+	spilled map[uint64]bool
 }
 
 func (w *Watcher) tell(e Event) {
-	_, known := w.known[e.Buffer]
+	spilled, known := w.spilled[e.Buffer]
 	switch e.Kind {
 	case BufferAllocated:
 		if known {
 			return
 		}
-		w.known[e.Buffer] = struct{}{}
-	case BufferMoved, BufferReleased, BufferSpilled, BufferRestored:
+		w.spilled[e.Buffer] = false
+	case BufferSpilled, BufferRestored:
+		if !known || spilled == (e.Kind == BufferSpilled) {
+			return
+		}
+		w.spilled[e.Buffer] = !spilled
+	case BufferMoved, BufferReleased:
 		if !known {
 			return
 		}
 		if e.Kind == BufferReleased {
-			delete(w.known, e.Buffer)
+			delete(w.spilled, e.Buffer)
 		}
 	}
 	w.receive(e)
@@ -107,7 +113,7 @@ func (s *Shared) survive() {
 func (s *watchers) Watch(receive func(Event)) *Watcher {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w := &Watcher{receive: receive, known: map[uint64]struct{}{}}
+	w := &Watcher{receive: receive, spilled: map[uint64]bool{}}
 	s.list = append(s.list, w)
 	s.watched.Store(true)
 	return w
