@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/tools/view/viewtest"
 )
 
@@ -200,18 +202,90 @@ func TestTheMapFollowsMovesAndShowsUsersTextAsText(t *testing.T) {
 	}
 }
 
+func TestSpilledBytesAreShownApart(t *testing.T) {
+	const hostile = `</script><b>`
+	follower := NewFollower(&Timeline{Peer: []Sample{{3, 1 << 10}}})
+	for _, e := range []core.Event{
+		{Kind: core.PageCreated, Page: 7, Size: 4096},
+		{Kind: core.BufferAllocated, Buffer: 1, Size: 1024, Label: "spilled before"},
+		{Kind: core.BufferSpilled, Buffer: 1, Size: 1024},
+		{Kind: core.BufferAllocated, Buffer: 2, Size: 2048, Page: 7, Label: hostile},
+		{Kind: core.BufferSpilled, Buffer: 2, Size: 2048},
+		{Kind: core.BufferAllocated, Buffer: 3, Size: 2048, Page: 7},
+		{Kind: core.BufferRestored, Buffer: 2, Size: 2048, Page: 7, Offset: 2048},
+		{Kind: core.BufferReleased, Buffer: 1, Size: 1024},
+	} {
+		follower.Follow(e, "")
+	}
+	page := viewtest.Open(t, save(t, follower.Timeline))
+	want := viewtest.Figures{Allocs: 3, PeakLive: 5120, PeakReserved: 4096, PeakSpilled: 3072, BuffersCreated: 1, BytesMoved: 2048, PeerReserved: 1024}
+	if got, notes := page.Figures(), page.Text("#notes"); got != want || notes != "" {
+		t.Errorf("the headline is %+v, want %+v, and the notes are %q", got, want, notes)
+	}
+	if got := page.Window(); got.PeakLive != want.PeakLive || got.PeakReserved != want.PeakReserved {
+		t.Errorf("the chart shows %+v", got)
+	}
+	wantText(t, page.Text("#legend"), "spilled to host memory")
+
+	for i, m := range []struct {
+		live, spilled int64
+		slices        int
+	}{{0, 0, 0}, {1024, 1024, 0}, {3072, 1024, 1}, {3072, 3072, 0}, {5120, 3072, 1}, {5120, 1024, 2}, {4096, 0, 2}} {
+		across := (float64(i) + 1.5) / 8
+		want := viewtest.Moment{Event: i + 1, Live: m.live, Spilled: m.spilled, Reserved: 4096, Pages: 1, Slices: m.slices}
+		if got := page.Pick(across); got != want || sumOf(page, "#spilled") != m.spilled {
+			t.Errorf("got %+v, want %+v, and the spilled allocations have %d bytes", got, want, sumOf(page, "#spilled"))
+		}
+		// The axis ends 5% above the peak.
+		for colour, bytes := range map[string]int64{"spilled": m.spilled, "group0": m.live - m.spilled} {
+			if got, want := paintedShare(page, across, colour), float64(bytes)/5120/1.05; math.Abs(got-want) > 0.02 {
+				t.Errorf("after event %d, %s fills %.2f of the chart's height, want %.2f", i+1, colour, got, want)
+			}
+		}
+	}
+	wantText(t, page.Hover("#page", 0.9, 0.4), "label\n"+hostile, "spills so far\n1, the last at event 4", "offset\n2,048")
+	// PyTorch's sample follows the third allocation, and no spill counts towards that.
+	wantText(t, page.Hover("#chart .u-over", 4.5/8, 0.5), "live\n3.00 KiB\nspilled\n3.00 KiB", "PyTorch reserved\n0 B")
+
+	page.Click("#to-spilled", 0.5, 0.5)
+	wantText(t, page.Text("#moment"), "0 B resident of 4.00 KiB reserved", "3.00 KiB spilled")
+	wantText(t, page.Text("#spilled tbody"), "#2\t"+hostile+"\t(unnamed)\t4\tnever\t2.00 KiB", "#1\tspilled before\t(unnamed)\t2\t7\t1.00 KiB")
+	wantText(t, page.Hover("#page", 0.1, 0.4), "Free", "0.0% in use")
+	if n := viewtest.Eval[int](page, `document.querySelectorAll("b").length`); n != 0 {
+		t.Errorf("%d elements came from a user's text", n)
+	}
+}
+
+// paintedShare returns how much of the chart's height has a colour of the palette, at a fraction of its width.
+func paintedShare(page *viewtest.Page, across float64, colour string) float64 {
+	return viewtest.Eval[float64](page, fmt.Sprintf(`{
+		const over = document.querySelector(".u-over"), canvas = document.querySelector("#chart canvas");
+		const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+		copy.drawImage(canvas, 0, 0);
+		const column = copy.getImageData(over.offsetLeft + %f * over.offsetWidth, over.offsetTop, 1, over.offsetHeight).data;
+		let painted = 0;
+		for (let i = 0; i < column.length; i += 4) painted += "rgb(" + column.slice(i, i + 3).join(", ") + ")" === palette[%q];
+		painted / over.offsetHeight;
+	}`, across, colour))
+}
+
 func TestContradictoryEventsAreCountedAndTheRestIsDrawn(t *testing.T) {
 	var timeline Timeline
 	timeline.Free(9)
 	timeline.Move(9, 1, 0)
+	timeline.Spill(9)
 	timeline.Destroy(9)
 	timeline.Create(1, 100)
 	timeline.Create(1, 100)
 	timeline.Alloc(1, "", 60, 1, 50, "", "") // leaves its page
 	timeline.Alloc(1, "", 8, 1, 0, "", "")
+	timeline.Restore(1, 1, 0)
 	timeline.Alloc(2, "", -8, 1, 0, "", "")
 	page := viewtest.Open(t, save(t, &timeline))
-	wantText(t, page.Text("#notes"), "not drawn: 7.")
+	wantText(t, page.Text("#notes"), "not drawn: 9.")
+	if text := page.Text("body"); strings.Contains(strings.ToLower(text), "spilled") {
+		t.Errorf("nothing was spilled, and the page says %q", text)
+	}
 	if got, want := page.Moment(), (viewtest.Moment{Event: 3, Live: 60, Reserved: 100, Pages: 1, Slices: 1}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

@@ -28,6 +28,10 @@ func (f *Follower) Follow(e core.Event, name string) {
 		f.Alloc(e.Buffer, name, e.Size, e.Page, e.Offset, e.Stream, e.Label)
 	case core.BufferMoved:
 		f.Move(e.Buffer, e.Page, e.Offset)
+	case core.BufferSpilled:
+		f.Spill(e.Buffer)
+	case core.BufferRestored:
+		f.Restore(e.Buffer, e.Page, e.Offset)
 	case core.BufferReleased:
 		f.Free(e.Buffer)
 	case core.StepBegan:

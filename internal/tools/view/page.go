@@ -113,6 +113,9 @@ func (t *Timeline) figuresHTML() string {
 	card("allocs", "Allocations", t.allocated, humanize.Comma(t.allocated), "Streams: "+count(len(t.streams.list)))
 	bytesCard("peak_live", "Peak live", t.peakLive, "")
 	bytesCard("peak_reserved", "Peak reserved", t.peakReserved, t.ratio(t.peakReserved))
+	if t.peakSpilled > 0 {
+		bytesCard("peak_spilled", "Peak spilled", t.peakSpilled, "")
+	}
 	var peer int64
 	for _, sample := range t.Peer {
 		peer = max(peer, sample.Bytes)

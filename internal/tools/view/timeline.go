@@ -42,14 +42,15 @@ type Timeline struct {
 	texts     texts // labels and names
 	textBytes int
 
-	live, reserved             int64
-	peakLive, peakReserved     int64
-	allocated, created, copied int64
+	live, reserved, spilled             int64
+	peakLive, peakReserved, peakSpilled int64
+	allocated, created, copied          int64
 }
 
 // held is a live page or allocation. The log refers to it by its ordinal, counted from 1.
 type held struct {
 	ordinal, size int64
+	spilled       bool
 }
 
 // The opcodes, with their operands. assets/model.js decodes them.
@@ -60,7 +61,10 @@ const (
 	opMove           // age, page, offset
 	opFree           // age: how many allocations are younger, which is mostly small
 	opStep
-	opNothing // stands for an unusable Alloc or Free, so that samples keep their places
+	opNothing      // stands for an unusable Alloc or Free, so that samples keep their places
+	opSpill        // age
+	opRestore      // as opMove
+	opAllocSpilled // as opAlloc
 )
 
 // Create adds a page, which is a device buffer. Its number is not 0.
@@ -73,7 +77,7 @@ func (t *Timeline) Create(page uint64, size int64) {
 		return
 	}
 	t.created++
-	t.pages[page] = held{t.created, size}
+	t.pages[page] = held{ordinal: t.created, size: size}
 	t.reserved += size
 	t.peakReserved = max(t.peakReserved, t.reserved)
 	t.record(opCreate, size, t.name(strconv.FormatUint(page, 10)))
@@ -94,8 +98,9 @@ func (t *Timeline) Destroy(page uint64) {
 	t.record(opDestroy, p.ordinal)
 }
 
-// Alloc places an allocation in a page, or in page 0 if it has no bytes. The id may be one that was
-// freed. The name is what the user sees; if it is empty, the allocation's ordinal stands in.
+// Alloc places an allocation in a page, or in page 0 if it has no bytes or is already spilled. The id
+// may be one that was freed. The name is what the user sees; if it is empty, the allocation's ordinal
+// stands in.
 func (t *Timeline) Alloc(id uint64, name string, size int64, page uint64, offset int64, stream, label string) {
 	if !t.admit() {
 		return
@@ -106,26 +111,66 @@ func (t *Timeline) Alloc(id uint64, name string, size int64, page uint64, offset
 		return
 	}
 	t.allocated++
-	t.allocs[id] = held{t.allocated, size}
+	t.allocs[id] = held{ordinal: t.allocated, size: size}
 	t.live += size
 	t.peakLive = max(t.peakLive, t.live)
-	ordinal, offset := t.place(page, offset, size)
-	t.record(opAlloc, size, ordinal, offset, t.intern(&t.streams, stream), t.intern(&t.texts, label), t.name(name))
+	op, ordinal := byte(opAlloc), int64(0)
+	if page == 0 && size > 0 {
+		op, offset = opAllocSpilled, 0
+		t.setSpilled(id, true)
+	} else {
+		ordinal, offset = t.place(page, offset, size)
+	}
+	t.record(op, size, ordinal, offset, t.intern(&t.streams, stream), t.intern(&t.texts, label), t.name(name))
 }
 
 // Move relocates a live allocation.
-func (t *Timeline) Move(id, page uint64, offset int64) {
+func (t *Timeline) Move(id, page uint64, offset int64) { t.arrive(opMove, id, page, offset) }
+
+// Restore brings a spilled allocation back, which counts as moving its bytes.
+func (t *Timeline) Restore(id, page uint64, offset int64) { t.arrive(opRestore, id, page, offset) }
+
+func (t *Timeline) arrive(op byte, id, page uint64, offset int64) {
 	if !t.admit() {
 		return
 	}
 	a, exists := t.allocs[id]
-	if !exists {
+	if !exists || a.spilled != (op == opRestore) {
 		t.contradictions++
 		return
 	}
+	t.setSpilled(id, false)
 	t.copied += a.size
 	ordinal, offset := t.place(page, offset, a.size)
-	t.record(opMove, t.allocated-a.ordinal, ordinal, offset)
+	t.record(op, t.allocated-a.ordinal, ordinal, offset)
+}
+
+// Spill takes a live allocation off its page, to host memory, unless it is there already.
+func (t *Timeline) Spill(id uint64) {
+	if !t.admit() {
+		return
+	}
+	switch a, exists := t.allocs[id]; {
+	case !exists:
+		t.contradictions++
+	case !a.spilled:
+		t.setSpilled(id, true)
+		t.record(opSpill, t.allocated-a.ordinal)
+	}
+}
+
+func (t *Timeline) setSpilled(id uint64, spilled bool) {
+	a := t.allocs[id]
+	switch {
+	case a.spilled == spilled:
+		return
+	case spilled:
+		t.spilled += a.size
+	default:
+		t.spilled -= a.size
+	}
+	a.spilled = spilled
+	t.allocs[id], t.peakSpilled = a, max(t.peakSpilled, t.spilled)
 }
 
 // Free ends an allocation.
@@ -139,6 +184,7 @@ func (t *Timeline) Free(id uint64) {
 		t.record(opNothing)
 		return
 	}
+	t.setSpilled(id, false)
 	delete(t.allocs, id)
 	t.live -= a.size
 	t.record(opFree, t.allocated-a.ordinal)

@@ -1,5 +1,5 @@
 
-// Live and reserved bytes over time. uPlot never gets more points than the chart has pixels.
+// Live and reserved bytes over time, with the spilled ones on top. uPlot never gets more points than the chart has pixels.
 
 const CHART_HEIGHT = 370, LANE_HEIGHT = 15, LANES_TOP = 30, NARROWEST_RANGE = 8;
 const AXIS_WIDTH = 80, RIGHT_MARGIN = 24;
@@ -15,8 +15,14 @@ class Chart {
     this.lanes = [
       { name: "steps", at: model.steps, colour: "muted" },
       { name: "new pages", at: model.creations, colour: "group2" },
-      { name: "moves", at: model.moves.at, colour: "group1" },
+      { name: "moves", at: model.moves, colour: "group1" },
     ];
+    // The areas, from the bottom up.
+    this.areas = model.groups.map((_, group) => `group${group}`);
+    if (model.hasSpills) {
+      this.areas.push("spilled");
+      this.lanes.push({ name: "spills", at: model.spills, colour: "muted" });
+    }
     [this.from, this.to, this.chosen] = [0, this.end, 0];
     this.marker = element("div", "chosen");
     this.plot = new uPlot(this.options(), this.sample(), host);
@@ -28,8 +34,8 @@ class Chart {
   options() {
     const paths = uPlot.paths.stepped({ align: 1 }), points = { show: false };
     const axis = { stroke: () => palette.muted, font: `12px ${getComputedStyle(this.host).fontFamily}`, ticks: { show: false } };
-    // Each area holds the sum of the groups up to its own, so the tallest is painted first.
-    const areas = this.model.groups.map((_, group) => ({ paths, points, width: 0, fill: () => palette[`group${group}`] })).reverse();
+    // Each area holds the sum of those up to its own, so the tallest is painted first.
+    const areas = this.areas.map((colour) => ({ paths, points, width: 0, fill: () => palette[colour] })).reverse();
     const lines = this.lines.map(({ colour, dash }) => ({ paths, points, dash, width: 1.5, stroke: () => palette[colour] }));
     return {
       width: this.host.clientWidth, height: CHART_HEIGHT, padding: [12, RIGHT_MARGIN, 0, 0],
@@ -58,17 +64,18 @@ class Chart {
 
   // Each point is the highest of the moments that it covers, so that no peak is lost.
   sample() {
-    const { model, lines, from } = this, groups = model.groups.length;
+    const { model, lines, from } = this, groups = model.groups.length, areas = this.areas.length;
     const moments = Math.min(this.to, model.end) - from + 1;
     const points = Math.min(moments, Math.max(Math.floor((this.host.clientWidth - AXIS_WIDTH - RIGHT_MARGIN) / POINT_WIDTH), 2));
-    const data = Array.from({ length: 1 + groups + lines.length }, () => new Float64Array(points + 1));
+    const data = Array.from({ length: 1 + areas + lines.length }, () => new Float64Array(points + 1));
     this.peaks = new Int32Array(points);
     for (let i = 0; i < points; i++) {
       const first = from + Math.floor((i * moments) / points), last = from + Math.floor(((i + 1) * moments) / points);
       const bytes = model.groupsAt((this.peaks[i] = model.live.peakIn(first, last)));
       data[0][i] = from + (i * moments) / points;
-      for (let group = 0, sum = 0; group < groups; group++) data[groups - group][i] = sum += bytes[group];
-      lines.forEach(({ series }, line) => (data[1 + groups + line][i] = series.values[series.peakIn(first, last)]));
+      for (let group = 0, sum = 0; group < groups; group++) data[areas - group][i] = sum += bytes[group];
+      if (model.hasSpills) data[1][i] = model.live.values[this.peaks[i]];
+      lines.forEach(({ series }, line) => (data[1 + areas + line][i] = series.values[series.peakIn(first, last)]));
     }
     // One more point carries the last step to the edge.
     data.forEach((column, i) => (column[points] = i ? column[points - 1] : from + moments));
@@ -83,7 +90,7 @@ class Chart {
     this.plot.setData(data);
     Object.assign(this.host.dataset, {
       from: this.from, to: this.to, peakLive: this.model.groups.length ? highest(data[1]) : 0,
-      peakReserved: highest(data[1 + this.model.groups.length]),
+      peakReserved: highest(data[1 + this.areas.length]),
     });
     byId("reset").disabled = span === this.end;
     this.mark(this.chosen);
@@ -136,6 +143,7 @@ class Chart {
     const { model } = this, bytes = model.groupsAt(t), step = countUpTo(model.steps, t);
     const rows = this.lines.map(({ name, series }) => [name, formatSize(series.values[t])]);
     rows.push(["live", formatSize(model.live.values[t])]);
+    if (model.hasSpills) rows.push([swatched("spilled", "spilled"), formatSize(model.spilled.values[t])]);
     if (model.groups.length > 1) {
       model.groups.forEach((name, group) => rows.push([swatched(`group${group}`, name), formatSize(bytes[group])]));
     }

@@ -46,7 +46,7 @@ class PageMap {
     const share = new Float32Array(sliceAt.length);
     for (const alloc of state.allocs) {
       const page = state.page[alloc];
-      if (!scale[page]) continue;
+      if (page === HOST || !scale[page]) continue;
       const left = start[page] + state.offset[alloc] * scale[page], right = left + size[alloc] * scale[page];
       for (let x = Math.floor(left); x < right; x++) {
         const part = Math.min(right, x + 1) - Math.max(left, x);
@@ -104,12 +104,13 @@ class PageMap {
     if (!page) return hideTip();
     const pageRow = [`page ${model.pageName(page)}`, describeUse(model, state, page)];
     if (!alloc) return showTip(event, "Free", [pageRow]);
-    const label = model.texts[allocs.label[alloc]], died = allocs.died[alloc];
+    const label = model.texts[allocs.label[alloc]], died = allocs.died[alloc], spills = model.spillsOf(alloc, state.t);
     showTip(event, `Allocation ${model.allocName(alloc)}`, [
       ...(label ? [["label", label]] : []),
       ["size", `${formatSize(allocs.size[alloc])} (${formatCount(allocs.size[alloc])} bytes)`],
       ["stream", model.streams[allocs.stream[alloc]]],
       ["lives", `from event ${formatCount(allocs.born[alloc])} to ${died === NEVER ? "the end" : formatCount(died)}`],
+      ...(spills.length ? [["spills so far", `${formatCount(spills.length)}, the last at event ${formatCount(spills.at(-1))}`]] : []),
       pageRow,
       ["offset", formatCount(state.offset[alloc])],
     ]);

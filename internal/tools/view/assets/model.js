@@ -1,7 +1,8 @@
 // The events as typed arrays. Moment t is the state after t events. Pages and allocations are
 // numbered from 1, so that 0 can mean none.
 
-const CREATE = 0, DESTROY = 1, ALLOC = 2, MOVE = 3, FREE = 4, STEP = 5;
+const CREATE = 0, DESTROY = 1, ALLOC = 2, MOVE = 3, FREE = 4, STEP = 5, SPILL = 7, RESTORE = 8, ALLOC_SPILLED = 9;
+const HOST = -1; // stands for the page of an allocation that is spilled
 const NEVER = 2 ** 31 - 1;
 const BLOCK = 64; // moments under one summary, which bounds the work of any query
 const GROUPS = 10; // colours; with more streams than that, the smaller ones share the last
@@ -72,25 +73,38 @@ class Model {
       label: ints(allocs), name: floats(allocs), born: ints(allocs), died: ints(allocs).fill(NEVER),
     };
     this.pages = { size: floats(pages), name: floats(pages), born: ints(pages), died: ints(pages).fill(NEVER) };
-    this.moves = { at: [], alloc: [], page: [], offset: [] };
+    this.places = { at: [], alloc: [], page: [], offset: [] }; // every move, spill and restore
     this.steps = [];
-    this.change = ints(events); // the allocation that an event makes, or minus the one that it frees
+    this.moves = [];
+    this.spills = [];
+    this.change = ints(events); // the allocation that an event brings to the device, or minus the one that it takes off
     this.decode(log, data.peer ?? []);
     this.creations = this.pages.born.subarray(1);
     this.groupStreams();
   }
 
   decode(log, samples) {
-    const { allocs, pages, moves, end } = this;
+    const { allocs, pages, places, end } = this;
     const live = new Float64Array(end + 1), reserved = new Float64Array(end + 1);
+    const spilled = new Float64Array(end + 1), onHost = new Uint8Array(allocs.size.length);
     const peer = samples.length ? new Float64Array(end + 1) : null;
-    let at = 0, made = 0, created = 0, calls = 0, sample = 0, liveNow = 0, reservedNow = 0, peerNow = 0;
+    let at = 0, made = 0, created = 0, calls = 0, sample = 0, liveNow = 0, reservedNow = 0, spilledNow = 0, peerNow = 0;
     const next = () => {
       for (let value = 0, scale = 1; ; scale *= 128) {
         const byte = log[at++];
         value += (byte & 127) * scale;
         if (!(byte & 128)) return value;
       }
+    };
+    const place = (t, alloc, page, offset) => {
+      places.at.push(t);
+      places.alloc.push(alloc);
+      places.page.push(page);
+      places.offset.push(offset);
+      const change = (page === HOST) - onHost[alloc];
+      onHost[alloc] += change;
+      spilledNow += change * allocs.size[alloc];
+      this.change[t] -= change * alloc;
     };
     for (let t = 1; t <= end; t++) {
       const op = next();
@@ -102,7 +116,7 @@ class Model {
         const page = next();
         reservedNow -= pages.size[page];
         pages.died[page] = t;
-      } else if (op === ALLOC) {
+      } else if (op === ALLOC || op === ALLOC_SPILLED) {
         liveNow += allocs.size[++made] = next();
         allocs.page[made] = next();
         allocs.offset[made] = next();
@@ -111,22 +125,26 @@ class Model {
         allocs.name[made] = next();
         allocs.born[made] = t;
         this.change[t] = made;
-      } else if (op === MOVE) {
-        moves.at.push(t);
-        moves.alloc.push(made - next());
-        moves.page.push(next());
-        moves.offset.push(next());
+        if (op === ALLOC_SPILLED) place(t, made, HOST, 0);
+      } else if (op === MOVE || op === RESTORE) {
+        this.moves.push(t);
+        place(t, made - next(), next(), next());
+      } else if (op === SPILL) {
+        this.spills.push(t);
+        place(t, made - next(), HOST, 0);
       } else if (op === FREE) {
         const alloc = made - next();
         liveNow -= allocs.size[alloc];
         allocs.died[alloc] = t;
-        this.change[t] = -alloc;
+        if (onHost[alloc]) spilledNow -= allocs.size[alloc];
+        else this.change[t] = -alloc;
       } else if (op === STEP) {
         this.steps.push(t);
       }
       live[t] = liveNow;
       reserved[t] = reservedNow;
-      if (op !== CREATE && op !== DESTROY && op !== MOVE) calls++;
+      spilled[t] = spilledNow;
+      if (op !== CREATE && op !== DESTROY && op !== MOVE && op !== SPILL && op !== RESTORE) calls++;
       if (!peer) continue;
       // Of several samples between two events the highest is shown, so that no peak is lost.
       let highest = -1;
@@ -138,6 +156,8 @@ class Model {
     if (peer && samples[0][0] === 0) peer[0] = samples[0][1];
     this.live = new Series(live);
     this.reserved = new Series(reserved);
+    this.spilled = new Series(spilled);
+    this.hasSpills = spilled[this.spilled.peak] > 0;
     this.peer = peer && new Series(peer);
   }
 
@@ -175,7 +195,7 @@ class Model {
     }
   }
 
-  // The live bytes of each group at a moment.
+  // The bytes that each group has on the device at a moment.
   groupsAt(t) {
     const block = Math.floor(t / BLOCK);
     const bytes = this.checkpoints.slice(block * GROUPS, (block + 1) * GROUPS);
@@ -191,20 +211,29 @@ class Model {
       for (let i = 1; i <= found.length; i++) if (died[i] > t) found[count++] = i;
       return found.subarray(0, count);
     };
-    const { moves } = this, moved = countUpTo(moves.at, t);
+    const { places } = this, moved = countUpTo(places.at, t);
     let { page, offset } = this.allocs;
     if (moved) [page, offset] = [page.slice(), offset.slice()];
     for (let i = 0; i < moved; i++) {
-      page[moves.alloc[i]] = moves.page[i];
-      offset[moves.alloc[i]] = moves.offset[i];
+      page[places.alloc[i]] = places.page[i];
+      offset[places.alloc[i]] = places.offset[i];
     }
     const allocs = existing(this.allocs), used = new Float64Array(this.pages.size.length);
     const slices = new Int32Array(used.length);
+    const spilled = allocs.filter((alloc) => page[alloc] === HOST);
     for (const alloc of allocs) {
+      if (page[alloc] === HOST) continue;
       used[page[alloc]] += this.allocs.size[alloc];
       slices[page[alloc]]++;
     }
-    return { t, pages: existing(this.pages), allocs, page, offset, used, slices };
+    return { t, pages: existing(this.pages), allocs, spilled, page, offset, used, slices };
+  }
+
+  // The moments, up to t, at which an allocation went to host memory.
+  spillsOf(alloc, t) {
+    const { places } = this, found = [], count = this.hasSpills ? countUpTo(places.at, t) : 0;
+    for (let i = 0; i < count; i++) if (places.alloc[i] === alloc && places.page[i] === HOST) found.push(places.at[i]);
+    return found;
   }
 
   name(code) { return code % 2 ? String((code - 1) / 2) : this.texts[code / 2]; }

@@ -24,7 +24,7 @@ function swatched(colour, text, shape = "") {
 function readPalette() {
   const probe = document.body.appendChild(element("i"));
   const groups = Array.from({ length: GROUPS }, (_, group) => `group${group}`);
-  for (const name of ["ground", "card", "rule", "text", "muted", "free", "peer", ...groups]) {
+  for (const name of ["ground", "card", "rule", "text", "muted", "free", "peer", "spilled", ...groups]) {
     probe.style.color = `var(--${name})`;
     palette[name] = getComputedStyle(probe).color;
   }
@@ -92,11 +92,25 @@ const labelCell = (model, label) => textCell(model.texts[label], "(no label)");
 function showLargest(model) {
   const { allocs } = model, state = model.stateAt(model.live.peak), live = model.live.values[state.t];
   byId("peak").textContent = `${formatCount(state.allocs.length)} live after event ${formatCount(state.t)}`;
-  byId("largest").tBodies[0].replaceChildren(...heaviest(state.allocs, allocs.size, LARGEST_ROWS).map((alloc) => element("tr", "",
+  byId("largest").tBodies[0].replaceChildren(...heaviest(state.allocs, allocs.size, LARGEST_ROWS).map((alloc) =>
+    allocRow(model, alloc, allocs.born[alloc], live)));
+}
+
+// Spilled allocations are in no page, so the map cannot show them.
+function showSpilled(model, state) {
+  const bytes = model.spilled.values[state.t];
+  byId("spilled-summary").textContent = `${formatCount(state.spilled.length)} after event ${formatCount(state.t)}, with ${formatSize(bytes)}`;
+  byId("spilled").tBodies[0].replaceChildren(...heaviest(state.spilled, model.allocs.size, LARGEST_ROWS).map((alloc) =>
+    allocRow(model, alloc, model.spillsOf(alloc, state.t).at(-1), bytes)));
+}
+
+function allocRow(model, alloc, since, whole) {
+  const { allocs } = model;
+  return element("tr", "",
     textCell(model.allocName(alloc)), labelCell(model, allocs.label[alloc]), streamCell(model, allocs.stream[alloc]),
-    element("td", "number", formatCount(allocs.born[alloc])),
+    element("td", "number", formatCount(since)),
     element("td", "number", allocs.died[alloc] === NEVER ? "never" : formatCount(allocs.died[alloc])),
-    ...sizeCells(allocs.size[alloc], live))));
+    ...sizeCells(allocs.size[alloc], whole));
 }
 
 class Viewer {
@@ -108,6 +122,8 @@ class Viewer {
     byId("legend").append(
       ...this.chart.lines.map(({ name, colour }) => swatched(colour, name, "line")),
       ...model.groups.map((name, group) => swatched(`group${group}`, model.groups.length > 1 ? name : `live (${name})`)));
+    if (model.hasSpills) byId("legend").append(swatched("spilled", "spilled to host memory"));
+    byId("host-memory").hidden = !model.hasSpills;
     byId("by-label").hidden = model.allocs.label.every((label, alloc) => alloc === 0 || !model.texts[label]);
     showLargest(model);
     this.choose(model.live.peak);
@@ -119,6 +135,7 @@ class Viewer {
     byId("reset").onclick = () => this.chart.show(0, Infinity);
     byId("to-live").onclick = () => this.choose(model.live.peak);
     byId("to-reserved").onclick = () => this.choose(model.reserved.peak);
+    byId("to-spilled").onclick = () => this.choose(model.spilled.peak);
     byId("to-end").onclick = () => this.choose(model.end);
     byId("event").max = model.end;
     byId("event").onchange = ({ target }) => this.choose(Math.min(Math.max(Math.round(target.value) || 0, 0), model.end));
@@ -141,13 +158,16 @@ class Viewer {
 
   choose(t) {
     const { model } = this, state = (this.state = model.stateAt(t));
-    const live = model.live.values[t], reserved = model.reserved.values[t], summary = byId("moment");
+    const live = model.live.values[t], reserved = model.reserved.values[t], spilled = model.spilled.values[t];
+    const summary = byId("moment"), resident = live - spilled, slices = state.allocs.length - state.spilled.length;
     this.chart.mark(t);
     byId("event").value = t;
-    Object.assign(summary.dataset, { event: t, live, reserved, pages: state.pages.length, slices: state.allocs.length });
-    summary.title = `${formatCount(live)} of ${formatCount(reserved)} bytes`;
-    summary.textContent = `${formatSize(live)} live of ${formatSize(reserved)} reserved (${formatShare(live, reserved)}) · ` +
-      `pages: ${formatCount(state.pages.length)} · slices: ${formatCount(state.allocs.length)}`;
+    Object.assign(summary.dataset, { event: t, live, reserved, spilled, pages: state.pages.length, slices });
+    summary.title = `${formatCount(resident)} of ${formatCount(reserved)} bytes`;
+    summary.textContent = `${formatSize(resident)} ${spilled ? "resident" : "live"} of ${formatSize(reserved)} reserved ` +
+      `(${formatShare(resident, reserved)}) · ${spilled ? `${formatSize(spilled)} spilled · ` : ""}` +
+      `pages: ${formatCount(state.pages.length)} · slices: ${formatCount(slices)}`;
+    showSpilled(model, state);
     this.map.show(state, state.pages);
     this.choosePage(state.pages.includes(this.page) ? this.page : heaviest(state.pages, state.slices, 1)[0]);
     showTotals(byId("by-label"), model, state, model.allocs.label, model.texts.length, (label) => labelCell(model, label));

@@ -17,6 +17,7 @@ type Figures struct {
 	BuffersCreated int64 `json:"buffers_created"`
 	BytesMoved     int64 `json:"bytes_moved"`
 	PeerReserved   int64 `json:"peer_reserved"` // 0 if the page shows none
+	PeakSpilled    int64 `json:"peak_spilled"`  // likewise
 }
 
 // Window is the range of events in view, with the highest points that the chart draws in it.
@@ -33,6 +34,7 @@ type Moment struct {
 	Event    int   `json:"event"`
 	Live     int64 `json:"live"`
 	Reserved int64 `json:"reserved"`
+	Spilled  int64 `json:"spilled"`
 	Pages    int   `json:"pages"`
 	Slices   int   `json:"slices"`
 }
