@@ -35,7 +35,7 @@ func newLauncher(t *testing.T) *launcher {
 	l := &launcher{t: t, replies: make(chan *actors.Reply, 2*actors.MaxRequests)}
 	l.faults = devicetest.NewFaulty(host.New(host.Options{}), devicetest.Options{})
 	var err error
-	l.svc, err = tarn.Open(tarn.Config{Backend: l.faults, FlushDelay: -1})
+	l.svc, err = tarn.Open(tarn.Config{Backend: l.faults, FlushDelay: -1, SpillBudget: 1 << 20})
 	l.ok(err)
 	l.root = l.svc.ActorSystem().Root
 	l.self = l.root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {

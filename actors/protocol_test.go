@@ -66,6 +66,13 @@ func TestEveryMessageWorksAsAValueAndAsAPointer(t *testing.T) {
 			do(actors.Flush{})
 			l.gives(&do(actors.Batch{Requests: []actors.Request{form(actors.Read{Buffer: a})}}).Replies[0], 25, 26, 27)
 			l.buffers(3)
+
+			cold := l.own(do(actors.Upload{Data: []byte{1, 2, 3}, Spillable: true}))
+			do(actors.Spill{Buffer: cold})
+			l.spilled(3)
+			do(actors.Prefetch{Buffer: cold})
+			l.spilled(0)
+			l.gives(do(actors.Read{Buffer: l.own(do(actors.Resize{Buffer: cold, Size: 2}))}), 1, 2)
 		})
 	}
 }

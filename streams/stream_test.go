@@ -18,24 +18,29 @@ type rig struct {
 	*streams.State
 	t      *testing.T
 	shared *core.Shared
+	table  *core.Table
 	// busy says whether other streams have work on what they have used.
 	busy             bool
 	pages, forgotten int
+	unspilled        int64
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, shared: core.NewShared(device.Limits{}, zerolog.Nop())}
+	r := &rig{t: t, shared: core.NewShared(device.Limits{Alignment: 256}, zerolog.Nop())}
+	r.table = &core.Table{Shared: r.shared}
 	var err error
-	r.State, err = streams.New(&core.Table{Shared: r.shared}, &core.Env{Supply: r, Align: 256, MaxPage: 1 << 30, Lanes: 1}, dynamic.Layout{})
+	r.State, err = streams.New(r.table, &core.Env{Supply: r, Align: 256, MaxPage: 1 << 30, Lanes: 1, Relocate: true}, dynamic.Layout{})
 	r.expect(err, nil)
 	return r
 }
 
-func (r *rig) Retire(*core.Page)          { r.pages-- }
-func (r *rig) OverBudget(int64) bool      { return false }
-func (r *rig) Busy(*core.Allocation) bool { return r.busy }
-func (r *rig) Forget(*core.Allocation)    { r.forgotten++ }
-func (r *rig) Renew(*core.Allocation)     {}
+func (r *rig) Retire(*core.Page)              { r.pages-- }
+func (r *rig) OverBudget(int64) bool          { return false }
+func (r *rig) Busy(*core.Allocation) bool     { return r.busy }
+func (r *rig) Forget(*core.Allocation)        { r.forgotten++ }
+func (r *rig) Pinned(a *core.Allocation) bool { return a.Pins > 0 }
+func (r *rig) Unspill(bytes int64)            { r.unspilled += bytes }
+func (r *rig) Renew(*core.Allocation)         {}
 
 func (r *rig) expect(err, want error) {
 	r.t.Helper()
@@ -46,7 +51,12 @@ func (r *rig) expect(err, want error) {
 
 func (r *rig) alloc(size int64) core.Buffer {
 	r.t.Helper()
-	request := &core.Request{Size: size}
+	return r.serve(&core.Request{Size: size}, 0)
+}
+
+// serve gives a request that finds no room a page of at least pageSize bytes.
+func (r *rig) serve(request *core.Request, pageSize int64) core.Buffer {
+	r.t.Helper()
 	b, served := r.Alloc(request, nil, nil)
 	if !served {
 		b, served = r.AllocFromPostponed(request)
@@ -55,7 +65,7 @@ func (r *rig) alloc(size int64) core.Buffer {
 		want, err := r.Want(request)
 		r.expect(err, nil)
 		r.pages++
-		b, _ = r.Alloc(request, nil, &core.Grant{Pool: want.Pool, Page: &core.Page{Size: want.Min}})
+		b, _ = r.Alloc(request, nil, &core.Grant{Pool: want.Pool, Page: &core.Page{Size: max(want.Min, pageSize)}, For: r.table})
 	}
 	return b
 }
@@ -126,10 +136,28 @@ func TestACaptureGoesThroughItsStatesInOrder(t *testing.T) {
 	op.SetFill(r.shared, r.alloc(1000), 1)
 	r.expect(r.Record(&op, nil), nil)
 	op.Done()
-	ops, _, err := r.EndCapture()
-	if err != nil || len(ops) != 1 || r.pages != 1 || r.Capturing() {
-		t.Errorf("the recording gave %d operations and %v, and took %d pages", len(ops), err, r.pages)
+	var recording core.Recording
+	if err := r.EndCapture(&recording); err != nil || len(recording.Ops) != 1 || r.pages != 1 || r.Capturing() {
+		t.Errorf("the recording gave %d operations and %v, and took %d pages", len(recording.Ops), err, r.pages)
 	}
-	_, _, err = r.EndCapture()
-	r.expect(err, core.ErrCapture)
+	r.expect(r.EndCapture(new(core.Recording)), core.ErrCapture)
+}
+
+func TestOnlyWhatARecordingAllocatesWritesAndReleasesIsATemporary(t *testing.T) {
+	r := newRig(t)
+	input := r.serve(&core.Request{Size: 8}, 4096)
+	r.expect(errors.Join(r.PrepareCapture(), r.BeginCapture()), nil)
+	output, temporary := r.alloc(16), r.alloc(32)
+	for _, b := range []core.Buffer{input, output, temporary} {
+		var op core.Op
+		op.SetFill(r.shared, b, 1)
+		r.expect(r.Record(&op, nil), nil)
+		op.Done()
+	}
+	r.expect(errors.Join(input.Release(), temporary.Release()), nil)
+	var recording core.Recording
+	r.expect(r.EndCapture(&recording), nil)
+	if len(recording.Held) != 3 || len(recording.Temporaries) != 1 || recording.Temporaries[0].Size != 32 {
+		t.Errorf("the recording holds %d allocations, and has the temporaries %+v", len(recording.Held), recording.Temporaries)
+	}
 }

@@ -18,7 +18,8 @@ type place struct {
 	offset, size int64
 }
 
-// model knows only where each allocation lies. Its holes are the gaps, so they are merged by construction.
+// model knows only where each allocation's slice lies, with its room to grow. Its holes are the gaps, so they are merged
+// by construction.
 type model struct {
 	align int64
 	pages []*core.Page
@@ -39,6 +40,26 @@ func (m *model) blocks(page *core.Page) (blocks []core.Block) {
 		end = p.offset + p.size
 	}
 	return slices.DeleteFunc(blocks, func(b core.Block) bool { return b.Size == 0 })
+}
+
+// reported returns a page's blocks as a report has them, in which room to grow is free.
+func (m *model) reported(page *core.Page) []core.Block {
+	tight := model{at: map[*core.Allocation]place{}}
+	for _, a := range m.residents(page) {
+		tight.at[a] = place{page, m.at[a].offset, core.AlignUp(a.Size, m.align)}
+	}
+	return tight.blocks(page)
+}
+
+// reach returns the bytes from an allocation's start to the next one's, or to its page's end.
+func (m *model) reach(a *core.Allocation) int64 {
+	end := a.Page.Size
+	for _, p := range m.at {
+		if p.page == a.Page && p.offset > a.Offset {
+			end = min(end, p.offset)
+		}
+	}
+	return end - a.Offset
 }
 
 // fit puts a in the smallest hole, on the oldest page and at the lowest offset. Among small holes of one size any
@@ -130,7 +151,11 @@ func (r *trial) size() int64 {
 
 func (r *trial) alloc() {
 	a := &core.Allocation{Size: r.size()}
+	hole, found := r.heap.Hole(core.AlignUp(a.Size, r.align))
 	placed := r.heap.Place(a)
+	if found != placed || hole.Page != a.Page || hole.Offset != a.Offset {
+		r.t.Fatalf("Hole offered %+v, and Place took offset %d in %+v", hole, a.Offset, a.Page)
+	}
 	fits := r.fit(a)
 	if placed != fits {
 		r.t.Fatalf("the model finds room for %d bytes: %t, and the heap disagrees", a.Size, fits)
@@ -149,6 +174,56 @@ func (r *trial) release() {
 	r.live[at].Page.Pool.Release(r.live[at])
 	delete(r.at, r.live[at])
 	r.live = slices.Delete(r.live, at, at+1)
+}
+
+// resize also hands the slice to a new record, as a stream does.
+func (r *trial) resize() {
+	at := r.random.IntN(len(r.live))
+	old, reach := r.live[at], r.reach(r.live[at])
+	size := []int64{reach, reach + 1, 1 + r.random.Int64N(reach), r.size()}[r.random.IntN(4)]
+	if can := r.heap.CanResize(old, size); can != (size <= reach) {
+		r.t.Fatalf("CanResize to %d bytes, with %d in reach, returned %t", size, reach, can)
+	}
+	if size > reach {
+		return
+	}
+	a, room := &core.Allocation{Page: old.Page, Offset: old.Offset, Size: old.Size}, r.random.Int64N(2*size)
+	r.heap.Reassign(old, a)
+	r.heap.Resize(a, size, room)
+	delete(r.at, old)
+	r.live[at], r.idle[a.Page] = a, false
+	r.at[a] = place{a.Page, a.Offset, min(core.AlignUp(max(size, room), r.align), reach)}
+	if a.Size != size {
+		r.t.Fatalf("a resize to %d bytes gave %d", size, a.Size)
+	}
+	if r.at[a].size > core.AlignUp(size, r.align) {
+		r.seen["room to grow"]++
+	}
+}
+
+// withdraw allocates while the page is withdrawn, which must then be passed over.
+func (r *trial) withdraw(page *core.Page) {
+	r.heap.Fixed = true
+	if r.heap.Withdraw(page) != nil {
+		r.t.Fatal("a page was withdrawn from a heap whose allocations never move")
+	}
+	r.heap.Fixed = false
+	e, residents := r.heap.Withdraw(page), r.residents(page)
+	slices.SortStableFunc(residents, func(a, b *core.Allocation) int { return cmp.Compare(b.Size, a.Size) })
+	if used := r.heap.Info(page).Used; !slices.Equal(e.Residents, residents) || e.Bytes() != used {
+		r.t.Fatalf("withdrew %d allocations of %d bytes, want %d of %d", len(e.Residents), e.Bytes(), len(residents), used)
+	}
+	r.remove(page)
+	r.alloc()
+	if r.random.IntN(2) == 0 {
+		e.Undo(r)
+		r.pages = append(r.pages, page)
+		return
+	}
+	e.Commit()
+	r.live = slices.DeleteFunc(r.live, func(a *core.Allocation) bool { return a.Page == page })
+	maps.DeleteFunc(r.at, func(_ *core.Allocation, p place) bool { return p.page == page })
+	r.seen["spill"] += len(residents)
 }
 
 func (r *trial) evacuate(page *core.Page) {
@@ -212,7 +287,7 @@ func (r *trial) cleanup(kind core.Cleanup) {
 
 func (r *trial) yield(page *core.Page) {
 	empty := len(r.residents(page)) == 0
-	if found := r.heap.AppendEmpty(nil, page.Size, page.Size); slices.ContainsFunc(found, func(p core.PageInfo) bool { return p.Page == page }) != empty {
+	if found := r.heap.AppendEmpty(nil, page.Size, page.Size); slices.ContainsFunc(found, func(h core.Hole) bool { return h.Page == page }) != empty {
 		r.t.Fatalf("AppendEmpty returned %v", found)
 	}
 	if r.heap.Yield(page) != empty || r.heap.Yield(page) {
@@ -228,8 +303,12 @@ func (r *trial) step(crowd int) {
 	switch n := r.random.IntN(100); {
 	case len(r.live) == 0 || n < 60 && len(r.live) < crowd:
 		r.alloc()
-	case n < 86:
+	case n < 74:
 		r.release()
+	case n < 84:
+		r.resize()
+	case n < 86:
+		r.withdraw(r.pages[r.random.IntN(len(r.pages))])
 	case n < 91:
 		r.evacuate(r.pages[r.random.IntN(len(r.pages))])
 	case n < 96:
@@ -250,18 +329,18 @@ func (r *trial) check() {
 		if a.Page != p.page || a.Offset != p.offset {
 			r.t.Fatalf("%d bytes are in page %d at %d, want page %d at %d", a.Size, a.Page.ID, a.Offset, p.page.ID, p.offset)
 		}
-		usage.Add(core.Usage{Buffers: 1, Live: a.Size, Padding: p.size - a.Size})
+		usage.Add(core.Usage{Buffers: 1, Live: a.Size, Padding: core.AlignUp(a.Size, r.align) - a.Size})
 	}
 	report := r.heap.Describe("", core.Full)
 	for _, page := range r.pages {
 		usage.Reserved += page.Size
 		at := slices.IndexFunc(report.Pages, func(p core.PageReport) bool { return p.ID == page.ID })
-		if want := r.blocks(page); at < 0 || !slices.Equal(report.Pages[at].Blocks, want) {
+		if want := r.reported(page); at < 0 || !slices.Equal(report.Pages[at].Blocks, want) {
 			r.t.Fatalf("page %d should be %v, and the heap has %+v", page.ID, want, report.Pages)
 		}
 	}
-	if report.Usage != usage {
-		r.t.Fatalf("usage is %+v, want %+v", report.Usage, usage)
+	if report.Usage != usage || r.heap.Moving() != 0 {
+		r.t.Fatalf("usage is %+v, want %+v, and %d bytes are moving", report.Usage, usage, r.heap.Moving())
 	}
 }
 
@@ -282,7 +361,7 @@ func TestHeapAgreesWithAModelOfExactBestFit(t *testing.T) {
 			}
 		})
 	}
-	for _, what := range []string{"move", "undone page", "retired page", "returned page"} {
+	for _, what := range []string{"move", "undone page", "retired page", "returned page", "room to grow", "spill"} {
 		if seen[what] == 0 {
 			t.Errorf("no trial had a %s", what)
 		}

@@ -14,7 +14,8 @@ import (
 	"github.com/tarn/tarn/internal/engine/timeline"
 )
 
-// rig is a ledger with a budget of 1000 bytes, and a device that accepts batches and never finishes them.
+// rig is a ledger with a budget of 1000 bytes and a spill budget of 500, and a device that accepts batches and
+// never finishes them.
 type rig struct {
 	*residency.Ledger
 	t        *testing.T
@@ -28,7 +29,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, shared: core.NewShared(device.Limits{}, zerolog.Nop())}
 	r.timeline = timeline.New(r.shared, nil, device.Abilities{Lanes: 1}, nil)
-	r.Ledger = residency.New(r.shared, r.timeline, 1000)
+	r.Ledger = residency.New(r.shared, r.timeline, 1000, 500)
 	return r
 }
 
@@ -50,7 +51,7 @@ func (r *rig) page(size int64) *core.Page {
 	if err := r.Reserve(residency.PageRequest{Size: size}); err != nil {
 		r.t.Fatal(err)
 	}
-	return r.Add(size, 1, 0)
+	return r.Add(residency.PageRequest{Size: size}, 1, 0)
 }
 
 // expectRoom checks the size of the largest page that can be reserved.
@@ -92,6 +93,79 @@ func TestAClaimKeepsOnlyTheRoomThatRetiredPagesWillNotMake(t *testing.T) {
 	r.expectRoom("beside a claim and a retired page", 500, false)
 	r.Claim(0)
 	r.expectRoom("after the claim", 700, false)
+}
+
+func TestAReplacedPageKeepsRoomForItsSuccessorAlone(t *testing.T) {
+	for _, refused := range []bool{false, true} {
+		r := newRig(t)
+		p, successor := r.page(900), residency.PageRequest{Size: 600, Reserved: true}
+		r.Replace(p, successor.Size)
+		if owned, retiring := r.Reserved(); owned != 600 || retiring != 300 {
+			t.Errorf("%d bytes are owned and %d retiring", owned, retiring)
+		}
+		r.expectRoom("before the page has gone", 100, true)
+		r.Destroyed(p)
+		r.expectRoom("once it has gone", 400, true)
+		if err := r.Reserve(successor); err != nil {
+			t.Fatal(err)
+		}
+		if refused {
+			r.Unreserve(successor.Size, 0)
+			r.expectRoom("when the driver has refused the successor", 1000, true)
+		} else {
+			r.Add(successor, 2, 0)
+			r.expectRoom("beside the successor", 400, true)
+		}
+	}
+}
+
+func TestAPagePastItsCeilingIsStaleAndTakesNothing(t *testing.T) {
+	r := newRig(t)
+	r.page(300)
+	r.Retire(r.page(100))
+	if err := r.Reserve(residency.PageRequest{Size: 201, Ceiling: 500}); !errors.Is(err, residency.ErrStale) {
+		t.Errorf("past the ceiling, got %v", err)
+	}
+	if err := r.Reserve(residency.PageRequest{Size: 200, Ceiling: 500}); err != nil {
+		t.Errorf("at the ceiling, got %v", err)
+	}
+	r.expectRoom("after both", 400, false)
+}
+
+func TestPlannedPagesAreCountedUntilTheyRetire(t *testing.T) {
+	r, request := newRig(t), residency.PageRequest{Size: 200, Planned: true}
+	r.page(300)
+	if err := r.Reserve(request); err != nil {
+		t.Fatal(err)
+	}
+	p := r.Add(request, 2, 0)
+	before := r.Planned()
+	r.Retire(p)
+	if before != 200 || r.Planned() != 0 {
+		t.Errorf("%d bytes were planned, and %d are now", before, r.Planned())
+	}
+}
+
+func TestOnlyBytesThatPassThroughMayExceedTheSpillBudget(t *testing.T) {
+	r := newRig(t)
+	for _, c := range []struct {
+		bytes, room int64
+		passing     bool
+		want        error
+	}{
+		{300, 200, false, nil}, {201, 200, false, device.ErrOutOfMemory}, {200, 0, false, nil},
+		{400, -400, true, nil}, {1, -400, false, device.ErrOutOfMemory},
+	} {
+		err := r.ReserveSpill(c.bytes, c.passing)
+		if room, spilling := r.SpillRoom(); !errors.Is(err, c.want) || room != c.room || !spilling {
+			t.Errorf("%+v gave %v, and left room for %d", c, err, room)
+		}
+	}
+	r.expectRoom("beside spilled bytes", 1000, false)
+	r.Unspill(900)
+	if room, spilling := r.SpillRoom(); room != 500 || spilling {
+		t.Errorf("with everything back there is room for %d, and spilling is %t", room, spilling)
+	}
 }
 
 func TestAWatcherHearsOfExistingPagesAndThenOfChanges(t *testing.T) {
