@@ -17,7 +17,6 @@ const (
 	vocabulary = 256
 	rowWords   = 4096 // what each token adds to its sequence's cache
 	rowSize    = 4 * rowWords
-	growRows   = 16
 )
 
 // attend is a toy model: it fills the cache's last row from a token, and picks the next token from every row.
@@ -61,32 +60,32 @@ type sequence struct {
 
 // step adds a token to seq. If the cache cannot grow, seq stays as it was.
 func (m *model) step(ctx context.Context, seq *sequence) error {
-	s, size := m.stream, int64(len(seq.tokens))*rowSize
-	if size > seq.cache.Size() {
-		grown, err := s.Alloc(seq.cache.Size()+growRows*rowSize, tarn.Label("kv cache"))
-		if err != nil {
-			return err
-		}
-		if seq.cache != (tarn.Buffer{}) {
-			err = errors.Join(s.Copy(grown, seq.cache), seq.cache.Release()) // the queued copy keeps its source
-		}
-		seq.cache = grown
-		if err != nil {
-			return err
-		}
-	}
-	rows, err := seq.cache.Slice(0, size)
-	if err != nil {
+	s := m.stream
+	if err := seq.grow(s); err != nil {
 		return err
 	}
 	if err := s.Write(m.token, tarn.AsBytes(seq.tokens[len(seq.tokens)-1:])); err != nil {
 		return err
 	}
-	if err := s.Launch(m.kernel, tarn.Grid{X: 1}, tarn.In(m.weights), tarn.InOut(rows), tarn.InOut(m.token)); err != nil {
+	if err := s.Launch(m.kernel, tarn.Grid{X: 1}, tarn.In(m.weights), tarn.InOut(seq.cache), tarn.InOut(m.token)); err != nil {
 		return err
 	}
 	next, err := tarn.Download[uint32](ctx, s, m.token)
 	seq.tokens = append(seq.tokens, next...)
+	return err
+}
+
+// grow gives the cache a row for each token. Resize keeps room behind a buffer that grows, so few rows cost a copy.
+func (seq *sequence) grow(s *tarn.Stream) (err error) {
+	size := int64(len(seq.tokens)) * rowSize
+	if seq.cache == (tarn.Buffer{}) {
+		seq.cache, err = s.Alloc(size, tarn.Label("kv cache"))
+		return err
+	}
+	grown, err := s.Resize(seq.cache, size)
+	if err == nil {
+		seq.cache = grown
+	}
 	return err
 }
 

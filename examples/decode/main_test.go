@@ -31,9 +31,19 @@ func TestEvictedSequencesStillGetTheirTokensWithinTheBudget(t *testing.T) {
 	})
 }
 
+func TestOneCacheGrowsToNearlyTheWholeBudget(t *testing.T) {
+	gputest.OnEachBackend(t, tarn.Config{Budget: budget}, func(t *testing.T, svc *tarn.Service) {
+		const length = budget / rowSize * 9 / 10
+		seq := &sequence{tokens: []uint32{1}}
+		if _, err := decode(t.Context(), svc, toyWeights(), []*sequence{seq}, length); err != nil || !slices.Equal(seq.tokens, plainDecode(1, length)) {
+			t.Errorf("got %v and error %v, want %v", seq.tokens, err, plainDecode(1, length))
+		}
+	})
+}
+
 func TestASequenceThatCannotFitAloneFailsWithoutALeak(t *testing.T) {
 	gputest.OnEachBackend(t, tarn.Config{Budget: budget}, func(t *testing.T, svc *tarn.Service) {
-		_, err := decode(t.Context(), svc, toyWeights(), []*sequence{{tokens: []uint32{1}}}, budget/rowSize)
+		_, err := decode(t.Context(), svc, toyWeights(), []*sequence{{tokens: []uint32{1}}}, budget/rowSize+1)
 		if !errors.Is(err, tarn.ErrOutOfMemory) {
 			t.Errorf("got %v, want ErrOutOfMemory", err)
 		}
