@@ -1,7 +1,7 @@
 package tarn_test
 
-// The files in testdata/formats were written by the first release. They are never regenerated: a new version of a
-// format adds a sample.
+// The files in testdata/formats are never regenerated: a new version of a format adds a sample. Those without a version
+// in their names were written by the first release.
 
 import (
 	"bytes"
@@ -54,4 +54,14 @@ func TestConfigurationStillMeansTheSame(t *testing.T) {
 		t.Error(diff)
 	}
 	onHost.start(t, hardware{}, got).stillWorks()
+}
+
+func TestVersion2ConfigurationHasASpillBudget(t *testing.T) {
+	f := &fixture{t: t}
+	got, err := tarn.ReadConfig(f.sample("config-v2.json"))
+	f.ok(err)
+	if diff := cmp.Diff(tarn.Config{Budget: 2 * GiB, SpillBudget: 8 * GiB}, got); diff != "" {
+		t.Error(diff)
+	}
+	f.equal("the service's spill budget", onHost.start(t, hardware{}, got).report().SpillBudget, 8*GiB)
 }

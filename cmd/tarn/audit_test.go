@@ -44,7 +44,7 @@ type auditor struct {
 	audited
 	trace          [][]string // op, id, bytes and more; what is left of it
 	buffers        map[string]*auditedBuffer
-	places         map[string]extent
+	places         map[string]extent // with no buffer while an allocation is in host memory
 	live, reserved int64
 }
 
@@ -100,9 +100,18 @@ func (a *auditor) apply(op, id, buffer, offset, sizeText string) error {
 		a.Allocs, a.live = a.Allocs+1, a.live+size
 		a.PeakLive = max(a.PeakLive, a.live)
 		return a.occupy(id, buffer, offset, size)
-	case "move":
+	case "spill":
+		if old.buffer == "" || size != old.end-old.start || buffer+offset != "" {
+			return errors.New("not resident at that size")
+		}
+		a.vacate(old)
+		a.places[id] = extent{end: size}
+	case "move", "restore":
 		if !isLive || size != old.end-old.start {
 			return errors.New("not live at that size")
+		}
+		if (old.buffer == "") != (op == "restore") {
+			return errors.New("comes from the wrong memory")
 		}
 		a.BytesMoved += size
 		defer a.vacate(old) // both places are in use during the copy
@@ -303,6 +312,10 @@ func TestAuditRefusesEachKindOfBadLog(t *testing.T) {
 		{"b,1,512", "b,2,512", "no such buffer"},
 		{"alloc,b", "free,a,,,\nalloc,b", "next event"},
 		{"move,b", "move,c", "not live"},
+		{"move,b", "restore,b", "wrong memory"},
+		{"move,b", "spill,b,,,300\nmove,b", "wrong memory"},
+		{"move,b", "spill,b,,,300\nspill,b,,,300\nrestore,b", "not resident"},
+		{"move,b,1,1024", "spill,b,,,300\nrestore,b,1,256", "overlaps"},
 		{"free,a,,,\n", "", "missing"},
 		{"free,a", "destroy,,1,,\nfree,a", "in use"},
 		{"free,a", "create,,1,,256\nfree,a", "reused"},

@@ -6,25 +6,35 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 )
 
-// The sample log was written by the first release from the trace beside it, and is never regenerated.
+// Each sample log was written from the trace beside it, and is never regenerated. Version 2 adds spills and restores.
 const (
-	sampleLog      = "../../testdata/formats/placements.csv"
-	sampleLogTrace = "../../testdata/formats/placements-trace.csv"
+	sampleLog        = "../../testdata/formats/placements.csv"
+	sampleLogTrace   = "../../testdata/formats/placements-trace.csv"
+	sampleLogV2      = "../../testdata/formats/placements-v2.csv"
+	sampleLogV2Trace = "../../testdata/formats/placements-v2-trace.csv"
 )
 
-func TestSampleLogStillPassesTheAudit(t *testing.T) {
-	log, err := os.ReadFile(sampleLog)
-	if err != nil {
-		t.Fatal(err)
-	}
-	want := audited{Allocs: 20, PeakLive: 4_201_013, PeakReserved: 4_481_536, BuffersCreated: 8, BytesCreated: 7_365_120, BytesMoved: 600_009}
-	if got, err := auditLog(traceRows(t, sampleLogTrace), bytes.NewReader(log)); err != nil || got != want {
-		t.Errorf("got %+v, %v", got, err)
+func TestSampleLogsStillPassTheAudit(t *testing.T) {
+	for _, c := range []struct {
+		log, trace string
+		want       audited
+	}{
+		{sampleLog, sampleLogTrace, audited{Allocs: 20, PeakLive: 4_201_013, PeakReserved: 4_481_536, BuffersCreated: 8, BytesCreated: 7_365_120, BytesMoved: 600_009}},
+		{sampleLogV2, sampleLogV2Trace, audited{Allocs: 6, PeakLive: 9_300_001, PeakReserved: 9_300_224, BuffersCreated: 5, BytesCreated: 22_689_024, BytesMoved: 8_000_003}},
+	} {
+		log, err := os.ReadFile(c.log)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := auditLog(traceRows(t, c.trace), bytes.NewReader(log)); err != nil || got != c.want {
+			t.Errorf("%s: got %+v, %v", c.log, got, err)
+		}
 	}
 }
 
@@ -54,5 +64,25 @@ func TestLogKeepsTheSamplesColumnsAndKindsOfRow(t *testing.T) {
 	}
 	if kinds := rowKinds(want); len(kinds) != 7 {
 		t.Errorf("the sample should have all six ops, and an allocation of no bytes: %q", kinds)
+	}
+}
+
+func TestLogHasSpillsAndRestoresOnlyIfTheBudgetHasNoRoomForTwoCopies(t *testing.T) {
+	throughHost := func(path string) []string {
+		return slices.DeleteFunc(rowKinds(traceRows(t, path)), func(kind string) bool {
+			return !strings.HasPrefix(kind, "spill,") && !strings.HasPrefix(kind, "restore,")
+		})
+	}
+	sample := throughHost(sampleLogV2)
+	if len(sample) != 2 {
+		t.Errorf("the sample has %q", sample)
+	}
+	for budget, want := range map[string][]string{"9MiB": sample, "32MiB": {}} {
+		path := filepath.Join(t.TempDir(), "log.csv")
+		mustRun(t, "replay", sampleLogV2Trace, "--budget", budget, "--log", path)
+		if diff := cmp.Diff(want, throughHost(path)); diff != "" {
+			t.Errorf("with a budget of %s: %s", budget, diff)
+		}
+		replayAudited(t, sampleLogV2Trace, traceRows(t, sampleLogV2Trace), "--budget", budget, "--verify", "--device", "host")
 	}
 }

@@ -52,6 +52,20 @@ func TestPageAgreesWithReplayWhereverOneLooks(t *testing.T) {
 	}
 }
 
+func TestPageFollowsMovesByWayOfHostMemory(t *testing.T) {
+	args := []string{sampleLogV2Trace, "--budget", "9MiB"}
+	want := mustRunJSON[viewtest.Figures](t, append([]string{"replay"}, args...)...)
+	want.PeakSpilled = 3_000_001 + 2_000_001 // the weights and the bias, which share a page
+	page := openView(t, args...)
+	if got, notes := page.Figures(), page.Text("#notes"); got != want || notes != "" {
+		t.Errorf("the page has %+v, want %+v, and notes %q", got, want, notes)
+	}
+	page.Click("#to-spilled", 0.5, 0.5)
+	if spilled := page.Text("#spilled tbody"); !strings.HasPrefix(spilled, "weights, 1\t") || !strings.Contains(spilled, "\nbias\t") {
+		t.Errorf("the spilled allocations are:\n%s", spilled)
+	}
+}
+
 func TestPageOfAFailedReplayKeepsTheErrorsLines(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "page.html")
 	trace := strings.NewReader("op,id,bytes\nalloc,a,1000\nalloc,b,5000\n")
