@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/pprof/profile"
 	"go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/tarn/tarn"
@@ -19,6 +20,7 @@ import (
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/dynamic"
 	"github.com/tarn/tarn/errorgraph"
+	"github.com/tarn/tarn/internal/formats/trace"
 )
 
 // roomForFour is a configuration with room on the device for four buffers of 4 MiB, and not for five.
@@ -590,4 +592,84 @@ func TestSpillAndPrefetchRefuseBadHandles(t *testing.T) {
 		f.is(call(foreign.spillable(1, 8)), tarn.ErrForeign)
 	}
 	f.is(errorOf(onHost.tryStart(t, hardware{}, tarn.Config{SpillBudget: -1})), tarn.ErrInvalid)
+}
+
+func TestSpilledBytesCountForTheStreamThatAskedForThem(t *testing.T) {
+	f := onHost.start(t, hardware{}, roomForFour)
+	other := f.stream("other")
+	b := f.resize(f.seeded(other, 1, 2000, tarn.Spillable()), 1000) // it stays in the other stream's page
+	for _, spilled := range []int64{1000, 0, 1000} {
+		want := tarn.Usage{Buffers: 1, Live: 1000, Spilled: spilled}
+		if spilled > 0 {
+			f.ok(f.s.Spill(b))
+		} else {
+			f.holdsSeed(b, 1)
+			want.Padding = 24
+		}
+		if got, lender := f.streamHas(f.s, 1, 1000), f.streamHas(other, 0, 0); got != want || lender.Spilled != 0 || lender.Padding != 0 {
+			t.Errorf("the stream has %+v, want %+v, and the lender has %+v", got, want, lender)
+		}
+	}
+	f.release(b)
+	if got, lender := f.streamHas(f.s, 0, 0), f.streamHas(other, 0, 0); got != (tarn.Usage{}) || lender != (tarn.Usage{Reserved: lender.Reserved}) {
+		t.Errorf("after the release the stream has %+v, and the lender %+v", got, lender)
+	}
+}
+
+func TestASpilledBufferComesBackUnderAnyLaterLayout(t *testing.T) {
+	for _, pool := range []dynamic.Pool{{Kind: dynamic.Direct}, {Kind: dynamic.Sliced, PageSize: 64 * KiB, MaxAlloc: KiB}} {
+		f := onHost.start(t, hardware{}, roomForFour)
+		b := f.spillable(1, MiB)
+		f.ok(errors.Join(f.s.Spill(b), f.s.SetLayout(tarn.Layout{Pools: []dynamic.Pool{pool}}), f.s.Prefetch(b), f.s.Spill(b)))
+		f.holdsSeed(b, 1)
+		f.spilledBytes(0)
+		f.release(b)
+		f.cleanup()
+		f.equal("reserved bytes", f.report().Usage.Reserved, 0)
+	}
+}
+
+func TestADryRunThatSpillsCreatesNoPageAndLosesNoBytes(t *testing.T) {
+	f := onHost.start(t, hardware{}, roomForFour)
+	before := f.spillable(100, 4*MiB)
+	created, end := f.report().Totals.PagesCreated, f.svc.BeginDryRun()
+	var all []tarn.Buffer
+	for range 8 {
+		all = append(all, f.alloc(f.s, 4*MiB, tarn.Spillable(), tarn.Zeroed()))
+	}
+	f.ok(f.add(f.s, all[0], all[1], 1))
+	f.spilledBytes(20 * MiB)
+	f.equal("pages created", f.report().Totals.PagesCreated, created)
+	end()
+	f.holdsSeed(before, 100)
+	for _, b := range all {
+		f.holds(b, 0)
+	}
+}
+
+func TestRecordersFollowSpillsAndResizes(t *testing.T) {
+	f := onHost.start(t, hardware{}, roomForFour)
+	early := f.spillable(1, 1000)
+	f.ok(f.s.Spill(early))
+	var traced, page, profiled bytes.Buffer
+	stopTrace, err := f.svc.RecordTrace(&traced)
+	f.ok(err)
+	stopView, err := f.svc.RecordView(&page)
+	f.ok(err)
+	late := f.resize(f.spillable(2, 3000), 2000)
+	f.ok(errors.Join(f.s.Spill(late), f.s.Prefetch(early), stopTrace(), stopView(), f.svc.WriteProfile(&profiled)))
+
+	recorded, err := trace.Read(&traced, trace.Options{})
+	f.ok(err)
+	if diff := cmp.Diff([]string{`alloc 1000 "main" "1"`, `alloc 3000 "main" "2"`, `free 3000 "main" "2"`, `alloc 2000 "main" "2"`}, storyOf(recorded)); diff != "" {
+		t.Error(diff)
+	}
+	parsed, err := profile.Parse(&profiled)
+	f.ok(err)
+	var live int64
+	for _, sample := range parsed.Sample {
+		live += sample.Value[1]
+	}
+	f.equal("bytes in the profile", live, 3000)
+	f.mentions(page.String(), `"peak_spilled" data-value="3000"`, `"peak_live" data-value="4000"`, `<ul id="notes"></ul>`)
 }
