@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/tarn/tarn"
@@ -13,7 +12,10 @@ type capture struct {
 	held, named []*allocation
 	// clobbered has what was handed out again after a command named it, and has not been written since.
 	clobbered []*allocation
-	commands  []*command
+	// handed has what was handed out during the recording, and not read before it was written. unwritten has what no
+	// command has written since it was handed out.
+	handed, unwritten []*allocation
+	commands          []*command
 	// A recording is doomed if a command was rejected or read what is clobbered. It is at risk if one read a taint,
 	// which the service may not have found yet.
 	doomed, atRisk bool
@@ -29,6 +31,9 @@ func (c *capture) hold(a *allocation) {
 // hand follows an allocation that the stream hands out.
 func (c *capture) hand(a *allocation) {
 	c.hold(a)
+	if c.recording {
+		c.handed, c.unwritten = append(c.handed, a), append(c.unwritten, a)
+	}
 	if slices.Contains(c.named, a) {
 		c.clobbered = append(c.clobbered, a)
 	}
@@ -36,14 +41,18 @@ func (c *capture) hand(a *allocation) {
 
 func (c *capture) record(command *command, err error) {
 	c.commands = append(c.commands, command)
-	c.doomed = c.doomed || err != nil || slices.ContainsFunc(command.inputs[:len(command.inputs)-command.updates], func(in extent) bool {
-		return slices.Contains(c.clobbered, in.allocation)
-	})
+	c.doomed = c.doomed || err != nil
+	for _, in := range command.inputs[:len(command.inputs)-command.updates] {
+		c.doomed = c.doomed || slices.Contains(c.clobbered, in.allocation)
+		if slices.Contains(c.unwritten, in.allocation) {
+			c.handed = without(c.handed, in.allocation)
+		}
+	}
 	for _, out := range command.outputs {
-		c.clobbered = slices.DeleteFunc(c.clobbered, func(a *allocation) bool { return a == out.allocation })
+		c.clobbered, c.unwritten = without(c.clobbered, out.allocation), without(c.unwritten, out.allocation)
 	}
 	c.atRisk = c.atRisk || slices.ContainsFunc(command.inputs, extent.tainted)
-	for _, e := range slices.Concat(command.inputs, command.outputs) {
+	for _, e := range command.named() {
 		c.hold(e.allocation)
 		if !slices.Contains(c.named, e.allocation) {
 			c.named = append(c.named, e.allocation)
@@ -51,9 +60,8 @@ func (c *capture) record(command *command, err error) {
 	}
 }
 
-type graph struct {
-	*tarn.Graph
-	*capture
+func without(all []*allocation, a *allocation) []*allocation {
+	return slices.DeleteFunc(all, func(other *allocation) bool { return other == a })
 }
 
 func (w *world) endCapture(s *stream) {
@@ -107,73 +115,37 @@ func (w *world) captureStep() {
 }
 
 func (w *world) finishCapture(s *stream) {
-	defer w.endCapture(s)
-	c := s.capture
+	const maxGraphs = 3
+	c, since := s.capture, w.disturbances
 	g, err := s.EndCapture()
 	switch {
 	case !s.recording():
 		w.expect(err, tarn.ErrCapture)
-	case c.doomed || c.atRisk && err != nil:
+	case c.doomed || c.atRisk && isTaint(err):
 		w.expect(err, tarn.ErrCapture)
 		w.counts["doomed recordings"]++
-		m := w.rejected(&root{op: "capture", stream: s.Name(), cause: err})
-		for _, command := range c.commands {
-			command.taint(m)
-		}
+		w.failCapture(s, err)
+	case err == nil:
+		w.keepGraph(s, g)
 	default:
-		w.must(err)
-		w.keep(&graph{Graph: g, capture: c})
+		var named []extent
+		for _, command := range c.commands {
+			named = append(named, command.named()...)
+		}
+		if !w.refused(err, since, named...) {
+			w.must(err)
+		}
+		w.failCapture(s, err)
 	}
-}
-
-func (w *world) keep(g *graph) {
-	for _, a := range g.named {
-		a.holds++
-		a.pins++
-	}
-	w.graphs = append(w.graphs, g)
-	if len(w.graphs) > 2 {
+	w.endCapture(s)
+	if len(w.graphs) > maxGraphs {
 		w.releaseGraph(0)
 	}
 }
 
-func (w *world) releaseGraph(at int) {
-	g := w.graphs[at]
-	w.tell("release graph %d", at)
-	w.must(errors.Join(g.Release(), g.Release()))
-	w.expect(w.auditor.Replay(g.Graph), tarn.ErrReleased)
-	for _, a := range g.named {
-		a.holds--
-		a.pins--
-	}
-	w.graphs = slices.Delete(w.graphs, at, at+1)
-	w.bury()
-}
-
-func (w *world) graphStep() {
-	if len(w.graphs) == 0 {
-		return
-	}
-	at := w.IntN(len(w.graphs))
-	// If a full device refused part of a replay, its one error would not say which.
-	if w.oneIn(4) || w.capacity > 0 {
-		w.releaseGraph(at)
-		return
-	}
-	s, g := w.stream(), w.graphs[at]
-	w.tell("%s: replay graph %d, dry %t", s.Name(), at, w.dry(s))
-	switch err := s.Replay(g.Graph); {
-	case s.recording():
-		w.expect(err, tarn.ErrCapture)
-		return
-	case w.dry(s):
-		w.must(err)
-		return
-	default:
-		w.must(err)
-	}
-	for _, c := range g.commands {
-		w.counts["replayed commands"]++
-		c.apply(s.Name(), nil)
+func (w *world) failCapture(s *stream, cause error) {
+	m := w.rejected(&root{op: "capture", stream: s.Name(), cause: cause})
+	for _, command := range s.capture.commands {
+		command.taint(m)
 	}
 }

@@ -32,6 +32,7 @@ func (w *world) checkStep() {
 			w.failf("buffer %d ended while something holds it", a.id)
 		}
 	}
+	w.checkSpills()
 	if w.scrutiny == eventsOnly {
 		return
 	}
@@ -56,7 +57,11 @@ func (w *world) usage() tarn.Usage {
 	u := tarn.Usage{Buffers: int64(len(w.allocations)), Reserved: w.reserved}
 	for _, a := range w.allocations {
 		u.Live += a.size
-		u.Padding += core.AlignUp(a.size, alignment) - a.size
+		if w.isSpilled(a) {
+			u.Spilled += a.size
+		} else {
+			u.Padding += core.AlignUp(a.size, alignment) - a.size
+		}
 		if a.pins > 0 {
 			u.Pinned += a.size
 		}
@@ -90,9 +95,10 @@ func (w *world) checkContents() {
 	w.tell("check all contents")
 	w.drain()
 	for _, o := range w.owners {
-		// Reading would give a lazy page its buffer, and so leave none for other operations to meet.
-		p := w.places[o.id].page
-		lazy := p != nil && p.lazy
+		// Reading would give a lazy page its buffer and bring a spilled one back, and so leave none for other operations
+		// to meet.
+		p := w.places[o.id]
+		absent := p.spilled || p.page != nil && p.page.lazy
 		for _, e := range o.reach {
 			for e.len > 0 {
 				marks := e.marks()
@@ -105,7 +111,7 @@ func (w *world) checkContents() {
 				switch {
 				case tainted:
 					n = w.leadingTaint(v)
-				case lazy && w.drains%8 != 0:
+				case absent && w.drains%8 != 0:
 					w.must(w.auditor.Sync(background, v.buffer))
 				default:
 					w.read(w.auditor, v)
@@ -138,7 +144,7 @@ func (w *world) readStep() {
 		_, err := s.Read(ended(), v.buffer)
 		w.expect(err, context.Canceled)
 	default:
-		w.perhapsFaulty("read", s.Name(), func() { w.read(s.Stream, v) })
+		w.perhapsFaulty("read", s.Name(), []extent{v.extent}, func() { w.read(s.Stream, v) })
 	}
 }
 
@@ -147,7 +153,7 @@ func (w *world) read(s *tarn.Stream, v view) {
 	injected := w.faulty.Stats().Injected
 	got, err := s.Read(background, v.buffer)
 	switch {
-	case w.refusal(err) && !isTaint(err) && (w.capacity > 0 || w.faulty.Stats().Injected > injected):
+	case w.deviceRefused(err) && !isTaint(err) && (w.capacity > 0 || w.faulty.Stats().Injected > injected):
 		w.counts["reads that the device failed"]++
 	case v.tainted():
 		w.checkTaints(err, v.extent)
@@ -155,6 +161,9 @@ func (w *world) read(s *tarn.Stream, v view) {
 		w.failContentsf("%v has no taint, and reading it gave: %v", v.extent, err)
 	default:
 		w.checkBytes(v.extent, got)
+		if v.len > 0 && w.isSpilled(v.allocation) {
+			w.counts["reads from host memory"]++
+		}
 		if v.len > staging.ChunkSize {
 			w.counts["reads of several chunks"]++
 		}

@@ -13,6 +13,10 @@ type ledger struct {
 	pages    map[uint64]*page
 	places   map[uint64]*place
 	reserved int64
+	// disturbances counts the pages added and the buffers moved, spilled or restored.
+	disturbances int
+	// newlySpilled has the allocations that the step in hand has spilled.
+	newlySpilled []*allocation
 }
 
 type page struct {
@@ -20,13 +24,17 @@ type page struct {
 	lazy    bool
 	tenants []*place
 	stream  string // that last allocated in it
+	// plan numbers the plan that the page is for, or is 0.
+	plan uint32
 }
 
 type place struct {
-	page         *page // nil for 0 bytes
+	id           uint64
+	page         *page // nil for 0 bytes, and while it is spilled
+	spilled      bool
 	offset, size int64
 	mode         tarn.Mode
-	stream       string // whose pools it is in
+	stream       string // that asked for it
 }
 
 func (p *place) end() int64 { return p.offset + core.AlignUp(p.size, alignment) }
@@ -40,11 +48,13 @@ func (p *place) leave() {
 // observe runs inside the service, so it notes problems instead of stopping the run.
 func (w *world) observe(e tarn.Event) {
 	w.tell("    event %+v", e)
+	defer w.steerInjection()
 	switch e.Kind {
 	case tarn.PageReserved, tarn.PageCreated:
 		if w.pages[e.Page] == nil {
 			w.pages[e.Page] = &page{size: e.Size}
 			w.reserved += e.Size
+			w.disturbances++
 		} else {
 			w.counts["materialized pages"]++
 		}
@@ -60,16 +70,27 @@ func (w *world) observe(e tarn.Event) {
 		w.reserved -= e.Size
 	case tarn.BufferAllocated:
 		w.born(e)
-		p := &place{size: e.Size, mode: e.Mode, stream: e.Stream}
+		p := &place{id: e.Buffer, size: e.Size, mode: e.Mode, stream: e.Stream}
 		w.places[e.Buffer] = p
 		if e.Size > 0 && w.settle(p, e) {
-			if last := p.page.stream; last != "" && last != e.Stream && !w.planned {
+			if last := p.page.stream; last != "" && last != e.Stream && p.page.plan == 0 {
+				if len(p.page.tenants) > 1 {
+					w.counts["holes lent by another stream"]++
+					return
+				}
 				w.counts["adoptions"]++
 			}
 			p.page.stream = e.Stream
 		}
 	case tarn.BufferMoved:
+		w.disturbances++
 		w.moved(e)
+	case tarn.BufferSpilled:
+		w.disturbances++
+		w.spilled(e)
+	case tarn.BufferRestored:
+		w.disturbances++
+		w.restored(e)
 	case tarn.BufferReleased:
 		w.places[e.Buffer].leave()
 		delete(w.places, e.Buffer)
@@ -94,7 +115,7 @@ func (w *world) settle(p *place, e tarn.Event) bool {
 func (w *world) moved(e tarn.Event) {
 	w.counts["moves"]++
 	p, a := w.places[e.Buffer], w.allocation(e.Buffer)
-	if a == nil || a.pins > 0 || p.mode != tarn.Auto || w.noRelocation {
+	if a == nil || p.spilled || a.pins > 0 || p.mode != tarn.Auto || w.noRelocation {
 		w.note("buffer %d moved, and must not", e.Buffer)
 		return
 	}

@@ -44,6 +44,8 @@ type allocation struct {
 	samples []*sample
 	// holds counts everything that keeps it alive, owners included. pins counts pins and graphs.
 	owners, holds, pins int
+	// resized is set from the start of a resize that ends it.
+	spillable, resized bool
 }
 
 const sampleSize = 512

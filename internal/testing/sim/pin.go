@@ -22,12 +22,13 @@ func (w *world) pinStep() {
 	s, v, which := w.stream(), w.view(), w.IntN(3)
 	reads, writes := which != 1, which != 0
 	w.tell("%s: pin %v, reads %t, writes %t", s.Name(), v.extent, reads, writes)
+	since := w.disturbances
 	p, err := s.Pin([]func(tarn.Buffer) tarn.Arg{tarn.In, tarn.Out, tarn.InOut}[which](v.buffer))
 	switch {
 	case s.recording():
 		w.expect(err, tarn.ErrCapture)
 		return
-	case w.refusal(err) && !isTaint(err):
+	case w.refused(err, since, v.extent):
 		return
 	case err != nil && reads:
 		w.checkTaints(err, v.extent)

@@ -2,6 +2,8 @@ package sim
 
 import (
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/tarn/tarn"
 )
@@ -14,11 +16,11 @@ type passStep struct {
 
 func (w *world) planStep() {
 	switch {
-	case w.planned && w.oneIn(5):
+	case w.plan != 0 && w.oneIn(5):
 		w.tell("stop the plan")
 		w.must(w.service.UsePlan(nil))
-		w.planned = false
-	case w.planned && !w.oneIn(5):
+		w.plan = 0
+	case w.plan != 0 && !w.oneIn(5):
 		w.followPlan()
 	case w.scale != chunked && w.oneIn(2):
 		w.makePlan()
@@ -39,10 +41,24 @@ func (w *world) makePlan() {
 		return
 	}
 	w.must(err)
-	err = w.service.UsePlan(plan)
-	w.planned = err == nil
-	if err != nil {
-		w.checkRefusal(stream{}, false, err)
+	w.relocating(func() { w.usePlan(plan) })
+}
+
+func (w *world) usePlan(plan *tarn.Plan) {
+	w.tell("use the plan, of %d bytes", plan.Reserved())
+	d := w.demandFor(plan.Reserved())
+	w.plan = 0
+	if err := w.service.UsePlan(plan); err != nil {
+		w.checkRefusal(d, err)
+		return
+	}
+	// Its pages are the newest that are empty, since any that were made in making room for one came before it.
+	w.plan = w.unique()
+	left := plan.Reserved()
+	for _, id := range slices.Backward(slices.Sorted(maps.Keys(w.pages))) {
+		if p := w.pages[id]; left > 0 && len(p.tenants) == 0 {
+			p.plan, left = w.plan, left-p.size
+		}
 	}
 }
 
@@ -74,7 +90,7 @@ func (w *world) runPass(stray bool) (served int) {
 			step.size++
 		}
 		s := w.stream()
-		live[i] = w.alloc(s, step.size, tarn.Auto, false, false)
+		live[i] = w.alloc(s, request{size: step.size})
 		if live[i] != nil && !s.recording() {
 			w.initialize(s, live[i])
 			if s.capture == nil && w.places[live[i].id].mode == tarn.Auto {

@@ -40,9 +40,14 @@ type settings struct {
 	scale            scale
 	scrutiny         scrutiny
 	budget, capacity int64
-	layout           tarn.Layout
-	persistence      tarn.Persistence
-	noRelocation     bool
+	spillBudget      int64
+	// spillableEvery is the number of allocations for each one that is spillable.
+	spillableEvery int
+	// If defaultPools is set, no other layout is ever installed, so that the whole run is held to the guarantee.
+	defaultPools bool
+	layout       tarn.Layout
+	persistence  tarn.Persistence
+	noRelocation bool
 	// faultEvery is the number of operations for each one that is made to fail.
 	faultEvery int
 	// patient runs seldom wait for the device, so that the queue fills.
@@ -72,8 +77,11 @@ func settingsOf(seed uint64) settings {
 		scrutiny: pick(r, everything, counters, counters, counters, eventsOnly), noRelocation: r.oneIn(10),
 		faultEvery: pick(r, 5, 15, 60), patient: r.oneIn(3),
 	}
-	if r.oneIn(2) {
+	switch r.IntN(5) {
+	case 0, 1:
 		s.layout = pick(r, layouts...)
+	case 2, 3:
+		s.defaultPools = true
 	}
 	if r.oneIn(3) {
 		s.persistence = pick(r, tarn.PersistenceSizeMatch, tarn.PersistenceDisabled, tarn.PersistenceEnforced)
@@ -86,8 +94,10 @@ func settingsOf(seed uint64) settings {
 		s.scrutiny, s.patient = counters, false
 	}
 	perOwner := [...]int64{tiny: 2 * kib, medium: 32 * kib, sparse: mib, chunked: 12 * mib}[s.scale]
-	switch limit := perOwner * int64(s.maxOwners) * r.between(2, 6) / 4; r.IntN(6) {
-	case 0, 1:
+	limit := perOwner * int64(s.maxOwners) * r.between(1, 6) / 4
+	s.spillBudget, s.spillableEvery = pick(r, 0, limit/8, limit, 100*limit, 100*limit), pick(r, 1, 2, 2, 4, 20)
+	switch r.IntN(6) {
+	case 0, 1, 3:
 		s.budget = limit
 	case 2:
 		s.capacity = limit + 512*kib // a launch's scratch memory comes out of it too
@@ -95,6 +105,8 @@ func settingsOf(seed uint64) settings {
 	s.lanes, s.tick = pick(r, 1, 1, 2, 3, 8), pick(r, time.Microsecond, 50*time.Microsecond, 2*time.Millisecond)
 	return s
 }
+
+func (s *settings) modelsWhole(size int64) bool { return s.scale != sparse || size < 8*sampleSize }
 
 func (s *settings) size(r dice) int64 {
 	switch {

@@ -27,6 +27,13 @@ var required = []string{
 	"allocations whose slot was taken", "writes through staging", "writes of several chunks", "reads of several chunks",
 	"overlapping copies", "indirect launches", "buffers bound as uniforms", "misaligned outputs",
 	"reads that the device failed", "faults: failed copy", "faults: failed map", "faults: refused creation",
+	"spills", "restores", "reads from host memory", "spills past the spill budget", "spills of pinned buffers",
+	"spills that the device failed", "prefetches refused", "faults in bringing buffers back",
+	"operations whose buffers could not come back", "moves by way of host memory", "buffers that a fault left spilled",
+	"buffers grown in place", "buffers shrunk in place", "resizes by a copy", "resizes by way of host memory",
+	"resizes of spilled buffers", "resizes from or to 0 bytes", "resizes refused", "requests at the limit",
+	"refusals held to the guarantee", "refusals with stranded bytes", "graphs that share temporaries",
+	"replays on shared temporaries",
 }
 
 func TestTheServiceAgreesWithTheModel(t *testing.T) {

@@ -1,7 +1,7 @@
 package sim
 
 import (
-	"errors"
+	"slices"
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device/devicetest"
@@ -21,44 +21,24 @@ type command struct {
 	apply func(stream string, own *root)
 }
 
+func (c *command) named() []extent { return slices.Concat(c.inputs, c.outputs) }
+
 func (c *command) taint(m mark) {
 	for _, out := range c.outputs {
 		out.set(m)
 	}
 }
 
-// refusal reports whether err is the backend's refusal of memory that an operation needed.
-func (w *world) refusal(err error) bool {
-	return errors.Is(err, devicetest.ErrInjected) || w.capacity > 0 && errors.Is(err, tarn.ErrOutOfMemory)
-}
-
-// perhapsFaulty runs call, sometimes with a fault, and returns the root if the device failed one of its copies.
-func (w *world) perhapsFaulty(op, stream string, call func()) *root {
-	if !w.oneIn(w.faultEvery) {
-		call()
-		return nil
-	}
-	fault := pick(w.dice, devicetest.FailedCopy, devicetest.FailedCopy, devicetest.FailedMap, devicetest.RefusedCreate)
-	if !w.inject(fault, call) {
-		return nil
-	}
-	w.counts["faults: "+fault.String()]++
-	if fault != devicetest.FailedCopy {
-		return nil
-	}
-	return &root{op: op, stream: stream, cause: devicetest.ErrInjected}
-}
-
 // issue makes a command's call, and follows it in the model.
 func (w *world) issue(s stream, c *command, call func() error) {
 	var err error
-	own := w.perhapsFaulty(c.name, s.Name(), func() {
+	own := w.perhapsFaulty(c.name, s.Name(), c.named(), func() {
 		w.tell("%s: %s from %v to %v, dry %t, want %v", s.Name(), c.name, c.inputs, c.outputs, w.dry(s), c.rejection)
-		err = call()
+		since := w.disturbances
+		if err = call(); !w.refused(err, since, c.named()...) {
+			w.expect(err, c.rejection)
+		}
 	})
-	if !w.refusal(err) {
-		w.expect(err, c.rejection)
-	}
 	switch {
 	case s.recording():
 		s.capture.record(c, err)
@@ -84,7 +64,7 @@ func (w *world) writeStep() {
 		w.expect(s.Write(v.buffer, w.bytes(v.len+1)), tarn.ErrRange)
 	default:
 		data := w.bytes(pick(w.dice, v.len, v.len, w.between(0, v.len)))
-		if own := w.perhapsFaulty("write", s.Name(), func() { w.write(s, v, data) }); own != nil {
+		if own := w.perhapsFaulty("write", s.Name(), []extent{v.extent}, func() { w.write(s, v, data) }); own != nil {
 			firstChunk := min(int64(len(data)), staging.ChunkSize-v.start%4)
 			v.cut(0, firstChunk).set(w.late(own))
 		}
@@ -94,7 +74,8 @@ func (w *world) writeStep() {
 func (w *world) write(s stream, v view, data []byte) {
 	e := v.cut(0, int64(len(data)))
 	w.tell("%s: write %v", s.Name(), e)
-	if err := s.Write(v.buffer, data); w.refusal(err) {
+	since := w.disturbances
+	if err := s.Write(v.buffer, data); w.refused(err, since, e) {
 		e.set(w.rejected(&root{op: "write", stream: s.Name(), cause: err}))
 	} else {
 		w.must(err)
@@ -214,8 +195,8 @@ func (w *world) floodStep() {
 func (w *world) overfill(s stream) {
 	const operations, stall = 2200, 1000
 	v := w.apart(8)
-	if p := w.places[v.id].page; p != nil && p.lazy && w.capacity > 0 {
-		return // the device may have no room for the page
+	if p := w.places[v.id].page; p != nil && p.lazy && w.capacity > 0 || w.isSpilled(v.allocation) {
+		return // there may be no room for it
 	}
 	w.tell("%s: fill %v %d times, on a stalled device", s.Name(), v.extent, operations)
 	w.device.stalled = stall

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/tarn/tarn"
@@ -45,10 +46,15 @@ type world struct {
 	// pass is what the last plan was recorded from.
 	pass []passStep
 
-	newest                          uint64 // the allocation that the call in hand made
-	asker                           string // the stream that it was made on
-	serial                          uint32
-	planned, movesFailLate, closing bool
+	newest                 uint64 // the allocation that the call in hand made
+	asker                  string // the stream that it was made on
+	serial                 uint32
+	plan                   uint32 // numbers the plan in use, or is 0
+	injection              injection
+	movesFailLate, closing bool
+	// faulted is set if the step in hand has met a fault, and otherPools once any stream may have had another layout
+	// than the default.
+	faulted, otherPools bool
 	// closedUnflushed is set while a closed stream may have work that has not been submitted.
 	closedUnflushed bool
 }
@@ -57,6 +63,7 @@ type stream struct {
 	*tarn.Stream
 	endDryRuns []func()
 	capture    *capture
+	group      *group
 	real       bool // this is the view to which dry runs do not apply
 }
 
@@ -148,9 +155,10 @@ func (w *world) open(seed uint64) {
 	w.dice = newDice(seed, 4)
 	w.faulty.FailIf(devicetest.FailedEncode, func(c device.Command) bool { return w.device.launches(c, refusedKernel) })
 	w.faulty.FailIf(devicetest.LateFailure, w.failsLate)
+	w.otherPools = !reflect.DeepEqual(w.layout, tarn.Layout{})
 	var err error
 	w.service, err = tarn.Open(tarn.Config{
-		Backend: w.device, Budget: w.budget, Layout: w.layout, Persistence: w.persistence,
+		Backend: w.device, Budget: w.budget, SpillBudget: w.spillBudget, Layout: w.layout, Persistence: w.persistence,
 		NoRelocation: w.noRelocation, FlushDelay: -1, CleanupInterval: -1,
 	})
 	w.must(err)
@@ -219,7 +227,9 @@ var operations = []operation{
 	{1, (*world).layoutStep, false}, {3, (*world).dryRunStep, false}, {9, (*world).captureStep, false},
 	{5, (*world).graphStep, false}, {2, (*world).planStep, false}, {1, (*world).kernelStep, false},
 	{1, (*world).floodStep, false}, {4, (*world).temporaryStep, false}, {2, (*world).handoverStep, true},
-	{2, (*world).compactionStep, true}, {2, (*world).overwriteStep, true},
+	{2, (*world).compactionStep, true}, {2, (*world).overwriteStep, true}, {2, (*world).relayStep, false},
+	{6, (*world).spillStep, true}, {3, (*world).prefetchStep, true}, {10, (*world).resizeStep, false},
+	{5, (*world).squeezeStep, true},
 }
 
 func (w *world) step() {
@@ -254,7 +264,7 @@ func (w *world) openStreamAt(priority tarn.Priority) stream {
 	s, err := w.service.OpenStream(tarn.StreamConfig{Name: fmt.Sprint("s", w.unique()), Priority: priority})
 	w.must(err)
 	w.tell("open %s at priority %d", s.Name(), priority)
-	w.streams = append(w.streams, &stream{Stream: s})
+	w.streams = append(w.streams, &stream{Stream: s, group: &group{}})
 	return stream{Stream: s}
 }
 

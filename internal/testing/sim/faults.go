@@ -1,0 +1,108 @@
+package sim
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/device/devicetest"
+)
+
+// injection is the fault that the call in hand is to meet.
+type injection struct {
+	fault devicetest.Fault
+	// delay is how many events must pass first, so that the fault can strike halfway through making room.
+	delay int
+	// awaited has the allocations that an operation must first bring back. The fault is called off once they are
+	// resident, since the model could not otherwise tell whose copy had failed.
+	awaited []*allocation
+}
+
+// inject makes the backend fail one chance of a fault within call, and reports whether there was one.
+func (w *world) inject(in injection, call func()) bool {
+	w.tell("with a %v after %d events:", in.fault, in.delay)
+	before := w.faulty.Injected(in.fault)
+	copies := in.fault == devicetest.FailedCopy // these fail when submitted, so they need a batch of their own
+	if copies {
+		w.submitAll()
+	}
+	if in.delay == 0 {
+		w.faulty.FailNext(in.fault, 1)
+	}
+	w.injection = in
+	call()
+	w.injection = injection{}
+	if copies {
+		w.submitAll()
+	}
+	w.faulty.FailNext(in.fault, 0)
+	injected := w.faulty.Injected(in.fault) > before
+	w.faulted = w.faulted || injected
+	return injected
+}
+
+// steerInjection follows each event.
+func (w *world) steerInjection() {
+	in := &w.injection
+	if in.delay--; in.delay == 0 {
+		w.faulty.FailNext(in.fault, 1)
+	}
+	if in.awaited != nil && !slices.ContainsFunc(in.awaited, w.isSpilled) {
+		w.faulty.FailNext(in.fault, 0)
+		*in = injection{}
+	}
+}
+
+func (w *world) anyFault() injection {
+	return injection{fault: pick(w.dice, devicetest.FailedCopy, devicetest.FailedCopy, devicetest.FailedMap, devicetest.RefusedCreate)}
+}
+
+// relocating runs a call whose only copies are the service's own, and sometimes makes those fail.
+func (w *world) relocating(call func()) {
+	switch n := w.IntN(5 + w.faultEvery); {
+	case n < 4:
+		in := w.anyFault()
+		in.delay = pick(w.dice, 0, 0, 0, 1, 2, 3, 4)
+		if w.inject(in, call) && in.fault == devicetest.FailedCopy {
+			w.counts["moves called off"]++
+		}
+	case n == 4:
+		w.tell("with copies that fail late:")
+		w.submitAll()
+		w.movesFailLate, w.faulted = true, true
+		call()
+		w.movesFailLate = false
+	default:
+		call()
+	}
+}
+
+// perhapsFaulty runs an operation on some extents, sometimes with a fault. It returns the root if the device failed one
+// of the operation's own copies.
+func (w *world) perhapsFaulty(op, stream string, named []extent, call func()) *root {
+	if !w.oneIn(w.faultEvery) {
+		call()
+		return nil
+	}
+	in := w.anyFault()
+	if all := allocationsOf(named); slices.ContainsFunc(all, w.isSpilled) {
+		in.awaited, in.delay = all, w.IntN(3)
+		if w.inject(in, call) {
+			w.counts["faults in bringing buffers back"]++
+		}
+		return nil
+	}
+	if !w.inject(in, call) {
+		return nil
+	}
+	w.counts["faults: "+in.fault.String()]++
+	if in.fault != devicetest.FailedCopy {
+		return nil
+	}
+	return &root{op: op, stream: stream, cause: devicetest.ErrInjected}
+}
+
+// deviceRefused reports whether err is an injected fault, or the backend's refusal of memory.
+func (w *world) deviceRefused(err error) bool {
+	return errors.Is(err, devicetest.ErrInjected) || w.capacity > 0 && errors.Is(err, tarn.ErrOutOfMemory)
+}
