@@ -137,7 +137,7 @@ func (s *State) Holdings() core.Holdings {
 		}
 	}
 	for a := range s.spillable {
-		if a.Page != nil && !a.Kept() {
+		if a.Page != nil && !a.Kept() && (a.Page.Pins.Load() == 0 || !s.env.Supply.Pinned(a)) {
 			held.Victims = append(held.Victims, s.Victim(a))
 		}
 	}
@@ -155,7 +155,9 @@ func (s *State) Victim(a *core.Allocation) core.Victim {
 	}
 	switch {
 	case a.Page == nil || a.Page.Planned:
-	case s.Immovable(a) == "" && a.Page.Pins.Load() == 0:
+	case a.Page.Pins.Load() > 0:
+		v.HoleIn, _ = a.Page.Pool.(core.Grower)
+	case s.Immovable(a) == "":
 		v.Gain = padded
 	case spillable || a.Mode == core.Dedicated || s.Info(a.Page).Used == padded:
 		v.Gain = a.Page.Size

@@ -159,6 +159,8 @@ type Victim struct {
 	Gen, LastUse uint64
 	// Gain is the most that spilling its Size bytes takes off Needed.
 	Size, Gain int64
+	// HoleIn is set if its page is pinned. It then gains nothing, but leaves a hole in this pool.
+	HoleIn Grower
 }
 
 // Cleanup says how much a cleanup returns.

@@ -18,7 +18,7 @@ type census struct {
 	// unsettled is set if some page is in no pool.
 	unsettled bool
 
-	// victims are those that the spill budget has room for, coldest first.
+	// victims are those that would help and that the spill budget has room for, coldest first.
 	victims  []core.Victim
 	spilling bool
 	// replaced is the allocation that the demand resizes, if there is one.
@@ -56,8 +56,13 @@ func (b *Broker) census(d *Demand, exact bool) census {
 	var room int64
 	room, c.spilling = b.Ledger.SpillRoom()
 	slices.SortFunc(c.victims, func(a, b core.Victim) int { return cmp.Compare(a.LastUse, b.LastUse) })
+	for i := range c.victims {
+		if v := &c.victims[i]; v.HoleIn != nil && v.HoleIn == d.Want.Pool && core.AlignUp(v.Size, b.Shared.Limits.Alignment) >= d.Want.Min {
+			v.Gain = d.Want.Min // the demand can take its place
+		}
+	}
 	c.victims = slices.DeleteFunc(c.victims, func(v core.Victim) bool {
-		if v.Size > room || v.Allocation == c.replaced.Allocation {
+		if v.Gain == 0 || v.Size > room || v.Allocation == c.replaced.Allocation {
 			return true
 		}
 		room -= v.Size

@@ -57,7 +57,8 @@ func (w *world) occupancy(d demand) (o occupancy) {
 			}
 			if a.size <= spillRoom && p.mode == tarn.Dedicated {
 				o.evictable += pg.size
-			} else if a.size <= spillRoom && !fixed {
+			} else if a.size <= spillRoom && (!fixed || padded >= d.bytes || d.keeps != nil) {
+				// On a page that stays, it helps only by leaving a hole that the demand, or a part of it, fits.
 				o.evictable += padded
 			}
 		}
