@@ -31,7 +31,8 @@ func stressCommand() *cobra.Command {
 		Use:   "stress",
 		Short: "Check every read while many launchers share a device",
 		Long: "Run concurrent launchers of every priority that share buffers under a tight budget, and check every read.\n" +
-			"The status is 1 after a wrong read, a leak, a misuse of the device, or a hang, which prints every goroutine.",
+			"The status is 1 after a wrong read, a refusal of what fits, a leak, a misuse of the device, or a hang,\n" +
+			"which prints every goroutine.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return s.run(cmd) },
 	}
@@ -81,6 +82,8 @@ func writeStress(w io.Writer, r stress.Result) error {
 		{"explained errors", humanize.Comma(r.ExplainedErrors)},
 		{"out of memory", humanize.Comma(r.OutOfMemory)},
 		{"moves", humanize.Comma(r.Moves)},
+		{"resizes", humanize.Comma(r.Resizes)},
+		{"spilled", bytesText(r.SpilledBytes)},
 		{"replays", humanize.Comma(r.Replays)},
 		{"plan hits", humanize.Comma(r.PlanHits)},
 		{"wrong reads", humanize.Comma(r.WrongReads)},

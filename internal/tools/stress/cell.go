@@ -40,6 +40,10 @@ type contents struct {
 	// view may start at any byte of owner. There are no buffers while words is 0.
 	owner, view tarn.Buffer
 	words       int64
+	// spillable is the size of the whole buffer if it may be spilled, and otherwise 0.
+	spillable int64
+	// retained is set if owner was made from a view, and so may not be resized.
+	retained bool
 }
 
 func (c *cell) empty() (err error) {
@@ -106,7 +110,8 @@ func (r *run) explains(v value, err error) bool {
 	}
 	for _, f := range taint.Failures {
 		planted := v.doomed && f.Op == "kernel "+strconv.Quote(plantedSource.Name)
-		if !planted && !r.explains(v, f.Cause) {
+		// A refusal was held to the guarantee when its call returned.
+		if !planted && !isRefusal(f.Cause) && !r.explains(v, f.Cause) {
 			return false
 		}
 	}

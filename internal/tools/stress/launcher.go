@@ -35,6 +35,7 @@ var operations = []operation{
 	{8, (*launcher).copy}, {16, (*launcher).compute}, {6, (*launcher).chain}, {1, (*launcher).plant},
 	{14, (*launcher).read}, {8, (*launcher).readAsync}, {2, (*launcher).sync}, {1, (*launcher).pin},
 	{1, (*launcher).dryRun}, {2, (*launcher).graph}, {1, (*launcher).reopen}, {1, (*launcher).fan},
+	{4, (*launcher).spill}, {2, (*launcher).prefetch}, {6, (*launcher).resize},
 }
 
 func (r *run) launch(ctx context.Context, number int, round uint64) {
@@ -87,28 +88,32 @@ func (l *launcher) reopen() {
 	l.own = s
 }
 
-// do makes requests whose outputs the model takes as written. If an injected fault rejects one, its output is
-// tainted, so a read still gives what the model says or an error.
+// do makes requests whose outputs the model takes as written. If an injected fault or a lack of room rejects one, its
+// output is tainted, so a read still gives what the model says or an error.
 func (l *launcher) do(s *tarn.Stream, requests ...actors.Request) {
+	wasTight := l.gauge.watch()
 	for _, reply := range l.port(s, requests...) {
-		if !l.injected(reply.Err) {
-			l.problem(reply.Err)
-		}
+		l.checkRoom(reply.Err, wasTight)
 	}
 }
 
 // obtain makes a request for a buffer, and reports whether it came.
 func (l *launcher) obtain(s *tarn.Stream, request actors.Request) (tarn.Buffer, bool) {
+	var size int64
+	switch m := request.(type) {
+	case *actors.Alloc:
+		size = m.Size
+	case *actors.Upload:
+		size = int64(len(m.Data))
+	case *actors.Resize:
+		size = m.Size
+	}
+	defer l.gauge.ask(size)()
+	wasTight := l.gauge.watch()
 	reply := l.port(s, request)[0]
-	var spent *tarn.OutOfMemoryError
-	switch {
-	case l.injected(reply.Err):
-	case errors.As(reply.Err, &spent):
-		l.outOfMemory.Add(1)
-	case errors.Is(reply.Err, tarn.ErrCapture):
-		// A recording may not add a page, and another thread can hold the warm-up's buffer for a moment.
-	default:
-		l.problem(reply.Err)
+	// A recording may not add a page, and another thread can hold the warm-up's buffer for a moment.
+	if !errors.Is(reply.Err, tarn.ErrCapture) {
+		l.checkRoom(reply.Err, wasTight)
 	}
 	return reply.Buffer, reply.Err == nil
 }
@@ -142,6 +147,7 @@ func (l *launcher) change(use func(c *cell)) {
 	c.Lock()
 	defer c.Unlock()
 	if c.words > 0 {
+		defer l.use(&c.contents)()
 		use(c)
 	}
 }
@@ -152,6 +158,7 @@ func (l *launcher) look(use func(c *cell)) {
 	c.RLock()
 	defer c.RUnlock()
 	if c.words > 0 {
+		defer l.use(&c.contents)()
 		use(c)
 	}
 }
@@ -171,6 +178,7 @@ func (l *launcher) combine(use func(dst *cell, src contents)) {
 		dst, src = src, dst
 	}
 	if dst.words > 0 {
+		defer l.use(&dst.contents, &src.contents)()
 		skip := l.Int64N(src.words-dst.words+1) * l.Int64N(2)
 		use(dst, contents{value: src.from(skip), view: l.slice(src.view, 4*skip, 4*dst.words), words: dst.words})
 	}
@@ -184,12 +192,20 @@ func (l *launcher) replace() {
 		mode = []tarn.Mode{tarn.Persistent, tarn.Dedicated}[l.IntN(2)]
 	}
 	zeroed := l.oneIn(3)
-	b, ok := l.obtain(l.stream(), &actors.Alloc{Size: skew + 4*words, Mode: mode, Zeroed: zeroed})
+	request := &actors.Alloc{Size: skew + 4*words, Mode: mode, Zeroed: zeroed}
+	if l.oneIn(2) {
+		request.Spillable, request.Label = true, spillableLabel
+	}
+	b, ok := l.obtain(l.stream(), request)
 	if !ok {
 		l.drop()
 		return
 	}
 	fresh := contents{owner: b, view: l.slice(b, skew, 4*words), words: words}
+	if request.Spillable {
+		fresh.spillable = request.Size
+	}
+	defer l.use(&fresh)()
 	if !zeroed {
 		fresh.value = l.anyValue()
 		l.do(l.stream(), &actors.Write{Buffer: fresh.view, Data: fresh.bytes(words)})
@@ -197,7 +213,7 @@ func (l *launcher) replace() {
 	if l.oneIn(4) {
 		var err error
 		fresh.owner, err = fresh.view.Retain()
-		fresh.view = fresh.owner
+		fresh.view, fresh.retained = fresh.owner, skew > 0
 		l.problem(errors.Join(err, b.Release()))
 	}
 	l.install(fresh)
@@ -298,8 +314,8 @@ func (l *launcher) plant() {
 }
 
 // through computes dst from src by way of a buffer that it releases at once, and reports whether it could.
-func (l *launcher) through(s *tarn.Stream, first, second terms, dst, src tarn.Buffer) bool {
-	between, ok := l.obtain(s, &actors.Alloc{Size: dst.Size()})
+func (l *launcher) through(s *tarn.Stream, label string, first, second terms, dst, src tarn.Buffer) bool {
+	between, ok := l.obtain(s, &actors.Alloc{Size: dst.Size(), Label: label})
 	if ok {
 		l.do(s, l.launchOf(first, between, src), l.launchOf(second, dst, between), &actors.Release{Buffer: between})
 	}
@@ -309,7 +325,7 @@ func (l *launcher) through(s *tarn.Stream, first, second terms, dst, src tarn.Bu
 func (l *launcher) chain() {
 	l.combine(func(dst *cell, src contents) {
 		first, second := l.anyTerms(false), l.anyTerms(true)
-		if l.through(l.stream(), first, second, dst.view, src.view) {
+		if l.through(l.stream(), "", first, second, dst.view, src.view) {
 			dst.value = second.apply(dst.value, first.apply(value{}, src.value))
 		}
 	})
@@ -339,43 +355,12 @@ func (l *launcher) fan() {
 	})
 }
 
-// graph captures a chain, and replays it on whichever stream.
-func (l *launcher) graph() {
-	l.combine(func(dst *cell, src contents) {
-		first, second := l.anyTerms(false), l.anyTerms(true)
-		advance := func() { dst.value = second.apply(dst.value, first.apply(value{}, src.value)) }
-		l.problem(l.own.PrepareCapture())
-		defer func() { l.problem(l.own.AbandonCapture()) }()
-		if !l.through(l.own, first, second, dst.view, src.view) {
-			return
-		}
-		advance()
-		l.problem(l.own.BeginCapture())
-		if !l.through(l.own, first, second, dst.view, src.view) || l.oneIn(8) {
-			return
-		}
-		g, err := l.own.EndCapture()
-		if err != nil {
-			if !l.explains(dst.value, err) {
-				l.problem(err)
-			}
-			return
-		}
-		for range 1 + l.IntN(3) {
-			l.do(l.stream(), &actors.Replay{Graph: g})
-			advance()
-			l.replays.Add(1)
-		}
-		l.problem(g.Release())
-	})
-}
-
 // dryRun issues work that must not run, and leaves a buffer whose page may be lazy for others to use.
 func (l *launcher) dryRun() {
 	end := l.own.BeginDryRun()
 	defer end()
 	l.combine(func(dst *cell, src contents) {
-		l.through(l.own, l.anyTerms(false), l.anyTerms(true), dst.view, src.view)
+		l.through(l.own, "", l.anyTerms(false), l.anyTerms(true), dst.view, src.view)
 	})
 	words := l.anyWords()
 	if b, ok := l.obtain(l.own, &actors.Alloc{Size: 4 * words, Zeroed: true}); ok {

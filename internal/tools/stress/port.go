@@ -21,12 +21,24 @@ func byCalls(s *tarn.Stream, requests ...actors.Request) []actors.Reply {
 		switch m := request.(type) {
 		case *actors.Alloc:
 			var options []tarn.AllocOption
+			if m.Label != "" {
+				options = append(options, tarn.Label(m.Label))
+			}
+			if m.Spillable {
+				options = append(options, tarn.Spillable())
+			}
 			if m.Zeroed {
 				options = append(options, tarn.Zeroed())
 			}
 			r.Buffer, r.Err = s.Window(m.Mode).Alloc(m.Size, options...)
 		case *actors.Upload:
 			r.Buffer, r.Err = tarn.Upload(s, m.Data)
+		case *actors.Resize:
+			r.Buffer, r.Err = s.Resize(m.Buffer, m.Size)
+		case *actors.Spill:
+			r.Err = s.Spill(m.Buffer)
+		case *actors.Prefetch:
+			r.Err = s.Prefetch(m.Buffer)
 		case *actors.Write:
 			r.Err = s.Write(m.Buffer, m.Data)
 		case *actors.Copy:

@@ -66,13 +66,15 @@ func (l *launcher) sync() {
 // pin checks that a buffer stays where it is while others compact around it.
 func (l *launcher) pin() {
 	l.look(func(c *cell) {
+		defer l.gauge.anchor(c.owner)()
 		var pins []*tarn.Pin
 		for range 2 {
+			wasTight := l.gauge.watch()
 			p, err := l.stream().Pin(tarn.In(c.view))
 			if err == nil {
 				pins = append(pins, p)
 			} else if !l.explains(c.value, err) {
-				l.problem(err)
+				l.checkRoom(err, wasTight)
 			}
 			l.do(l.stream(), &actors.Sync{})
 		}

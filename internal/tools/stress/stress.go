@@ -54,6 +54,8 @@ type Result struct {
 	ExplainedErrors int64 `json:"explained_errors"`
 	OutOfMemory     int64 `json:"out_of_memory"`
 	Moves           int64 `json:"moves"`
+	Resizes         int64 `json:"resizes"`
+	SpilledBytes    int64 `json:"spilled_bytes"`
 	Replays         int64 `json:"replays"`
 	PlanHits        int64 `json:"plan_hits"`
 }
@@ -67,6 +69,7 @@ var faultRates = devicetest.Rates{
 type run struct {
 	Options
 	budget  int64
+	gauge   *gauge
 	faulty  devicetest.Faulty
 	service *tarn.Service
 	common  *tarn.Stream
@@ -76,6 +79,7 @@ type run struct {
 	watchdog
 
 	operations, wrongReads, leaked, rightReads, explained, outOfMemory, moves, replays, planHits atomic.Int64
+	resizes, spilled                                                                             atomic.Int64
 	// losing is set from just before the device is lost on purpose.
 	losing atomic.Bool
 
@@ -84,12 +88,12 @@ type run struct {
 	failed   chan struct{} // closed at the first problem
 }
 
-// Run stresses a backend. The error lists the first wrong reads, leaks and breaches of the backend's contract, or is
-// [ErrHang]. If ctx ends, the run stops early and still makes its closing checks.
+// Run stresses a backend. The error lists the first wrong reads, wrong refusals, leaks and breaches of the backend's
+// contract, or is [ErrHang]. If ctx ends, the run stops early and still makes its closing checks.
 func Run(ctx context.Context, options Options) (Result, error) {
 	r := &run{Options: options, cells: make([]cell, 4*options.Streams+16), failed: make(chan struct{})}
-	// This is about what the cells hold on average, and one of the largest buffers more.
-	r.budget = int64(len(r.cells))*120*kib + largestSize
+	// This is about what the cells that cannot be spilled hold on average, and one of the largest buffers more.
+	r.budget = int64(len(r.cells))*80*kib + largestSize
 	r.faulty = devicetest.NewFaulty(options.Backend, devicetest.Options{Seed: options.Seed})
 	name := r.faulty.Info().Name
 	r.problem(r.watch(options.Patience, options.Dump, func() { r.problem(r.perform(ctx)) }))
@@ -102,7 +106,7 @@ func Run(ctx context.Context, options Options) (Result, error) {
 		Device: name, Operations: r.operations.Load(), FaultsInjected: r.faulty.Stats().Injected,
 		WrongReads: r.wrongReads.Load(), LeakedBytes: r.leaked.Load(), RightReads: r.rightReads.Load(),
 		ExplainedErrors: r.explained.Load(), OutOfMemory: r.outOfMemory.Load(), Moves: r.moves.Load(),
-		Replays: r.replays.Load(), PlanHits: r.planHits.Load(),
+		Replays: r.replays.Load(), PlanHits: r.planHits.Load(), Resizes: r.resizes.Load(), SpilledBytes: r.spilled.Load(),
 	}, errors.Join(r.problems...)
 }
 
@@ -126,7 +130,9 @@ func (r *run) problem(err error) {
 
 func (r *run) perform(ctx context.Context) (err error) {
 	pulse := r.pulse()
-	r.service, err = tarn.Open(tarn.Config{Backend: r.faulty, Budget: r.budget, CleanupInterval: 50 * time.Millisecond})
+	r.service, err = tarn.Open(tarn.Config{
+		Backend: r.faulty, Budget: r.budget, SpillBudget: 3 * largestSize * int64(len(r.cells)), CleanupInterval: 50 * time.Millisecond,
+	})
 	if err != nil {
 		return err
 	}
@@ -155,12 +161,9 @@ func (r *run) perform(ctx context.Context) (err error) {
 	if r.Faults {
 		r.faulty.SetRates(faultRates)
 	}
-	deadline := time.Now().Add(r.Duration)
-	stop := r.start(0)
-	r.waitUntil(pulse, func() bool {
-		return ctx.Err() != nil || !time.Now().Before(deadline) && r.operations.Load() >= r.Operations
-	})
-	stop()
+	if err := r.runLaunchers(ctx, pulse); err != nil {
+		return err
+	}
 	r.faulty.SetRates(nil)
 	if err := r.settle(pulse); err != nil {
 		return err
@@ -168,6 +171,28 @@ func (r *run) perform(ctx context.Context) (err error) {
 	if r.Faults {
 		r.loseDevice(pulse)
 	}
+	return nil
+}
+
+// runLaunchers holds refusals to the guarantee for three quarters of the run. The rest has no observer, since one keeps
+// allocations off their fastest path.
+func (r *run) runLaunchers(ctx context.Context, pulse *pulse) error {
+	r.gauge = newGauge(r.budget, r.service.Device().Limits.Alignment)
+	stopObserving, err := r.service.Observe(r.gauge.observe)
+	if err != nil {
+		return err
+	}
+	start := time.Now()
+	past := func(quarters int64) func() bool {
+		return func() bool {
+			return ctx.Err() != nil || time.Since(start) >= r.Duration/4*time.Duration(quarters) && r.operations.Load() >= r.Operations*quarters/4
+		}
+	}
+	defer r.start(0)()
+	r.waitUntil(pulse, past(3))
+	r.gauge.goBlind()
+	stopObserving()
+	r.waitUntil(pulse, past(4))
 	return nil
 }
 
@@ -215,6 +240,7 @@ func (r *run) settle(pulse *pulse) error {
 		return err
 	}
 	r.moves.Store(report.Totals.Moves)
+	r.spilled.Store(report.Totals.BytesSpilled)
 	stats := r.faulty.Stats()
 	r.leaked.Store(max(report.Usage.Reserved, stats.LiveMainBytes))
 	switch {
@@ -278,10 +304,11 @@ func (r *run) keepHouse(ctx context.Context) {
 		plan, err := finish(soon)
 		cancel()
 		if err == nil {
+			end, wasTight := r.gauge.askForPlan(plan.Reserved()), r.gauge.watch()
 			err = r.service.UsePlan(plan)
-		}
-		// A plan of nothing is refused.
-		if !errors.Is(err, tarn.ErrOutOfMemory) && !errors.Is(err, tarn.ErrPlan) {
+			r.checkRoom(err, wasTight)
+			end()
+		} else if !errors.Is(err, tarn.ErrPlan) { // a plan of nothing is refused
 			r.problem(err)
 		}
 		pause()
