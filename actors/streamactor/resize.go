@@ -53,7 +53,7 @@ func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) 
 		}
 	}
 	if err != nil {
-		if from.Traits&core.Spillable == 0 {
+		if room, _ := s.peers.Device.Ledger.SpillRoom(); room < 0 || from.Traits&core.Spillable == 0 {
 			_ = s.prefetch(c, op) // if it was spilled to make room and cannot come back now, its next use tries again
 		}
 		return core.Buffer{}, err

@@ -117,6 +117,7 @@ func (w *world) captureStep() {
 func (w *world) finishCapture(s *stream) {
 	const maxGraphs = 3
 	c, since := s.capture, w.disturbances
+	anySpilled := c != nil && slices.ContainsFunc(c.named, w.isSpilled)
 	g, err := s.EndCapture()
 	switch {
 	case !s.recording():
@@ -127,6 +128,10 @@ func (w *world) finishCapture(s *stream) {
 		w.failCapture(s, err)
 	case err == nil:
 		w.keepGraph(s, g)
+	case anySpilled && slices.ContainsFunc(c.held, func(a *allocation) bool { return w.places[a.id] == nil }):
+		// The buffers that took the room have ended with the capture, so the refusal can no longer be checked.
+		w.expect(err, tarn.ErrOutOfMemory)
+		w.failCapture(s, err)
 	default:
 		var named []extent
 		for _, command := range c.commands {

@@ -13,7 +13,7 @@ type ledger struct {
 	pages    map[uint64]*page
 	places   map[uint64]*place
 	reserved int64
-	// disturbances counts the pages added and the buffers moved, spilled or restored.
+	// disturbances counts the pages added and the buffers moved or spilled.
 	disturbances int
 	// newlySpilled has the allocations that the step in hand has spilled.
 	newlySpilled []*allocation
@@ -89,7 +89,6 @@ func (w *world) observe(e tarn.Event) {
 		w.disturbances++
 		w.spilled(e)
 	case tarn.BufferRestored:
-		w.disturbances++
 		w.restored(e)
 	case tarn.BufferReleased:
 		w.places[e.Buffer].leave()
