@@ -53,19 +53,27 @@ func (s *State) countSpilled(a *core.Allocation, sign int64) {
 	s.live -= sign * a.Size
 	s.padded -= sign * core.AlignUp(a.Size, s.env.Align)
 	s.unusual.Live += sign * a.Size
-	if a.Traits&core.Hidden == 0 {
+	if a.Traits&(core.Lent|core.Hidden) == 0 {
 		s.unusual.Spilled += sign * a.Size
 	} else {
-		s.unusual.Padding += sign * s.padding(a) // it was never reported
+		s.unusual.Padding += sign * s.padding(a) // this stream never reported it
 	}
 }
 
 // Spilled counts an allocation that the timeline has taken off its page.
-func (s *State) Spilled(a *core.Allocation) { s.countSpilled(a, +1) }
+func (s *State) Spilled(a *core.Allocation) {
+	s.countSpilled(a, +1)
+	if a.Traits&core.Lent != 0 {
+		a.Extra.For.Borrowed.CountSpilled(a, +1)
+	}
+}
 
 // Restored gives a spilled allocation the slice of a hidden one, whose address the timeline has passed to it.
 func (s *State) Restored(a, hidden *core.Allocation) {
 	resizer(a).Reassign(hidden, a)
 	s.countSpilled(a, -1)
+	if a.Traits&core.Lent != 0 {
+		a.Extra.For.Borrowed.CountSpilled(a, -1)
+	}
 	s.env.Supply.Unspill(a.Size)
 }

@@ -38,18 +38,29 @@ type Table struct {
 }
 
 // Borrowed is a count that any goroutine may change.
-type Borrowed struct{ buffers, live, padding atomic.Int64 }
+type Borrowed struct{ buffers, live, padding, spilled atomic.Int64 }
 
 // Count adds an allocation, or takes it off if sign is -1.
 func (b *Borrowed) Count(a *Allocation, sign int64) {
 	b.buffers.Add(sign)
 	b.live.Add(sign * a.Size)
-	b.padding.Add(sign * (AlignUp(a.Size, a.Table.Shared.Limits.Alignment) - a.Size))
+	b.padding.Add(sign * padding(a))
+	if a.Spilled() != nil {
+		b.CountSpilled(a, sign)
+	}
 }
+
+// CountSpilled notes that a counted allocation has gone to host memory or, if sign is -1, has come back.
+func (b *Borrowed) CountSpilled(a *Allocation, sign int64) {
+	b.spilled.Add(sign * a.Size)
+	b.padding.Add(-sign * padding(a))
+}
+
+func padding(a *Allocation) int64 { return AlignUp(a.Size, a.Table.Shared.Limits.Alignment) - a.Size }
 
 // Usage returns the count.
 func (b *Borrowed) Usage() Usage {
-	return Usage{Buffers: b.buffers.Load(), Live: b.live.Load(), Padding: b.padding.Load()}
+	return Usage{Buffers: b.buffers.Load(), Live: b.live.Load(), Padding: b.padding.Load(), Spilled: b.spilled.Load()}
 }
 
 const (
