@@ -169,6 +169,14 @@ func TestResizeNeedsRoomOnlyForTheNewSize(t *testing.T) {
 	}
 }
 
+func TestResizeNeedsRoomOnlyForTheNewSizeInOtherLayouts(t *testing.T) {
+	for _, layout := range []tarn.Layout{{Preset: dynamic.Largest}, {Preset: dynamic.ExclusiveClasses}, {Pools: []dynamic.Pool{{Kind: dynamic.Direct}}}} {
+		f := onHost.start(t, hardware{}, tarn.Config{Budget: 16 * MiB, Layout: layout})
+		f.holdsSeed(f.view(f.resize(f.seeded(f.s, 1, 10*MiB), 14*MiB), 0, 10*MiB), 1)
+		f.spilledBytes(0)
+	}
+}
+
 func TestAfterAFailedResizeTheOldBufferIsStillGood(t *testing.T) {
 	inject := func(fault devicetest.Fault) func(*fixture) func() {
 		return func(f *fixture) func() { return failCopies(f, fault) }

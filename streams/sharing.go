@@ -161,6 +161,8 @@ func (s *State) Victim(a *core.Allocation) core.Victim {
 		v.Gain = padded
 	case spillable || a.Mode == core.Dedicated || s.Info(a.Page).Used == padded:
 		v.Gain = a.Page.Size
+	case s.Immovable(a) == "layout":
+		v.Gain = padded // which is all that Holdings counts for it
 	}
 	return v
 }
