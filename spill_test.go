@@ -29,7 +29,7 @@ var roomForFour = tarn.Config{Budget: 18 * MiB, SpillBudget: 64 * MiB}
 // spillable returns a buffer that holds the seeded bytes of its seed, and is labelled with that.
 func (f *fixture) spillable(seed uint64, size int64) tarn.Buffer {
 	f.t.Helper()
-	return f.keep(tarn.Upload(f.s, seededBytes(seed, size), tarn.Spillable(), tarn.Label(fmt.Sprint(seed))))
+	return f.seeded(f.s, seed, size, tarn.Spillable(), tarn.Label(fmt.Sprint(seed)))
 }
 
 // spillables returns buffers of 4 MiB, whose seeds are their indices.
