@@ -29,6 +29,8 @@ type gauge struct {
 	pages   map[uint64]*gaugedPage
 	buffers map[uint64]*gaugedBuffer
 	bound   int64
+	// reserved is the bytes of all pages, and peak the most that it has been.
+	reserved, peak int64
 	// tight counts the changes that have left the bound over 99%.
 	tight uint64
 	// planBytes is the size of the plan that is being put to use, or 0.
@@ -89,6 +91,7 @@ func (g *gauge) observe(e tarn.Event) {
 			g.addPage(e)
 		case tarn.PageDestroyed, tarn.PageDropped:
 			g.bound -= g.pages[e.Page].taken()
+			g.reserved -= e.Size
 			delete(g.pages, e.Page)
 		case tarn.BufferAllocated:
 			g.addBuffer(e)
@@ -113,6 +116,8 @@ func (g *gauge) addPage(e tarn.Event) {
 		p.anchors = 1
 	}
 	g.pages[e.Page] = p
+	g.reserved += e.Size
+	g.peak = max(g.peak, g.reserved)
 	g.bound += p.taken()
 }
 
@@ -173,6 +178,22 @@ func (g *gauge) watch() (wasTight func() bool) {
 		defer g.mu.Unlock()
 		return over || g.tight > since
 	}
+}
+
+// headroom returns the bytes that could be asked for now before the bound passed 99%.
+func (g *gauge) headroom() int64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.blind {
+		return 0
+	}
+	return g.budget*99/100 - g.bound
+}
+
+func (g *gauge) peakReserved() int64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.peak
 }
 
 // goBlind excuses every refusal from now on.

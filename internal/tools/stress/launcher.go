@@ -35,7 +35,7 @@ var operations = []operation{
 	{8, (*launcher).copy}, {16, (*launcher).compute}, {6, (*launcher).chain}, {1, (*launcher).plant},
 	{14, (*launcher).read}, {8, (*launcher).readAsync}, {2, (*launcher).sync}, {1, (*launcher).pin},
 	{1, (*launcher).dryRun}, {2, (*launcher).graph}, {1, (*launcher).reopen}, {1, (*launcher).fan},
-	{4, (*launcher).spill}, {2, (*launcher).prefetch}, {6, (*launcher).resize},
+	{4, (*launcher).spill}, {2, (*launcher).prefetch}, {6, (*launcher).resize}, {1, (*launcher).squeeze},
 }
 
 func (r *run) launch(ctx context.Context, number int, round uint64) {
@@ -217,6 +217,15 @@ func (l *launcher) replace() {
 		l.problem(errors.Join(err, b.Release()))
 	}
 	l.install(fresh)
+}
+
+// squeeze asks for nearly all that the guarantee allows, so that every page must be compacted while others use it.
+func (l *launcher) squeeze() {
+	if size := l.gauge.headroom() - l.Int64N(l.budget/16); size > 0 && size <= minMaxBuffer {
+		if b, ok := l.obtain(l.stream(), &actors.Alloc{Size: size}); ok {
+			l.problem(b.Release())
+		}
+	}
 }
 
 func (l *launcher) install(fresh contents) {

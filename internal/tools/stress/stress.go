@@ -241,13 +241,13 @@ func (r *run) settle(pulse *pulse) error {
 	}
 	r.moves.Store(report.Totals.Moves)
 	r.spilled.Store(report.Totals.BytesSpilled)
-	stats := r.faulty.Stats()
+	stats, peak := r.faulty.Stats(), max(report.Totals.PeakReserved, r.gauge.peakReserved())
 	r.leaked.Store(max(report.Usage.Reserved, stats.LiveMainBytes))
 	switch {
 	case report.Usage != tarn.Usage{} || report.Failures > 0 || stats.LiveBuffers > 0:
 		return fmt.Errorf("with everything released, the backend has %d buffers, and the service:\n%v", stats.LiveBuffers, report)
-	case report.Totals.PeakReserved > r.budget:
-		return fmt.Errorf("%d bytes were reserved, over the budget of %d", report.Totals.PeakReserved, r.budget)
+	case peak > r.budget:
+		return fmt.Errorf("%d bytes were reserved, over the budget of %d", peak, r.budget)
 	}
 	return nil
 }
