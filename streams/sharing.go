@@ -73,11 +73,13 @@ func (s *State) Withdraw(p *core.Page) *heap.Evacuation {
 }
 
 // Refill gives a heap the page that replaces one of its own, and keeps a hidden place for each of the spilled
-// allocations, for which the page has room.
+// allocations, for which the page has room. EndRefill must follow.
 func (s *State) Refill(h *heap.Heap, page *core.Page, spilled []*core.Allocation) (places []core.Buffer) {
 	h.Add(page)
+	s.returning = make(map[*core.Allocation]bool, len(spilled))
 	r := &core.Request{AllocFlags: core.AllocFlags{Traits: core.Hidden}}
 	for _, a := range spilled {
+		s.returning[a] = true
 		place := s.table.Next()
 		place.Size, place.Mode, place.Flags = a.Size, core.Auto, 0
 		h.Place(place)
@@ -86,6 +88,9 @@ func (s *State) Refill(h *heap.Heap, page *core.Page, spilled []*core.Allocation
 	}
 	return places
 }
+
+// EndRefill hears that the allocations of a Refill are back, or have failed to come back.
+func (s *State) EndRefill() { s.returning = nil }
 
 // AppendRoom lists the empty pages that a pool would take and, if it may borrow, the best hole. Unless anyPool is set,
 // that hole lies among requests of its own kind.
@@ -137,7 +142,7 @@ func (s *State) Holdings() core.Holdings {
 		}
 	}
 	for a := range s.spillable {
-		if a.Page != nil && !a.Kept() && (a.Page.Pins.Load() == 0 || !s.env.Supply.Pinned(a)) {
+		if !a.Kept() && (s.returning[a] || a.Page != nil && (a.Page.Pins.Load() == 0 || !s.env.Supply.Pinned(a))) {
 			held.Victims = append(held.Victims, s.Victim(a))
 		}
 	}
@@ -154,6 +159,8 @@ func (s *State) Victim(a *core.Allocation) core.Victim {
 		v.LastUse = a.Extra.LastUse.Load()
 	}
 	switch {
+	case s.returning[a]:
+		v.Gain = padded // an eviction waits until it is back
 	case a.Page == nil || a.Page.Planned:
 	case a.Page.Pins.Load() > 0:
 		v.HoleIn, _ = a.Page.Pool.(core.Grower)

@@ -28,6 +28,8 @@ type State struct {
 	// unusual corrects those counts for a report, which includes spilled allocations and leaves out lent and hidden ones.
 	unusual   core.Usage
 	spillable map[*core.Allocation]struct{}
+	// returning has the allocations whose page has been replaced, and whose hidden places already count as needed.
+	returning map[*core.Allocation]bool
 	_         core.CacheLinePad
 }
 

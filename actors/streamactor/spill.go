@@ -182,6 +182,7 @@ func (s *Actor) bringBack(c core.Cancel, helper *timeline.Stream, all []*core.Al
 		err = s.outcome(c, helper)
 	}
 	s.visit(func() {
+		s.state.EndRefill()
 		for i, a := range all {
 			place := core.AllocationOf(places[i])
 			if err == nil && place.Page == nil {
