@@ -161,8 +161,11 @@ func (s *Actor) zero(c core.Cancel, b core.Buffer, try bool) error {
 		return s.log(c, func(w *timeline.Waiter) error { return s.timeline.Zero(s.work, op, w) })
 	}
 	err := s.timeline.Zero(s.work, op, nil)
-	if errors.Is(err, timeline.ErrBlocked) {
+	switch {
+	case errors.Is(err, timeline.ErrBlocked):
 		return core.Errorf(core.ErrBusy, "the queue of stream %q is full", s.Name())
+	case timeline.Unfinished(err):
+		return core.ErrNoRoomNow // a capture has handed out a buffer that is spilled
 	}
 	return err
 }

@@ -140,7 +140,7 @@ func (w *world) relayStep() {
 	s, dst := stream{Stream: home.Stream, endDryRuns: home.endDryRuns, capture: &capture{}}, w.apart(maxArg)
 	src := w.apart(dst.len, dst)
 	dst = w.narrow(dst, 0, src.len)
-	sizes := []int64{src.len + w.between(1, 600), src.len + w.between(1, 600)}
+	sizes := []int64{max(src.len, 1), src.len + w.between(1, 600)}
 	w.tell("%s: capture a relay", s.Name())
 	w.must(s.PrepareCapture())
 	home.capture = s.capture
@@ -170,10 +170,14 @@ func (w *world) relay(s stream, dst, src view, sizes []int64) {
 			continue
 		}
 		whole := w.viewOf(o, o.reach[0])
-		if w.oneIn(3) {
+		switch w.IntN(4) {
+		case 0:
 			w.fill(s, whole, pick(w.dice, w.Uint32(), doomedPattern))
+		case 1:
+			w.stamp(s, whole)
 		}
-		copyTo(w.narrow(whole, 0, src.len))
+		// A range that ends with its buffer may be padded, and no longer ends with the one that it is laid over.
+		copyTo(w.narrow(whole, pick(w.dice, 0, whole.len-src.len), src.len))
 	}
 	copyTo(dst)
 }

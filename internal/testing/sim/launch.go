@@ -28,8 +28,8 @@ func (w *world) launchOf(name string) *command {
 	return &command{name: "kernel " + strconv.Quote(name), kernel: w.kernels[name]}
 }
 
-func (w *world) stamp(s stream) {
-	c, dst, x := w.launchOf(stampKernel), w.apart(maxArg), uint32(w.IntN(5))
+func (w *world) stamp(s stream, dst view) {
+	c, x := w.launchOf(stampKernel), uint32(w.IntN(5))
 	c.outputs = []extent{dst.extent}
 	c.apply = func(_ string, own *root) {
 		if own != nil {
@@ -59,7 +59,7 @@ func (w *world) launchStep() {
 	}
 	s := w.stream()
 	if w.oneIn(6) {
-		w.stamp(s)
+		w.stamp(s, w.apart(maxArg))
 		return
 	}
 	l := &launch{dst: w.apart(maxArg), x: 1 + uint32(w.IntN(3))}

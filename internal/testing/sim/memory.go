@@ -28,7 +28,7 @@ func (w *world) allocation(id uint64) *allocation {
 // born follows a new allocation. A capture holds it even if the call that made it goes on to fail, but
 // not if it comes of a resize.
 func (w *world) born(e tarn.Event) {
-	a := newAllocation(e.Buffer, e.Size, w.modelsWhole(e.Size))
+	a := newAllocation(e.Buffer, e.Size, w.scale != sparse || e.Size < 8*sampleSize)
 	w.allocations, w.newest = append(w.allocations, a), a.id
 	for _, home := range w.streams {
 		if home.Name() == e.Stream && e.Stream == w.asker && home.capture != nil && e.Size > 0 {

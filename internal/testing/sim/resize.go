@@ -61,7 +61,7 @@ func (w *world) resize(s stream, o *owner, size int64) *owner {
 	}
 	w.countResize(&was, now)
 	a.spillable = old.spillable
-	a.inherit(old, w.modelsWhole(size))
+	a.inherit(old, w.scale != sparse)
 	resized := w.own(&owner{allocation: a, buffer: b, reach: a.extents()})
 	w.disown(o)
 	return resized
@@ -93,13 +93,12 @@ func (w *world) countResize(was, now *place) {
 }
 
 // inherit gives an allocation the contents of the one that it replaces. Unless it is modelled whole, it has the old
-// one's samples as far as they reach, and one at its end.
+// one's samples as far as they reach, and one at the end of what it has gained.
 func (a *allocation) inherit(old *allocation, whole bool) {
 	const maxSamples = 4
 	a.samples = nil
-	var end int64
 	add := func(offset, size int64) {
-		a.samples, end = append(a.samples, &sample{offset, make([]byte, size), slices.Repeat([]mark{unspecified}, int(size))}), offset+size
+		a.samples = append(a.samples, &sample{offset, make([]byte, size), slices.Repeat([]mark{unspecified}, int(size))})
 	}
 	if whole {
 		add(0, a.size)
@@ -109,9 +108,11 @@ func (a *allocation) inherit(old *allocation, whole bool) {
 			add(s.offset, size)
 		}
 	}
-	if end < a.size && len(a.samples) < maxSamples {
-		start := max(end, a.size-sampleSize)
+	if start := max(old.size, a.size-sampleSize); !whole && start < a.size && len(a.samples) < maxSamples {
 		add(start, a.size-start)
+	}
+	if a.samples == nil {
+		add(0, 0)
 	}
 	for _, to := range a.samples {
 		for _, from := range old.samples {

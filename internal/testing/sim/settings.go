@@ -106,8 +106,6 @@ func settingsOf(seed uint64) settings {
 	return s
 }
 
-func (s *settings) modelsWhole(size int64) bool { return s.scale != sparse || size < 8*sampleSize }
-
 func (s *settings) size(r dice) int64 {
 	switch {
 	case r.oneIn(25):
