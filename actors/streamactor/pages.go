@@ -43,7 +43,7 @@ func (s *Actor) Pages() (pages []core.PageInfo) {
 // Measure implements [broker.Stream].
 func (s *Actor) Measure() (m broker.Measurement) {
 	s.visit(func() {
-		m.Pages = s.state.Pages()
+		m.Pages, m.Allocations = s.state.Pages(), s.table.Issued()
 		m.Live, m.Peak = s.state.Demand()
 		placed := s.state.Placed()
 		m.Allocated, s.measured = max(placed-s.measured, 0), placed
@@ -88,6 +88,7 @@ func (s *Actor) Holdings(exact bool, replaced *core.Allocation) (held broker.Hol
 func (s *Actor) Serve(r *core.Request, grant *core.Grant) (b core.Buffer, served bool) {
 	s.visit(func() {
 		if grant == nil {
+			r.AnyHole = true
 			s.state.FreeAll()
 		}
 		b, served = s.state.Alloc(r, nil, grant)

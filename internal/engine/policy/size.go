@@ -23,11 +23,13 @@ const (
 	ownBlock = 32 << 20
 
 	// A page is 1/32 of what is reserved, so that the last one's unused end is about 2% of the total. Until that
-	// reaches ownBlock it is 1/8, since the waste is then small and each creation costs as much as ever.
+	// reaches ownBlock it is 1/4, since the waste is then small and each creation costs as much as ever.
 	pageFraction  = 32
-	earlyFraction = 8
+	earlyFraction = 4
 	// Pages pass between streams, so they are sized for the device, as far as the stream's own share justifies.
 	maxLeverage = 8
+	// Until they have leastPage bytes, pages grow fourfold.
+	leastPage = 8 << 20
 )
 
 // Page returns the page for a padded request, in a pool that has reserved so many bytes.
@@ -47,7 +49,7 @@ func SharedPage(size, reserved, total int64) int64 {
 }
 
 func usualPage(reserved int64) int64 {
-	return max(reserved/pageFraction, min(reserved/earlyFraction, ownBlock), min(4*reserved, granule))
+	return max(reserved/pageFraction, min(reserved/earlyFraction, ownBlock), min(4*reserved, leastPage))
 }
 
 // fit returns a page near the target that holds a whole number of requests, since sizes repeat.
