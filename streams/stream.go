@@ -28,6 +28,8 @@ type State struct {
 	// unusual corrects those counts for a report, which includes spilled allocations and leaves out lent and hidden ones.
 	unusual   core.Usage
 	spillable map[*core.Allocation]struct{}
+	// returning has the allocations whose page has been replaced, and whose hidden places already count as needed.
+	returning map[*core.Allocation]bool
 	_         core.CacheLinePad
 }
 
@@ -144,7 +146,9 @@ func (s *State) issue(a *core.Allocation, r *core.Request, asker *core.Table) {
 		s.persistent.Placed(a)
 	}
 	if s.table.Shared.Watched() && a.Traits&core.Hidden == 0 {
-		s.table.Shared.Emit(a.Allocated())
+		e := a.Allocated()
+		e.Unplanned = e.Unplanned || r.Replaces != nil
+		s.table.Shared.Emit(e)
 	}
 }
 
