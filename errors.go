@@ -18,12 +18,13 @@ var (
 	ErrReleased = core.ErrReleased
 	// ErrForeign means that a buffer, kernel or graph belongs to another service.
 	ErrForeign = core.ErrForeign
-	// ErrClosed means that the stream or the service has been closed.
+	// ErrClosed means that the stream, its account or the service has been closed.
 	ErrClosed = core.ErrClosed
 
 	// ErrTooBig means that no buffer of that size can ever exist on this device or in this layout.
 	ErrTooBig = core.ErrTooBig
-	// ErrOutOfMemory means that the budget or the device has no room now. See [OutOfMemoryError] and [PoolFullError].
+	// ErrOutOfMemory means that the budget, the device or an account has no room now. See [OutOfMemoryError],
+	// [AccountFullError] and [PoolFullError].
 	ErrOutOfMemory = device.ErrOutOfMemory
 	// ErrNoRoom means that [Stream.TryAlloc] would have needed a new page.
 	ErrNoRoom = core.ErrNoRoom

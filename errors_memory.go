@@ -83,6 +83,21 @@ func (e *PoolFullError) Error() string {
 // Unwrap returns ErrOutOfMemory.
 func (e *PoolFullError) Unwrap() error { return ErrOutOfMemory }
 
+// AccountFullError says that a request would pass its account's limit. It matches ErrOutOfMemory.
+type AccountFullError struct {
+	// Requested bytes were asked for on Stream, which belongs to Account.
+	Account, Stream        string
+	Requested, Limit, Live int64
+}
+
+func (e *AccountFullError) Error() string {
+	return fmt.Sprintf("tarn: account %q is at its limit: stream %q asked for %s, and %s of the account's %s is live",
+		e.Account, e.Stream, core.Bytes(e.Requested), core.Bytes(e.Live), core.Bytes(e.Limit))
+}
+
+// Unwrap returns ErrOutOfMemory.
+func (e *AccountFullError) Unwrap() error { return ErrOutOfMemory }
+
 // PoolsInUseError refuses a new layout while the old one's pools hold buffers.
 type PoolsInUseError struct {
 	Stream        string
@@ -114,6 +129,9 @@ func (e *LeakError) Error() string {
 func (s *Service) publicError(err error) error {
 	if e, ok := errors.AsType[*core.PoolFullError](err); ok {
 		return (*PoolFullError)(e)
+	}
+	if e, ok := errors.AsType[*core.AccountFullError](err); ok {
+		return (*AccountFullError)(e)
 	}
 	if e, ok := errors.AsType[*core.PoolsInUseError](err); ok {
 		return (*PoolsInUseError)(e)

@@ -71,7 +71,14 @@ func (s *Service) startMetrics(provider metric.MeterProvider) (stop func() error
 			metered[slot].Store(false)
 		}
 	}
-	labels := metric.WithAttributes(attribute.String("tarn.device", s.info.Name), attribute.Int("tarn.service", slot))
+	service := []attribute.KeyValue{attribute.String("tarn.device", s.info.Name), attribute.Int("tarn.service", slot)}
+	labels := metric.WithAttributes(service...)
+	tenants, err := newTenantMetrics(meter, service)
+	if err != nil {
+		free()
+		return nil, fmt.Errorf("tarn: metrics: %w", err)
+	}
+	s.monitor.metrics.Store(tenants)
 	registration, err := meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
 		report, err := s.report(core.Summary)
 		if errors.Is(err, ErrClosed) {
@@ -80,8 +87,11 @@ func (s *Service) startMetrics(provider metric.MeterProvider) (stop func() error
 		for i := 0; err == nil && i < len(instruments); i++ {
 			observer.ObserveInt64(observables[i], instruments[i].value(&report), labels)
 		}
+		if err == nil {
+			tenants.observe(observer, s.engine, &report)
+		}
 		return err
-	}, all...)
+	}, append(all, tenants.observables()...)...)
 	if err != nil {
 		free()
 		return nil, fmt.Errorf("tarn: metrics: %w", err)

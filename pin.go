@@ -1,8 +1,6 @@
 package tarn
 
 import (
-	"sync/atomic"
-
 	"github.com/tarn/tarn/actors/streamactor"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
@@ -16,8 +14,7 @@ type Pin struct {
 	// Lane is the queue to which the framework submits its work. It is 0 unless the backend has several.
 	Lane int
 
-	pin      *streamactor.Pin
-	unpinned atomic.Bool
+	pin *streamactor.Pin
 }
 
 // Pin keeps the buffer of an [In], [Out] or [InOut] argument alive and in place, and submits the stream's work and all
@@ -42,7 +39,7 @@ func (p *Pin) Unpin() error { return p.UnpinAfter(nil) }
 // UnpinAfter ends the pin when fence is closed, for work that runs elsewhere than on the device's queue. It does not
 // wait. A nil fence has already passed.
 func (p *Pin) UnpinAfter(fence <-chan struct{}) error {
-	if err := p.end(); err != nil {
+	if err := p.pin.GiveUp(); err != nil {
 		return err
 	}
 	if fence == nil {
@@ -57,15 +54,8 @@ func (p *Pin) Fail(cause error) error {
 	if cause == nil {
 		return core.Errorf(ErrInvalid, "Fail needs a cause")
 	}
-	if err := p.end(); err != nil {
+	if err := p.pin.GiveUp(); err != nil {
 		return err
 	}
 	return p.pin.End(cause)
-}
-
-func (p *Pin) end() error {
-	if p.pin == nil || p.unpinned.Swap(true) {
-		return core.Errorf(ErrReleased, "the pin has ended")
-	}
-	return nil
 }

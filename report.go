@@ -55,7 +55,10 @@ func (s *Stream) report(detail core.Detail) (core.StreamReport, error) {
 }
 
 func streamReport(r core.StreamReport) StreamReport {
-	return StreamReport{Name: r.Name, Closed: r.Closed, Queued: r.Queued, Usage: Usage(r.Usage), Pools: convertAll(r.Pools, poolReport)}
+	return StreamReport{
+		Name: r.Name, Account: r.Account, Priority: Priority(r.Priority), Closed: r.Closed, Queued: r.Queued,
+		Usage: Usage(r.Usage), Pools: convertAll(r.Pools, poolReport),
+	}
 }
 
 func poolReport(r core.PoolReport) PoolReport {

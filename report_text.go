@@ -56,8 +56,11 @@ func (r Report) String() string {
 func (s StreamReport) String() string {
 	var b strings.Builder
 	state := ""
+	if s.Account != "" {
+		state = fmt.Sprintf(" of account %q", s.Account)
+	}
 	if s.Closed {
-		state = " (closed)"
+		state += " (closed)"
 	}
 	fmt.Fprintf(&b, "stream %q%s: %v\n", s.Name, state, s.Usage)
 	for _, pool := range s.Pools {

@@ -79,8 +79,11 @@ type PlanReport struct {
 
 // StreamReport describes a stream. A closed stream is reported while it has memory.
 type StreamReport struct {
-	Name   string `json:"name"`
-	Closed bool   `json:"closed"`
+	Name string `json:"name"`
+	// Account is empty if the stream has none.
+	Account  string   `json:"account,omitzero"`
+	Priority Priority `json:"priority,omitzero"`
+	Closed   bool     `json:"closed"`
 	// Queued is the number of messages that wait for the stream.
 	Queued int   `json:"queued"`
 	Usage  Usage `json:"usage"`

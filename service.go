@@ -24,6 +24,7 @@ type Service struct {
 	backend     device.Storage
 	info        device.Info
 	sites       *core.Sites
+	monitor     monitor
 	stopMetrics func() error
 }
 
@@ -47,7 +48,7 @@ func Open(config Config) (*Service, error) {
 	if err == nil {
 		s.engine, err = engine.Start(engine.Config{
 			Backend: s.backend, Limits: s.info.Limits, Budget: config.Budget, SpillBudget: config.SpillBudget, Layout: config.Layout,
-			Persistence: core.Persistence(config.Persistence), PublicError: s.publicError,
+			Persistence: core.Persistence(config.Persistence), PublicError: s.publicError, Monitor: &s.monitor,
 			Relocate: !config.NoRelocation, Log: log, System: config.ActorSystem, Sites: s.sites,
 			FlushDelay:      period(config.FlushDelay, time.Millisecond),
 			CleanupInterval: period(config.CleanupInterval, 5*time.Second),
@@ -115,7 +116,17 @@ func (s *Service) OpenStream(config StreamConfig) (*Stream, error) {
 	if config.Priority < PriorityLow || config.Priority > PriorityHigh {
 		return nil, core.Errorf(ErrInvalid, "there is no priority %d", config.Priority)
 	}
-	actor, err := s.engine.OpenStream(config.Name, timeline.Low+timeline.Priority(config.Priority-PriorityLow))
+	var account *core.Account
+	switch a := config.Account; {
+	case a == nil:
+	case !a.valid():
+		return nil, errNoAccount
+	case a.engine != s.engine:
+		return nil, core.Errorf(ErrForeign, "account %q belongs to another service", a.Name())
+	default:
+		account = &a.account.Account
+	}
+	actor, err := s.engine.OpenStream(config.Name, timeline.Low+timeline.Priority(config.Priority-PriorityLow), account)
 	if err != nil {
 		return nil, err
 	}

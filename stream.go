@@ -2,6 +2,7 @@ package tarn
 
 import (
 	"context"
+	"strconv"
 	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -17,6 +18,8 @@ type StreamConfig struct {
 	Name string
 	// Priority says whose work goes first when streams share a queue of the device's.
 	Priority Priority
+	// Account, if not nil, is charged for the stream's buffers, and ends them when it closes.
+	Account *Account
 }
 
 // Priority orders the streams that share a queue. The most urgent work goes first, together with whatever it needs of
@@ -29,6 +32,14 @@ const (
 	PriorityNormal
 	PriorityHigh
 )
+
+// String returns "low", "normal" or "high".
+func (p Priority) String() string {
+	if p < PriorityLow || p > PriorityHigh {
+		return "priority " + strconv.Itoa(int(p))
+	}
+	return [...]string{"low", "normal", "high"}[p-PriorityLow]
+}
 
 // Stream is a sequence of operations, with its own pools to allocate from. Any number of goroutines may share one,
 // but different streams allocate in parallel, and their work overlaps or takes turns on the device.
@@ -97,6 +108,21 @@ func (s *Stream) Sync(ctx context.Context, buffers ...Buffer) error {
 		op.Add(core.Buffer(b), core.Reads)
 	}
 	return s.actor.Read(ctx, op, nil)
+}
+
+// Abort drops the stream's launches, copies, fills and writes that have not reached the device, those of the messages
+// already sent to it included. What they should have written is tainted with cause, and so is whatever any stream makes
+// from that. Other data is unharmed, and the stream stays usable. Abort does not wait for the work that is running.
+func (s *Stream) Abort(cause error) error { return s.actor.Abort(cause) }
+
+// ClearTaint makes a buffer or a view readable again without writing it, for a caller who knows that its bytes are good.
+// An operation that was aborted, rejected or skipped has left them as they were. A failure that is found later, in work
+// that was already running, still taints them.
+func (s *Stream) ClearTaint(b Buffer) error {
+	op := s.newOp()
+	defer recycle(op)
+	op.SetPrefix(core.ClearTaint, s.shared, core.Buffer(b), core.Writes, b.Size())
+	return s.actor.ClearTaint(op)
 }
 
 // SetLayout replaces the stream's dynamic pools. While they hold buffers it fails with a [PoolsInUseError], and

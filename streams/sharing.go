@@ -75,6 +75,7 @@ func (s *State) Withdraw(p *core.Page) *heap.Evacuation {
 // Refill gives a heap the page that replaces one of its own, and keeps a hidden place for each of the spilled
 // allocations, for which the page has room. EndRefill must follow.
 func (s *State) Refill(h *heap.Heap, page *core.Page, spilled []*core.Allocation) (places []core.Buffer) {
+	s.Receive(page)
 	h.Add(page)
 	s.returning = make(map[*core.Allocation]bool, len(spilled))
 	r := &core.Request{AllocFlags: core.AllocFlags{Traits: core.Hidden}}

@@ -26,8 +26,12 @@ type State struct {
 	buffers, live, padded int64
 	peak                  int64 // of live, since the last Demand
 	// unusual corrects those counts for a report, which includes spilled allocations and leaves out lent and hidden ones.
-	unusual   core.Usage
-	spillable map[*core.Allocation]struct{}
+	unusual core.Usage
+	// limited is set if the stream's account has a limit. The stream may then be charged up to quota bytes, of which
+	// discount are forgiven while a buffer and the one that replaces it are both live.
+	limited         bool
+	quota, discount int64
+	spillable       map[*core.Allocation]struct{}
 	// returning has the allocations whose page has been replaced, and whose hidden places already count as needed.
 	returning map[*core.Allocation]bool
 	_         core.CacheLinePad
@@ -39,7 +43,7 @@ func New(table *core.Table, env *core.Env, layout dynamic.Layout) (*State, error
 	if err != nil {
 		return nil, err
 	}
-	return &State{table: table, env: env, dynamic: memory, persistent: persistent.New(env)}, nil
+	return &State{table: table, env: env, dynamic: memory, persistent: persistent.New(env), limited: table.Account != nil && table.Account.Limit > 0}, nil
 }
 
 // Dynamic returns the stream's dynamic memory.
@@ -94,6 +98,9 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 			return b, true
 		}
 	}
+	if s.limited && grant == nil && r.Traits&core.Hidden == 0 && table.Pending.Load() == 0 && !s.Affords(s.Cost(r)) {
+		return core.Buffer{}, false
+	}
 	if !fresh || r.Traits != 0 {
 		run = nil
 	}
@@ -102,12 +109,19 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 	if a.Size > 0 && !s.place(a, r, run, grant) {
 		return core.Buffer{}, false
 	}
+	// A plan's pages are every stream's, so nobody knows whose bytes a slot has.
+	if table.Account != nil && a.Page != nil && a.Page.Planned {
+		env.Supply.Clear(a.Page, a.Offset, core.AlignUp(a.Size, env.Align))
+	}
 	if a.Size > r.Size {
 		resizer(a).Resize(a, r.Size, r.Room)
 	}
 	asker := table
 	if grant != nil {
 		asker = grant.For
+	}
+	if s.limited && r.Replaces != nil {
+		s.discount = r.Size - s.Cost(r)
 	}
 	s.issue(a, r, asker)
 	if s.capture != nil && fresh && asker == table {
@@ -117,6 +131,9 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 }
 
 func (s *State) place(a *core.Allocation, r *core.Request, run *plan.Run, grant *core.Grant) bool {
+	if grant != nil && grant.Page != nil {
+		s.Receive(grant.Page)
+	}
 	switch {
 	case grant != nil && grant.Page == nil:
 		h, _ := s.bestHole(core.AlignUp(a.Size, s.env.Align), true)
@@ -142,6 +159,9 @@ func (s *State) issue(a *core.Allocation, r *core.Request, asker *core.Table) {
 	if r.Traits != 0 || asker != s.table {
 		s.issueUnusual(a, r, asker)
 	}
+	if s.limited && r.Traits&core.Hidden == 0 {
+		asker.Pending.Store(0)
+	}
 	if a.Mode == core.Persistent {
 		s.persistent.Placed(a)
 	}
@@ -161,6 +181,9 @@ func (s *State) AllocPlain(size int64) *core.Allocation {
 	}
 	if table.HasEnded() {
 		s.Collect()
+	}
+	if s.limited && !s.Affords(size) {
+		return nil
 	}
 	a := table.Next()
 	a.Size, a.Mode, a.Flags = size, core.Auto, 0

@@ -3,6 +3,7 @@ package streamactor
 import (
 	"errors"
 
+	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/broker"
 	"github.com/tarn/tarn/internal/engine/timeline"
@@ -91,6 +92,19 @@ func (s *Actor) allocateCold(c core.Cancel, r *core.Request) (core.Buffer, error
 	if maxPage := s.peers.Env.MaxPage; !r.Valid(maxPage) {
 		return core.Buffer{}, r.Problem(maxPage)
 	}
+	if s.state.Limited() {
+		pastQuota := !s.state.Affords(s.state.Cost(r)) && s.table.Pending.Load() == 0
+		// A recording may yet reuse a buffer that the account has been charged for.
+		if err := s.charge(c, r); err != nil && !s.state.Recording() {
+			return core.Buffer{}, err
+		}
+		defer s.state.EndCharge()
+		if pastQuota {
+			if b, served := s.state.Alloc(r, s.peers.Plan.Load(), nil); served {
+				return b, nil
+			}
+		}
+	}
 	if s.state.Recording() && !r.Try {
 		// A recording reuses only what nothing else holds, and a move holds its allocations for a while.
 		var b core.Buffer
@@ -147,10 +161,23 @@ func (s *Actor) grow(c core.Cancel, r *core.Request, want core.Want) (_ core.Buf
 	s.box.Park(func() {
 		err = s.peers.Broker.Find(d)
 		if err != nil {
-			err = s.peers.PublicError(err)
+			err = s.refuse(r, err)
 		}
 	})
 	return d.Buffer, err
+}
+
+// refuse returns the error of a request that has failed, as its caller is to have it. The caller has no turn.
+func (s *Actor) refuse(r *core.Request, err error) error {
+	// A resize that asked for room to grow tries again without.
+	if r.Waits || r.Room > r.Size {
+		return err
+	}
+	err = s.peers.PublicError(err)
+	if errors.Is(err, device.ErrOutOfMemory) {
+		s.peers.Monitor.Refused(s, err)
+	}
+	return err
 }
 
 // zero fills a new buffer. A dry run does so too: the buffer may outlast it, and a lazy page needs only a note.

@@ -20,12 +20,12 @@ func (s *Actor) DryRun(change int32) {
 }
 
 // DryRunAll adds to the number of dry runs that cover all streams.
-func DryRunAll(peers *Peers, all func() []*Actor, change int32) {
-	for _, s := range all() {
+func DryRunAll(peers *Peers, change int32) {
+	for _, s := range peers.Streams() {
 		s.box.Drain()
 	}
 	peers.DryRuns.Add(change)
-	for _, s := range all() {
+	for _, s := range peers.Streams() {
 		s.afterDryRun()
 	}
 }

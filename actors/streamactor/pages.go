@@ -210,6 +210,9 @@ func (s *Actor) Dispose() (gone bool) {
 			if gone {
 				s.state.Cleanup(core.Explicit)
 			}
+			if gone && s.state.Limited() {
+				s.state.GiveBackQuota()
+			}
 		})
 	}
 	return gone

@@ -11,6 +11,10 @@ import (
 func (s *Actor) Report(detail core.Detail) (report core.StreamReport, refusal error) {
 	s.visit(func() {
 		report, refusal = s.state.Report(detail), s.refusal()
+		report.Priority = s.Priority()
+		if s.Account() != nil {
+			report.Account = s.Account().Name
+		}
 		report.Closed, report.Queued = s.closed != nil, s.box.UserMessageCount()
 	})
 	return report, refusal

@@ -35,6 +35,13 @@ func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) 
 	if err := s.log(c, func(w *timeline.Waiter) error { return s.timeline.Room(s.work, w) }); err != nil {
 		return b, err
 	}
+	if s.state.Limited() {
+		if err := s.charge(c, r); err != nil {
+			return b, err
+		}
+		defer s.state.EndCharge()
+		defer s.state.EndReplacing()
+	}
 	if b, done := s.resizeInPlace(old, r); done {
 		op.Accesses = op.Accesses[:0]
 		return b, nil
@@ -46,10 +53,16 @@ func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) 
 		s.box.Park(func() { err = s.fill(c, core.AllocationOf(b), from) })
 		core.AllocationOf(b).Keep(-1)
 		if err == nil {
-			err = old.Release()
+			s.endingOld(from, false, func() {
+				err = old.Release()
+				if err == nil {
+					op.Done()
+				}
+			})
 		}
 		if err != nil {
 			_ = b.Release() // the error that matters is the one in hand
+			s.state.EndReplacing()
 		}
 	}
 	if err != nil {
@@ -58,26 +71,44 @@ func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) 
 		}
 		return core.Buffer{}, err
 	}
-	op.Done() // while others still know that it is about to go
 	return b, nil
 }
 
 func (s *Actor) resizeInPlace(old core.Buffer, r *core.Request) (b core.Buffer, done bool) {
 	from, owner := r.Replaces, ownerOf(r.Replaces)
 	r.Room = policy.Room(r.Size, r.Mode, 0, 0)
-	try := func() {
+	s.endingOld(from, true, func() {
 		b, done = owner.state.ResizeInPlace(old, r, s.table, func(to *core.Allocation) { s.timeline.Inherit(s.work, to, from) })
-	}
-	if owner == s {
-		s.state.Collect()
-		try()
-	} else {
-		s.box.Park(func() { owner.visit(try) })
-	}
+	})
 	if done {
 		core.AllocationOf(b).Keep(-1)
 	}
 	return b, done
+}
+
+// endingOld runs a step that may end the allocation that is being replaced, with the turn of its owner if it needs that.
+// If another stream of the account asked for it, its quota passes to this one before that stream can use it again.
+func (s *Actor) endingOld(old *core.Allocation, needsOwner bool, step func()) {
+	switch owner := ownerOf(old); {
+	case s.state.Limited() && old.Asker() != s.table && owner.Account() == s.Account():
+		s.box.Park(func() {
+			streams := streamsOf(s.peers, s.Account())
+			together(streams, func() {
+				s.box.Guard(step)
+				s.state.EndReplacing()
+				s.state.Overdraw()
+				for _, other := range streams {
+					other.state.Collect()
+					other.state.GiveBackQuota()
+				}
+			})
+		})
+	case needsOwner && owner != s:
+		s.box.Park(func() { owner.visit(step) })
+	default:
+		s.state.Collect()
+		step()
+	}
 }
 
 // allocateWithRoom gives a buffer that is growing room to go on in place, so that its moves are amortized.

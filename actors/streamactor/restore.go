@@ -44,6 +44,7 @@ func (s *Actor) restoreFor(c core.Cancel, spilled *timeline.SpilledError, step f
 		return err
 	}
 	defer gate.Leave()
+	defer s.shared.RoomMade(nil) // the spill budget has more
 	for _, a := range spilled.Needs {
 		a.Keep(+1)
 		defer a.Keep(-1)

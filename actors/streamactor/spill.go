@@ -32,6 +32,7 @@ func (s *Actor) spill(c core.Cancel, op *core.Op) (err error) {
 	}
 	s.box.Park(func() {
 		err = ownerOf(a).Evict(broker.Eviction{Cancel: c, Victim: core.Victim{Allocation: a, Gen: a.Gen}, For: s.work, Asked: true})
+		s.shared.RoomMade(nil)
 	})
 	return err
 }

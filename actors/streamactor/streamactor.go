@@ -8,7 +8,9 @@ package streamactor
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -20,17 +22,23 @@ import (
 	"github.com/tarn/tarn/internal/engine/mailbox"
 	"github.com/tarn/tarn/internal/engine/plan"
 	"github.com/tarn/tarn/internal/engine/timeline"
+	"github.com/tarn/tarn/internal/engine/waiting"
 	"github.com/tarn/tarn/internal/lockrank"
 	"github.com/tarn/tarn/streams"
 )
 
 // Peers is what all of a service's stream actors work with.
 type Peers struct {
-	Shared *core.Shared
-	System *actor.ActorSystem
-	Device *deviceactor.Actor
-	Graph  *graphactor.Actor
-	Broker *broker.Broker
+	Shared  *core.Shared
+	System  *actor.ActorSystem
+	Device  *deviceactor.Actor
+	Graph   *graphactor.Actor
+	Broker  *broker.Broker
+	Waiters *waiting.Queue
+	// Streams returns those that are open or have memory, oldest first.
+	Streams func() []*Actor
+	// Monitor is never nil.
+	Monitor Monitor
 	// Env lacks its Supply, which each stream fills in.
 	Env core.Env
 	// Sites is nil unless call sites are kept.
@@ -45,6 +53,23 @@ type Peers struct {
 	DryRuns, Open atomic.Int32
 }
 
+// Monitor hears of what no report shows. It is called without any turn.
+type Monitor interface {
+	// Refused hears that a stream's allocation has failed for lack of memory.
+	Refused(s *Actor, err error)
+	// Waited hears that one has ended its wait for room, with an error unless it was served.
+	Waited(s *Actor, took time.Duration, err error)
+}
+
+// Config is what a stream is started with.
+type Config struct {
+	Name     string
+	Priority timeline.Priority
+	// Account is nil if it has none.
+	Account *core.Account
+	Layout  dynamic.Layout
+}
+
 // Actor is a stream actor. After it closes, it still answers for its pools until they are empty.
 type Actor struct {
 	box      mailbox.Mailbox
@@ -53,6 +78,7 @@ type Actor struct {
 	timeline *timeline.Timeline
 	table    *core.Table
 	work     *timeline.Stream
+	priority timeline.Priority
 	pid      *actor.PID
 	// open ends when the stream is told to close, and ends the waits of its callers. Messages are still handled.
 	open    context.Context
@@ -69,6 +95,10 @@ type Actor struct {
 	measured int64
 
 	graphs core.GraphGroup
+	// pins has those that have not ended, for an account's stream.
+	pins sync.Map
+	// aborting is set while an abort waits for the messages before it.
+	aborting atomic.Pointer[error]
 	// relocating is held while one of its pages is emptied, or one of its allocations is spilled or restored.
 	relocating core.Gate
 	activity   broker.Activity
@@ -80,14 +110,15 @@ type Actor struct {
 }
 
 // Start spawns a stream actor.
-func Start(peers *Peers, name string, priority timeline.Priority, layout dynamic.Layout) (*Actor, error) {
-	s := &Actor{peers: peers, shared: peers.Shared, timeline: peers.Device.Timeline, table: &core.Table{Shared: peers.Shared, Stream: name}}
-	s.work, s.activity.Table, s.relocating = s.timeline.NewStream(s.table, priority), s.table, core.NewGate(lockrank.Relocation)
+func Start(peers *Peers, config Config) (*Actor, error) {
+	s := &Actor{peers: peers, shared: peers.Shared, timeline: peers.Device.Timeline, priority: config.Priority}
+	s.table = &core.Table{Shared: peers.Shared, Stream: config.Name, Account: config.Account}
+	s.work, s.activity.Table, s.relocating = s.timeline.NewStream(s.table, config.Priority), s.table, core.NewGate(lockrank.Relocation)
 	s.table.Actor = s
 	env := peers.Env
 	env.Supply = supply{s}
 	var err error
-	s.state, err = streams.New(s.table, &env, layout)
+	s.state, err = streams.New(s.table, &env, config.Layout)
 	if err != nil {
 		return nil, err
 	}
@@ -112,6 +143,12 @@ func (s *Actor) PID() *actor.PID { return s.pid }
 
 // Name returns the stream's name.
 func (s *Actor) Name() string { return s.table.Stream }
+
+// Account returns nil if the stream has none.
+func (s *Actor) Account() *core.Account { return s.table.Account }
+
+// Priority returns the stream's priority, where 0 is normal.
+func (s *Actor) Priority() int8 { return int8(s.priority) - int8(timeline.Normal) }
 
 // refusal returns why the stream handles nothing, or nil. The caller has the turn.
 func (s *Actor) refusal() error {
@@ -222,13 +259,23 @@ func (s *Actor) shut() {
 // supply is the rest of the engine as the stream's pools see it.
 type supply struct{ s *Actor }
 
-func (u supply) NewLazyPage(size int64) *core.Page { return u.s.peers.Device.Ledger.NewLazyPage(size) }
-func (u supply) Retire(p *core.Page)               { u.s.peers.Device.Ledger.Retire(p) }
-func (u supply) OverBudget(more int64) bool        { return u.s.peers.Device.Ledger.OverBudget(more) }
-func (u supply) Forget(a *core.Allocation)         { u.s.peers.Graph.Forget(a) }
-func (u supply) Renew(a *core.Allocation)          { u.s.timeline.Renew(u.s.work, a) }
-func (u supply) Pinned(a *core.Allocation) bool    { return u.s.timeline.Pinned(a) }
-func (u supply) Unspill(bytes int64)               { u.s.peers.Device.Ledger.Unspill(bytes) }
+func (u supply) NewLazyPage(size int64) *core.Page {
+	p := u.s.peers.Device.Ledger.NewLazyPage(size)
+	if p != nil {
+		u.s.state.Receive(p)
+	}
+	return p
+}
+
+func (u supply) Clear(p *core.Page, offset, size int64) {
+	u.s.timeline.Clear(u.s.work, p, offset, size)
+}
+func (u supply) Retire(p *core.Page)            { u.s.peers.Device.Ledger.Retire(p) }
+func (u supply) OverBudget(more int64) bool     { return u.s.peers.Device.Ledger.OverBudget(more) }
+func (u supply) Forget(a *core.Allocation)      { u.s.peers.Graph.Forget(a) }
+func (u supply) Renew(a *core.Allocation)       { u.s.timeline.Renew(u.s.work, a) }
+func (u supply) Pinned(a *core.Allocation) bool { return u.s.timeline.Pinned(a) }
+func (u supply) Unspill(bytes int64)            { u.s.peers.Device.Ledger.Unspill(bytes) }
 func (u supply) Busy(a *core.Allocation) bool {
 	return u.s.timeline.Busy(u.s.work, a.Page, a.Offset, a.Size)
 }

@@ -40,7 +40,7 @@ func newRig(t *testing.T) *rig {
 		r.backend.Release()
 		r.expect(r.engine.Close(func(*core.Allocation) {}), nil)
 	})
-	r.Actor, err = r.engine.OpenStream("stream", timeline.Normal)
+	r.Actor, err = r.engine.OpenStream("stream", timeline.Normal, nil)
 	r.expect(err, nil)
 	return r
 }

@@ -14,6 +14,9 @@ func (s *Actor) Do(op *core.Op, data []byte) error {
 }
 
 func (s *Actor) perform(c core.Cancel, op *core.Op, data []byte) error {
+	if cause := s.aborting.Load(); cause != nil && op.Err == nil && !s.state.Recording() {
+		op.Err = *cause
+	}
 	switch {
 	case s.state.Recording():
 		return s.record(op)
@@ -45,7 +48,13 @@ func (s *Actor) replay(c core.Cancel, run *timeline.Replay, scope core.Scope) (e
 	case s.state.Recording():
 		err = core.Errorf(core.ErrCapture, "a replay cannot be recorded")
 	case !s.dry(scope):
-		err = s.log(c, func(w *timeline.Waiter) error { return s.timeline.LogReplay(s.work, run, w) })
+		err = s.log(c, func(w *timeline.Waiter) error {
+			if cause := s.aborting.Load(); cause != nil {
+				run.Aborted = true
+				return *cause
+			}
+			return s.timeline.LogReplay(s.work, run, w)
+		})
 	}
 	s.timeline.EndReplay(s.work, run, err)
 	return err

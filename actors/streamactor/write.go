@@ -54,6 +54,7 @@ func (w *largeWrite) chunk() error {
 	slot, err := w.takeSlot(core.AlignUp(skew+size, staging.CopyUnit))
 	if slot != nil {
 		bulk.Copy(slot.Bytes[skew:][:size], w.data)
+		clear(slot.Bytes[skew+size : core.AlignUp(skew+size, staging.CopyUnit)]) // it goes into the padding
 		err = w.part(size, slot)
 		if err != nil {
 			slot.Unref()

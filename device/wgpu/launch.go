@@ -51,6 +51,10 @@ func (b *Backend) checkGrid(g device.Grid) error {
 // bind sets k's pipeline and bind groups in a compute pass.
 func (b *Backend) bind(k *kernel, args []device.Range) error {
 	r := &b.rec
+	// Every empty argument is bound to the same placeholder, and must not show what an earlier launch wrote there.
+	if p := b.placeholders[device.ReadWriteStorage]; p != nil && k.writesEmpty(args) {
+		b.dev.Clear(b.outsidePass(), p.handle, 0, p.size)
+	}
 	pass := b.use(k)
 	for i := range k.groups {
 		g := &k.groups[i]
@@ -82,6 +86,15 @@ func (b *Backend) bind(k *kernel, args []device.Range) error {
 		}
 	}
 	return nil
+}
+
+func (k *kernel) writesEmpty(args []device.Range) bool {
+	for i, arg := range args {
+		if arg.Size == 0 && k.params[i].Binding == device.ReadWriteStorage {
+			return true
+		}
+	}
+	return false
 }
 
 func (k *kernel) argError(i int, err error) error {
@@ -144,7 +157,7 @@ func (b *Backend) placeholder(access device.Binding, g *group) (*buffer, error) 
 	if old != nil && old.size >= size {
 		return old, nil
 	}
-	buf, err := b.newBuffer(native.Storage, size)
+	buf, err := b.newBuffer(native.Storage|native.CopyDst, size)
 	if err != nil {
 		return nil, err
 	}

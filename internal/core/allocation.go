@@ -48,7 +48,7 @@ type Allocation struct {
 
 	// Tainted is set while the error graph may have a taint for it.
 	Tainted atomic.Bool
-	others  atomic.Int32 // owners besides the first
+	others  atomic.Int32 // owners besides the first, or revoked
 }
 
 // Traits mark the allocations that need more than the usual bookkeeping.
@@ -170,7 +170,45 @@ func (a *Allocation) Drop() {
 	// Until the flag is cleared Hold can still succeed, and then it is that holder's turn to end the allocation.
 	// The generation is part of the compared word, so of several who get here only one wins.
 	if state := a.state.Load(); state&^genMask == orphaned && a.state.CompareAndSwap(state, state&genMask) {
+		a.others.Store(0)
 		a.End()
+	}
+}
+
+// revoked stands for the count of other owners once an allocation has been taken from them all.
+const revoked = -1
+
+// countOwner adds to the other owners, unless the allocation has been revoked. The caller holds it.
+func (a *Allocation) countOwner(change int32) bool {
+	for {
+		n := a.others.Load()
+		if n == revoked {
+			return false
+		}
+		if a.others.CompareAndSwap(n, n+change) {
+			return true
+		}
+	}
+}
+
+// Revoke ends every owner of an allocation that the caller holds. The caller has its stream's turn.
+func (a *Allocation) Revoke() {
+	for range a.others.Swap(revoked) {
+		a.Drop()
+	}
+	a.orphan(a.Gen)
+}
+
+// orphan ends the first owner of a generation that the caller holds, and reports whether that was still there.
+func (a *Allocation) orphan(gen uint64) bool {
+	for {
+		state := a.state.Load()
+		if state&genMask != gen {
+			return false
+		}
+		if a.state.CompareAndSwap(state, state+genOne|orphaned) {
+			return true
+		}
 	}
 }
 
@@ -192,7 +230,8 @@ func (a *Allocation) End() {
 	for {
 		a.next = table.inbox.Load()
 		if table.inbox.CompareAndSwap(a.next, a) {
-			return
+			break
 		}
 	}
+	table.Shared.RoomMade(table.Account)
 }

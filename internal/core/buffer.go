@@ -44,18 +44,22 @@ func (b Buffer) Retain() (Buffer, error) {
 		a.Drop()
 		return Buffer{}, Errorf(ErrLimit, "a buffer can be retained %d times at once", maxOwners)
 	}
+	if !a.countOwner(+1) {
+		a.Drop()
+		return Buffer{}, errReleased
+	}
 	return a.own(b.offset, b.size), nil
 }
 
-// own turns a hold into an owner.
+// own turns a hold into an owner that has been counted.
 func (a *Allocation) own(offset, size int64) Buffer {
-	a.others.Add(1)
 	return Buffer{owner: &owner{of: a}, gen: a.Gen, offset: offset, size: size}
 }
 
 // NewOwner returns a handle to the whole of an allocation that the caller holds.
 func (a *Allocation) NewOwner() Buffer {
 	a.Hold(a.Gen)
+	a.others.Add(1)
 	return a.own(0, a.Size)
 }
 
@@ -80,22 +84,14 @@ func (b Buffer) releaseShared() error {
 	case b.gen&isView != 0:
 		return errReleaseView
 	case b.owner != &a.owner:
-		if b.owner.state.Swap(1) != 0 {
+		if b.owner.state.Swap(1) != 0 || !a.countOwner(-1) {
 			return errReleased
 		}
-		a.others.Add(-1)
 		a.Drop()
-		return nil
+	case !a.orphan(b.gen):
+		return errReleased
 	}
-	for {
-		state := a.state.Load()
-		if state&genMask != b.gen {
-			return errReleased
-		}
-		if a.state.CompareAndSwap(state, state+genOne|orphaned) {
-			return nil
-		}
-	}
+	return nil
 }
 
 // SoleOwner reports whether no other owner exists.
@@ -131,7 +127,7 @@ func Seize(b Buffer) bool {
 	if b.owner == &a.owner {
 		return a.state.CompareAndSwap(b.gen|1, b.gen+genOne)
 	}
-	if b.owner.state.Load() != 0 || !a.state.CompareAndSwap(b.gen+genOne|orphaned|2, b.gen+genOne) {
+	if b.owner.state.Load() != 0 || a.others.Load() != 1 || !a.state.CompareAndSwap(b.gen+genOne|orphaned|2, b.gen+genOne) {
 		return false
 	}
 	b.owner.state.Store(1)
@@ -149,7 +145,9 @@ func (b Buffer) check() error {
 		return errZeroBuffer
 	case t.of.Table.Shared.closed.Load():
 		return ErrServiceClosed
-	case t == &t.of.owner && t.state.Load()&genMask != b.gen&^isView, t != &t.of.owner && t.state.Load() != 0:
+	case t == &t.of.owner && t.state.Load()&genMask != b.gen&^isView:
+		return errReleased
+	case t != &t.of.owner && (t.state.Load() != 0 || t.of.others.Load() == revoked || !t.of.Alive(b.gen&^isView)):
 		return errReleased
 	}
 	return nil

@@ -22,6 +22,9 @@ func (g Gate) TryEnter() bool {
 	}
 }
 
+// Held reports whether anyone has the lock at this moment.
+func (g Gate) Held() bool { return len(g.held) > 0 }
+
 // Enter takes the lock, unless c ends while it waits.
 func (g Gate) Enter(c Cancel) error {
 	if g.TryEnter() {

@@ -46,10 +46,15 @@ func (g *GraphHandle) Release() error {
 	if g.r.Shared.closed.Load() {
 		return ErrServiceClosed
 	}
-	if !g.r.released.Swap(true) {
-		g.r.Free()
-	}
+	g.r.Release()
 	return nil
+}
+
+// Release drops the owner's reference, unless that has been done.
+func (r *Recording) Release() {
+	if !r.released.Swap(true) {
+		r.Free()
+	}
 }
 
 var errNoGraph = Errorf(ErrInvalid, "the graph is not one that EndCapture returned")

@@ -21,22 +21,23 @@ type OpKind uint8
 
 // The kinds of operation, with their accesses.
 const (
-	Launch   OpKind = iota // the arguments, then the grid if it is indirect
-	Copy                   // destination, source
-	Fill                   // destination
-	Write                  // destination
-	Read                   // source
-	Check                  // any number, whose taints are reported
-	Pin                    // the range given to a framework
-	Moved                  // the allocation
-	Captured               // the outputs of a recording that failed
-	Flush                  // none
-	Spill                  // the allocation; this and the next two are never logged
-	Prefetch               // the allocation
-	Resize                 // the allocation
+	Launch     OpKind = iota // the arguments, then the grid if it is indirect
+	Copy                     // destination, source
+	Fill                     // destination
+	Write                    // destination
+	Read                     // source
+	Check                    // any number, whose taints are reported
+	Pin                      // the range given to a framework
+	Moved                    // the allocation
+	Captured                 // the outputs of a recording that failed
+	Flush                    // none
+	Spill                    // the allocation; this and the rest are never logged
+	Prefetch                 // the allocation
+	ClearTaint               // the range
+	Resize                   // the allocation
 )
 
-var opNames = [...]string{"launch", "copy", "fill", "write", "read", "sync", "pin", "move", "capture", "flush", "spill", "prefetch", "resize"}
+var opNames = [...]string{"launch", "copy", "fill", "write", "read", "sync", "pin", "move", "capture", "flush", "spill", "prefetch", "clearing of a taint", "resize"}
 
 func (k OpKind) String() string { return opNames[k] }
 

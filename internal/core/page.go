@@ -14,6 +14,8 @@ type Page struct {
 	Pins atomic.Int32
 	// Pool is the owner, and changes under the owning stream's turn.
 	Pool Pool
+	// Tenant is the account whose bytes are all that the page has held since it was cleared, or nil. It changes as Pool does.
+	Tenant *Account
 }
 
 // PageState says where a page's bytes are.
@@ -64,6 +66,8 @@ type Supply interface {
 	Forget(*Allocation)
 	// Renew is Forget for an allocation that lives on: failures still to be found in earlier work pass it by too.
 	Renew(*Allocation)
+	// Clear overwrites a range of a page with zeros, before any later work.
+	Clear(p *Page, offset, size int64)
 	// Pinned reports whether a pin or a graph keeps an allocation that the caller holds.
 	Pinned(*Allocation) bool
 	// Unspill hears that so many spilled bytes are no longer in host memory.

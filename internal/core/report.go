@@ -41,11 +41,12 @@ type PlanReport struct{ Reserved, Hits, Mismatched, Occupied int64 }
 
 // StreamReport describes a stream.
 type StreamReport struct {
-	Name   string
-	Closed bool
-	Queued int
-	Usage  Usage
-	Pools  []PoolReport
+	Name, Account string
+	Priority      int8
+	Closed        bool
+	Queued        int
+	Usage         Usage
+	Pools         []PoolReport
 }
 
 // PoolReport describes a pool.

@@ -44,7 +44,9 @@ type AllocFlags struct {
 	Try, Zeroed bool
 	// AnyHole is set once there is no room for the page that it would rather have.
 	AnyHole bool
-	Traits  Traits
+	// Waits is set if a lack of room is no news to the caller, who will try again.
+	Waits  bool
+	Traits Traits
 }
 
 // WithSpillable returns the flags of a request that may have asked for that. Such an allocation moves, so it is Auto.

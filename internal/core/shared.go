@@ -19,6 +19,10 @@ type Shared struct {
 	Limits device.Limits
 	Log    zerolog.Logger
 
+	// Waiting is set while any allocation waits for room. WakeWaiters never changes.
+	Waiting     atomic.Bool
+	WakeWaiters func(account *Account, inBudget bool)
+
 	failure atomic.Pointer[error]
 	closed  atomic.Bool
 	stopped context.Context

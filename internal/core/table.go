@@ -13,6 +13,8 @@ type Table struct {
 	Shared *Shared
 	// Stream is the stream's name.
 	Stream string
+	// Account is nil if the stream has none. Streams lend holes only within an account, so it is every record's.
+	Account *Account
 	// Actor is the stream's actor, which this package cannot name.
 	Actor interface{ Name() string }
 
@@ -35,6 +37,8 @@ type Table struct {
 	Pinned atomic.Int64
 	// Borrowed counts the stream's allocations that lie in other streams' pools.
 	Borrowed Borrowed
+	// Pending is the bytes that its account has been charged for a request that has no place yet.
+	Pending atomic.Int64
 }
 
 // Borrowed is a count that any goroutine may change.
@@ -57,6 +61,9 @@ func (b *Borrowed) CountSpilled(a *Allocation, sign int64) {
 }
 
 func padding(a *Allocation) int64 { return AlignUp(a.Size, a.Table.Shared.Limits.Alignment) - a.Size }
+
+// Live returns the bytes.
+func (b *Borrowed) Live() int64 { return b.live.Load() }
 
 // Usage returns the count.
 func (b *Borrowed) Usage() Usage {

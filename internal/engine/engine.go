@@ -19,6 +19,7 @@ import (
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/broker"
 	"github.com/tarn/tarn/internal/engine/plan"
+	"github.com/tarn/tarn/internal/engine/waiting"
 	"github.com/tarn/tarn/internal/lockrank"
 )
 
@@ -37,6 +38,7 @@ type Config struct {
 	// These are those of [streamactor.Peers].
 	Sites       *core.Sites
 	PublicError func(error) error
+	Monitor     streamactor.Monitor
 }
 
 // Engine is a running set of actors. Package tarn documents the methods that it shares with its Service.
@@ -62,7 +64,9 @@ func Start(config Config) (*Engine, error) {
 		Align: config.Limits.Alignment, MaxPage: e.Shared.MaxPage(), Relocate: config.Relocate,
 		Persistence: config.Persistence, Lanes: abilities.Lanes,
 	}
+	e.Waiters, e.Streams, e.Monitor = waiting.New(e.Shared), e.streams, config.Monitor
 	e.mu.Rank, e.planChange.Rank = lockrank.Roster, lockrank.PlanChange
+	e.accounts = map[*Account]struct{}{}
 	e.list.Store(new([]*streamactor.Actor))
 	if err := e.SetLayout(config.Layout); err != nil {
 		return nil, err
@@ -110,7 +114,7 @@ func (e *Engine) Compile(source device.Source, k *core.KernelHandle) error {
 }
 
 // DryRun adds to the number of dry runs that cover all streams.
-func (e *Engine) DryRun(change int32) { streamactor.DryRunAll(&e.Peers, e.streams, change) }
+func (e *Engine) DryRun(change int32) { streamactor.DryRunAll(&e.Peers, change) }
 
 // Cleanup returns all the memory that it can to the device.
 func (e *Engine) Cleanup(ctx context.Context) error {

@@ -47,7 +47,7 @@ func (r *rig) expect(err, want error) {
 
 func (r *rig) open(name string) *streamactor.Actor {
 	r.t.Helper()
-	s, err := r.OpenStream(name, timeline.Normal)
+	s, err := r.OpenStream(name, timeline.Normal, nil)
 	r.expect(err, nil)
 	return s
 }
@@ -90,7 +90,7 @@ func TestAClosedStreamIsReportedWhileItHasMemory(t *testing.T) {
 	if n := r.backend.Counts().LiveBuffers; n != 0 {
 		t.Errorf("%d device buffers are left", n)
 	}
-	_, err := r.OpenStream(strings.Repeat("x", core.MaxName+1), timeline.Normal)
+	_, err := r.OpenStream(strings.Repeat("x", core.MaxName+1), timeline.Normal, nil)
 	r.expect(err, core.ErrLimit)
 }
 
@@ -141,6 +141,6 @@ func TestCloseNamesOnlyWhatIsStillOwned(t *testing.T) {
 		t.Errorf("the leaks are %q", leaks)
 	}
 	r.expect(r.Close(nil), core.ErrClosed)
-	_, err = r.OpenStream("", timeline.Normal)
+	_, err = r.OpenStream("", timeline.Normal, nil)
 	r.expect(err, core.ErrClosed)
 }

@@ -22,10 +22,12 @@ type roster struct {
 	// list is replaced or appended to under mu, and never changed, so reading it needs no lock.
 	list atomic.Pointer[[]*streamactor.Actor]
 
-	mu      lockrank.Mutex // guards the rest
-	layout  dynamic.Layout // of new streams
-	created int
-	pruned  int // the list's length after the last prune
+	mu           lockrank.Mutex // guards the rest
+	layout       dynamic.Layout // of new streams
+	created      int
+	accounts     map[*Account]struct{} // those that are open
+	accountsMade int
+	pruned       int // the list's length after the last prune
 }
 
 func (r *roster) streams() []*streamactor.Actor { return *r.list.Load() }
@@ -52,7 +54,7 @@ func (r *roster) pruneLocked() {
 }
 
 // OpenStream starts a stream.
-func (e *Engine) OpenStream(name string, priority timeline.Priority) (*streamactor.Actor, error) {
+func (e *Engine) OpenStream(name string, priority timeline.Priority, account *core.Account) (*streamactor.Actor, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch err := e.Shared.Err(); {
@@ -60,6 +62,8 @@ func (e *Engine) OpenStream(name string, priority timeline.Priority) (*streamact
 		return nil, err
 	case len(name) > core.MaxName:
 		return nil, core.Errorf(core.ErrLimit, "a stream's name has %d bytes, and may have %d", len(name), core.MaxName)
+	case account != nil && account.Closed.Load():
+		return nil, core.Errorf(core.ErrClosed, "account %q has been closed", account.Name)
 	case e.Open.Load() >= maxStreams:
 		return nil, core.Errorf(core.ErrLimit, "a service can have %d streams open", maxStreams)
 	}
@@ -67,7 +71,9 @@ func (e *Engine) OpenStream(name string, priority timeline.Priority) (*streamact
 		e.pruneLocked()
 	}
 	e.created++
-	s, err := streamactor.Start(&e.Peers, cmp.Or(name, "stream "+strconv.Itoa(e.created)), priority, e.layout)
+	s, err := streamactor.Start(&e.Peers, streamactor.Config{
+		Name: cmp.Or(name, "stream "+strconv.Itoa(e.created)), Priority: priority, Account: account, Layout: e.layout,
+	})
 	if err == nil {
 		e.list.Store(new(append(e.streams(), s)))
 	}

@@ -23,6 +23,17 @@ func overBudget(err error) bool {
 	return is
 }
 
+// Lasts reports whether a refusal by [Broker.Find] will stand until memory is released. One that comes of a failure may
+// not, and nor may the driver's while the budget has room.
+func (b *Broker) Lasts(refusal error) bool {
+	_, failed := errors.AsType[*failedRoomError](refusal)
+	if b.Ledger.Budget() > 0 {
+		return overBudget(refusal) && !failed
+	}
+	owned, _ := b.Ledger.Reserved()
+	return owned > 0
+}
+
 // reclaim serves a demand whose page the budget or the driver has refused.
 func (b *Broker) reclaim(d *Demand) error {
 	// What needs no wait for the GPU comes first, and does not queue behind another stream's last resort.

@@ -65,8 +65,9 @@ func (b *Broker) offers(d *Demand, want core.Want, thorough bool) offers {
 		if !thorough && !s.Activity().mayHaveRoom() || !d.trusts(s) {
 			continue
 		}
-		sorted := len(all.holes)
-		all.holes = s.Room(all.holes, want, thorough)
+		sorted, asked := len(all.holes), want
+		asked.Borrow = want.Borrow && d.sharesAccount(s)
+		all.holes = s.Room(all.holes, asked, thorough)
 		for ; sorted < len(all.holes); sorted++ {
 			hole := all.holes[sorted]
 			at, _ := slices.BinarySearchFunc(all.holes[:sorted], hole, func(a, b core.Hole) int {
@@ -81,7 +82,22 @@ func (b *Broker) offers(d *Demand, want core.Want, thorough bool) offers {
 	return *all
 }
 
+func (d *Demand) sharesAccount(s Stream) bool {
+	return s.Activity().Table.Account == d.Stream.Activity().Table.Account
+}
+
+// takeIdle prefers the room of the demand's own account, since another's page would have to be cleared.
 func (b *Broker) takeIdle(d *Demand, all offers) bool {
+	if d.Stream.Activity().Table.Account != nil {
+		own := 0
+		for i := range all.owners {
+			if hole, s := all.holes[i], all.owners[i]; d.sharesAccount(s) {
+				copy(all.holes[own+1:], all.holes[own:i])
+				copy(all.owners[own+1:], all.owners[own:i])
+				all.holes[own], all.owners[own], own = hole, s, own+1
+			}
+		}
+	}
 	for len(all.holes) > 0 {
 		i := b.Timeline.FirstIdle(d.Work, all.holes, d.Want.Min)
 		if i < 0 {

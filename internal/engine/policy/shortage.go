@@ -41,7 +41,7 @@ func Evicts(needed, budget int64, spilling bool) bool {
 // Room returns the size that a buffer which has grown to size bytes should be able to reach without moving. All
 // buffers together need so many bytes of the budget, which may be 0, and could each have as large a share of the rest.
 func Room(size int64, mode core.Mode, needed, budget int64) int64 {
-	share := 0.25
+	share := 0.24 // with a quarter, its page would be just sparse enough to be compacted
 	if mode != core.Auto {
 		share = 0.125 // this room is stranded
 	}

@@ -194,6 +194,7 @@ func (l *Ledger) Replace(p *core.Page, keep int64) {
 	defer l.mu.Unlock()
 	if p.Planned {
 		l.planned -= p.Size
+		l.shared.RoomMade(nil)
 	}
 	l.retiring += p.Size - keep
 	l.kept[p] = keep

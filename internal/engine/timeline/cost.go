@@ -53,6 +53,8 @@ func (e *entry) untimed() bool { return e.estimate != nil && e.estimate.cost == 
 
 func (e *entry) predictedCost() time.Duration {
 	switch {
+	case e.void:
+		return 0
 	case e.estimate == nil:
 		return e.cost
 	case e.estimate.cost == 0:

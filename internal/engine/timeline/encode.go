@@ -76,7 +76,8 @@ func (c *encoding) encode(e *entry, limits *device.Limits) {
 	case e.upload != nil:
 		c.copy(u.padded(), slotRange(e.upload, u.skew(), u.padded().Size))
 	case e.kind == core.Write:
-		copy(c.binding.Inline.Bytes[c.writeAt+u.skew():], e.data)
+		space := c.binding.Inline.Bytes[c.writeAt+u.skew() : c.writeAt+e.staging.Inline]
+		clear(space[copy(space, e.data):]) // the padding would otherwise get the bytes of an earlier write
 		c.copy(u.padded(), slotRange(c.binding.Inline, c.writeAt+u.skew(), u.padded().Size))
 		c.writeAt += e.staging.Inline
 	case len(e.uses) == 2: // a move
@@ -109,6 +110,10 @@ func (c *encoding) encodeLaunch(e *entry, limits *device.Limits) {
 		case core.ViaScratch:
 			bound[i] = slotRange(c.binding.Scratch, scratch, arg.size)
 			scratch += core.AlignUp(arg.size, limits.Alignment)
+			// The backend rounds the binding up, into bytes that another launch left.
+			if padded := core.AlignUp(arg.size, limits.BindGranule); e.private() && padded > arg.size {
+				c.commands = append(c.commands, device.Command{Op: device.Fill, Dst: slotRange(c.binding.Scratch, bound[i].Offset+padded-limits.BindGranule, limits.BindGranule)})
+			}
 			c.copy(bound[i], arg.exact())
 		}
 	}

@@ -46,6 +46,8 @@ type entryFlags struct {
 	runs bool
 	// void is set once it is known to produce nothing. Its outputs are already tainted.
 	void bool
+	// uncovered is set once a program has cleared a taint that it left. It then no longer hides earlier failures.
+	uncovered bool
 	// needed is set once an entry of another stream needs it.
 	needed bool
 	// flushed is set if its stream was submitted at once up to here.
@@ -124,6 +126,7 @@ func (t *Timeline) newEntry(s *Stream, kind core.OpKind) *entry {
 func (t *Timeline) useAll(e *entry, accesses []core.Access) {
 	uses := slices.Grow(e.uses, len(accesses))[:len(accesses)]
 	e.uses = uses
+	private := e.private()
 	for i := range uses {
 		u, access := &uses[i], &accesses[i]
 		a := access.Allocation
@@ -140,7 +143,7 @@ func (t *Timeline) useAll(e *entry, accesses []core.Access) {
 		u.allocation, u.label, u.page = a, a.Label, p
 		u.gen, u.id, u.start, u.atEnd = a.Gen, a.ID, a.Offset+access.Offset, access.Offset+access.Size == a.Size
 		flags := a.Flags | core.Used
-		u.fresh = access.Direction&core.Writes != 0 && flags != a.Flags
+		u.fresh = access.Direction&core.Writes != 0 && flags != a.Flags && !private
 		if access.Direction&core.Writes != 0 {
 			flags |= core.Written
 		}
@@ -150,6 +153,9 @@ func (t *Timeline) useAll(e *entry, accesses []core.Access) {
 		a.Flags = flags
 	}
 }
+
+// private reports whether an entry is an account's, and so must be shown no bytes that others left anywhere.
+func (e *entry) private() bool { return e.stream.table.Account != nil }
 
 // useRange adds a range of a page that matters only to the order of work.
 func (e *entry) useRange(p *page, start, size int64, direction core.Direction) {

@@ -99,6 +99,7 @@ func (l *laterWork) apply(late *errorgraph.Graph, e *entry) {
 	case e.kind == core.Moved:
 	case e.read != nil:
 		e.read.add(late.Check(op.Reads...))
+	case e.uncovered:
 	case e.void:
 		late.Apply(errorgraph.Op{Writes: op.Writes}) // these bytes have a newer taint
 	case !late.Apply(op):

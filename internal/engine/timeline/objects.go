@@ -79,13 +79,28 @@ func (t *Timeline) EndMaterialize(lazy *core.Page, buffer device.Buffer) {
 	}
 	p.state, p.buffer = core.Resident, buffer
 	if p.zeroed {
-		// Whichever of the page's buffers this fill was for, none can be trusted if it fails.
-		e := t.newEntry(t.NewStream(&core.Table{}, Normal), core.Fill)
-		e.useRange(p, 0, p.Size, core.Writes)
-		e.runs, e.vital = true, true
-		t.predict(e)
-		t.add(e)
+		t.logClear(nil, p, 0, p.Size)
 	}
+}
+
+// Clear overwrites a range of a page with zeros, for a stream. No abort drops that.
+func (t *Timeline) Clear(s *Stream, cleared *core.Page, offset, size int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.pages[cleared.Index]; p.state == core.Lazy {
+		p.zeroed = true
+	} else if t.shared.Err() == nil {
+		t.logClear(s, p, offset, size)
+	}
+}
+
+func (t *Timeline) logClear(of *Stream, p *page, offset, size int64) {
+	e := t.newEntry(t.NewHelper(&core.Table{}, of), core.Fill)
+	e.useRange(p, offset, size, core.Writes)
+	// Whichever buffers this fill was for, none can be trusted if it fails.
+	e.runs, e.vital = true, true
+	t.predict(e)
+	t.add(e)
 }
 
 // Retire takes a page from its pool. It reports true if the page was lazy and is gone. Otherwise [Timeline.TakeUnused]

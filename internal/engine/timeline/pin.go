@@ -104,6 +104,7 @@ func (t *Timeline) unpin(a *core.Allocation) {
 	a.Pins--
 	if a.Pins == 0 {
 		a.Asker().Pinned.Add(-a.Size)
+		t.shared.RoomMade(nil)
 	}
 }
 

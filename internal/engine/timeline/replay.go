@@ -28,6 +28,13 @@ func (t *Timeline) AddRecording(s *Stream, r *core.Recording, w *Waiter) (shared
 	return t.shareTemporaries(r), nil
 }
 
+// Recordings returns those of a group that have not ended.
+func (t *Timeline) Recordings(g *core.GraphGroup) []*core.Recording {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(g.Recordings)
+}
+
 // UnrefRecording drops the owner's reference.
 func (t *Timeline) UnrefRecording(r *core.Recording) {
 	t.mu.Lock()
@@ -72,6 +79,8 @@ type Replay struct {
 	next   int
 	partly bool
 	err    error
+	// Aborted is set if its outputs are to be tainted though it never began.
+	Aborted bool
 }
 
 // BeginReplay checks a graph, and keeps it for a replay.
@@ -122,7 +131,7 @@ func (t *Timeline) EndReplay(s *Stream, run *Replay, cause error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if run.next > 0 && run.next < len(r.Ops) {
+	if (run.next > 0 || run.Aborted) && run.next < len(r.Ops) {
 		_ = t.reject(s, core.Outputs(core.Captured, r.Ops[run.next:], cause), cause) // it returns the cause
 	}
 	if run.partly {

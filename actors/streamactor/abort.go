@@ -1,0 +1,46 @@
+package streamactor
+
+import (
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/timeline"
+)
+
+// Abort drops the work that has not reached the device, that of the messages already sent included.
+func (s *Actor) Abort(cause error) error {
+	if cause == nil {
+		return core.Errorf(core.ErrInvalid, "Abort needs a cause")
+	}
+	abort, c := &cause, s.untilClosed()
+	s.beginAbort(abort)
+	defer s.aborting.CompareAndSwap(abort, nil)
+	return s.call(c, func() error { s.endAbort(abort); return nil })
+}
+
+// beginAbort does not wait in line, since the work before it is just what must not run. Until endAbort, the operations
+// that the stream handles are rejected.
+func (s *Actor) beginAbort(cause *error) {
+	s.aborting.Store(cause)
+	if s.open.Err() == nil {
+		s.timeline.Abort(s.work, *cause)
+		s.peers.Device.AttendLater()
+	}
+}
+
+// endAbort is the handler of an abort. It drops what was waiting for room in the queue when that began.
+func (s *Actor) endAbort(cause *error) {
+	s.timeline.Abort(s.work, *cause)
+	s.aborting.CompareAndSwap(cause, nil)
+}
+
+// ClearTaint forgets the failures that taint the range of an operation.
+func (s *Actor) ClearTaint(op *core.Op) error {
+	c := s.untilClosed()
+	return s.call(c, func() error { return s.clearTaint(c, op) })
+}
+
+func (s *Actor) clearTaint(c core.Cancel, op *core.Op) error {
+	if err := s.checkUnrecorded(op); err != nil {
+		return err
+	}
+	return s.log(c, func(w *timeline.Waiter) error { return s.timeline.ClearTaint(s.work, op, w) })
+}

@@ -1,0 +1,114 @@
+package streamactor
+
+import (
+	"slices"
+
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/lockrank"
+)
+
+// streamsOf returns an account's streams that are open or have memory.
+func streamsOf(peers *Peers, account *core.Account) []*Actor {
+	return slices.DeleteFunc(slices.Clone(peers.Streams()), func(s *Actor) bool { return s.Account() != account })
+}
+
+// together runs fn with the turns of all these streams, and with what was released collected. Bytes that one stream
+// releases and the next allocates then cannot count twice. The caller has no turn.
+func together(streams []*Actor, fn func()) {
+	turns := make([]*lockrank.Mutex, len(streams))
+	for i, s := range streams {
+		turns[i] = s.Turn()
+	}
+	defer lockrank.LockAll(turns)()
+	for _, s := range streams {
+		s.box.Guard(s.state.Collect)
+	}
+	fn()
+}
+
+// maxMoveWaits bounds how often a request waits for moves, which may hold buffers that were released.
+const maxMoveWaits = 4
+
+// charge sets the bytes of a request aside in the stream's account. After a nil result, call EndCharge. Only a request
+// that would pass the limit, as the quotas stand, stops the account's other streams to take back what they do not use.
+func (s *Actor) charge(c core.Cancel, r *core.Request) (err error) {
+	cost := s.state.Cost(r)
+	if s.table.Pending.Load() > 0 || s.state.Charge(cost) {
+		return nil
+	}
+	account := s.Account()
+	full := &core.AccountFullError{Account: account.Name, Stream: s.Name(), Requested: r.Size, Limit: account.Limit}
+	s.box.Park(func() {
+		for waits := 0; ; waits++ {
+			streams, charged := streamsOf(s.peers, account), false
+			var moving []*Actor
+			together(streams, func() {
+				for _, other := range streams {
+					full.Live = other.state.GiveBackQuota()
+				}
+				charged = s.state.Charge(cost)
+				for _, other := range streams {
+					if !charged && !r.Try && cost <= account.Limit && other.relocating.Held() && other.state.Leaving() > 0 {
+						moving = append(moving, other)
+					}
+				}
+			})
+			if charged {
+				return
+			}
+			if len(moving) == 0 || waits == maxMoveWaits {
+				err = s.refuse(r, full)
+				return
+			}
+			for _, other := range moving {
+				other.CatchUp(c, false)
+			}
+		}
+	})
+	return err
+}
+
+// AccountUsage counts the buffers that an account's streams asked for, and their pages.
+func AccountUsage(peers *Peers, account *core.Account) (usage core.Usage) {
+	streams := streamsOf(peers, account)
+	together(streams, func() {
+		for _, s := range streams {
+			own := s.state.Report(core.Summary).Usage
+			own.Live = s.state.Charged()
+			usage.Add(own)
+		}
+	})
+	return usage
+}
+
+// CloseAccount aborts and closes the streams of an account that is marked as closed, and ends their pins, graphs and
+// buffers.
+func CloseAccount(peers *Peers, account *core.Account) {
+	streams, cause := streamsOf(peers, account), core.Errorf(core.ErrClosed, "account %q has been closed", account.Name)
+	// All are aborted before any is waited for, since one's work may be what another's call is waiting behind.
+	for _, s := range streams {
+		s.aborting.Store(&cause)
+		s.timeline.Abort(s.work, cause)
+		s.endOpen(cause)
+	}
+	peers.Device.AttendLater()
+	for _, s := range streams {
+		_ = s.Close() // it fails only if the stream or the service was closed already
+		s.timeline.Abort(s.work, cause)
+	}
+	for _, s := range streams {
+		for pin := range s.pins.Range {
+			if p, ok := pin.(*Pin); ok {
+				_ = p.End(cause) // it fails only if the pin or the service has ended
+			}
+		}
+		for _, r := range s.timeline.Recordings(&s.graphs) {
+			r.Release()
+		}
+		s.Inspect((*core.Allocation).Revoke)
+	}
+	for _, s := range streams {
+		s.visit(func() {}) // dedicated pages go when their buffers are collected
+	}
+	peers.Device.Attend(core.Cancel{})
+}
