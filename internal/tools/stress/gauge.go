@@ -41,20 +41,31 @@ type gauge struct {
 
 type gaugedPage struct {
 	size int64
-	// needed is the bytes of its buffers that cannot be spilled, and anchors counts the reasons why it cannot be compacted.
+	load
+}
+
+// load is what a buffer, or all those of a page, mean for the bound.
+type load struct {
+	// needed is the bytes that cannot be spilled, and anchors counts the reasons why the page cannot be compacted.
 	needed, anchors int64
+	// replaced is the bytes that resizes count on getting back. They do not, if the page stays as it is.
+	replaced int64
+}
+
+func (l *load) add(other load, sign int64) {
+	l.needed, l.anchors, l.replaced = l.needed+sign*other.needed, l.anchors+sign*other.anchors, l.replaced+sign*other.replaced
 }
 
 func (p *gaugedPage) taken() int64 {
 	if p.anchors > 0 {
-		return p.size
+		return p.size + p.replaced
 	}
 	return p.needed
 }
 
 type gaugedBuffer struct {
-	page            *gaugedPage // nil for 0 bytes, and while it is spilled
-	needed, anchors int64
+	page *gaugedPage // nil for 0 bytes, and while it is spilled
+	load
 }
 
 func newGauge(budget, align int64) *gauge {
@@ -80,7 +91,7 @@ func (g *gauge) count(b *gaugedBuffer, sign int64) {
 		return
 	}
 	g.bound -= p.taken()
-	p.needed, p.anchors = p.needed+sign*b.needed, p.anchors+sign*b.anchors
+	p.add(b.load, sign)
 	g.bound += p.taken()
 }
 
@@ -137,13 +148,26 @@ func (g *gauge) addBuffer(e tarn.Event) {
 }
 
 // anchor announces that a pin or a graph is about to keep a buffer in place, until end.
-func (g *gauge) anchor(buffer tarn.Buffer) (end func()) {
+func (g *gauge) anchor(buffer tarn.Buffer) (end func()) { return g.burden(buffer, load{anchors: 1}) }
+
+// askToResize announces that a buffer is about to be resized, until end. That needs room only for the larger size.
+func (g *gauge) askToResize(buffer tarn.Buffer, size int64) (end func()) {
+	old := core.AlignUp(buffer.Size(), g.align)
+	endBurden, endAsk := g.burden(buffer, load{replaced: old}), g.ask(max(size-old, 0))
+	return func() {
+		endAsk()
+		endBurden()
+	}
+}
+
+// burden adds to the load of a buffer, until end or the buffer's own.
+func (g *gauge) burden(buffer tarn.Buffer, more load) (end func()) {
 	id := core.AllocationOf(core.Buffer(buffer)).ID
-	add := func(n int64) {
+	add := func(sign int64) {
 		g.update(func() {
 			if b := g.buffers[id]; b != nil {
 				g.count(b, -1)
-				b.anchors += n
+				b.add(more, sign)
 				g.count(b, +1)
 			}
 		})

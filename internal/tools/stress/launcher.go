@@ -99,16 +99,14 @@ func (l *launcher) do(s *tarn.Stream, requests ...actors.Request) {
 
 // obtain makes a request for a buffer, and reports whether it came.
 func (l *launcher) obtain(s *tarn.Stream, request actors.Request) (tarn.Buffer, bool) {
-	var size int64
 	switch m := request.(type) {
 	case *actors.Alloc:
-		size = m.Size
+		defer l.gauge.ask(m.Size)()
 	case *actors.Upload:
-		size = int64(len(m.Data))
+		defer l.gauge.ask(int64(len(m.Data)))()
 	case *actors.Resize:
-		size = m.Size
+		defer l.gauge.askToResize(m.Buffer, m.Size)()
 	}
-	defer l.gauge.ask(size)()
 	wasTight := l.gauge.watch()
 	reply := l.port(s, request)[0]
 	// A recording may not add a page, and another thread can hold the warm-up's buffer for a moment.
@@ -217,15 +215,6 @@ func (l *launcher) replace() {
 		l.problem(errors.Join(err, b.Release()))
 	}
 	l.install(fresh)
-}
-
-// squeeze asks for nearly all that the guarantee allows, so that every page must be compacted while others use it.
-func (l *launcher) squeeze() {
-	if size := l.gauge.headroom() - l.Int64N(l.budget/16); size > 0 && size <= minMaxBuffer {
-		if b, ok := l.obtain(l.stream(), &actors.Alloc{Size: size}); ok {
-			l.problem(b.Release())
-		}
-	}
 }
 
 func (l *launcher) install(fresh contents) {

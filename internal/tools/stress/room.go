@@ -63,3 +63,31 @@ func (l *launcher) resize() {
 		l.do(l.stream(), &actors.Write{Buffer: l.slice(c.view, 4*from, 4*(words-from)), Data: c.from(from).bytes(words - from)})
 	})
 }
+
+// squeeze asks for nearly all that the guarantee allows, so that every page must be compacted while others use it. It
+// sometimes gets there by resizing a buffer that cannot fit beside the new one.
+func (l *launcher) squeeze() {
+	const probe = 256
+	size, resizes := l.gauge.headroom()-l.Int64N(l.budget/16), l.oneIn(2)
+	if size < 4*probe || size > minMaxBuffer {
+		return
+	}
+	first := size
+	if resizes {
+		first = size / 2
+	}
+	b, ok := l.obtain(l.stream(), &actors.Alloc{Size: first})
+	if !ok {
+		return
+	}
+	if resizes {
+		v := l.anyValue()
+		l.do(l.stream(), &actors.Write{Buffer: b, Data: v.bytes(probe / 4)})
+		if grown, ok := l.obtain(l.stream(), &actors.Resize{Buffer: b, Size: size}); ok {
+			b = grown
+		}
+		reply := l.port(l.stream(), &actors.Read{Buffer: l.slice(b, 0, probe)})[0]
+		l.judge(v, 0, probe, reply.Data, reply.Err)
+	}
+	l.problem(b.Release())
+}
