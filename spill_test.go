@@ -388,6 +388,15 @@ func TestALaunchWhoseArgumentsCannotAllBeResidentIsRefusedByName(t *testing.T) {
 	f.holdsSeed(src, 1)
 }
 
+func TestALaunchDoesNotEvictItsOwnArgumentThoughItIsTheColdest(t *testing.T) {
+	f := onHost.start(t, hardware{}, roomForFour)
+	log, all := f.observe(), f.spillables(5)
+	f.spilledInOrder(log, "0")
+	f.ok(f.add(f.s, all[1], all[0], 0))
+	f.spilledInOrder(log, "2")
+	f.holdsSeed(all[1], 0)
+}
+
 // Each launch fits by itself, and any three of the four buffers do not.
 func TestTwoLaunchesDoNotEvictEachOtherForEver(t *testing.T) {
 	const size, rounds = 256 * KiB, 50

@@ -73,7 +73,7 @@ func (s *fakeStream) Measure() broker.Measurement {
 	return m
 }
 
-func (s *fakeStream) Room(want core.Want, _ bool) (holes []core.Hole) {
+func (s *fakeStream) Room(holes []core.Hole, want core.Want, _ bool) []core.Hole {
 	for _, p := range s.pages {
 		if p.Free() >= want.Min && (p.Used == 0 || want.Borrow) {
 			holes = append(holes, core.Hole{Page: p.Page, Offset: p.Used, Size: p.Free()})
