@@ -110,6 +110,9 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 		asker = grant.For
 	}
 	s.issue(a, r, asker)
+	if r.Replacement != nil {
+		asker.Replacing.Store(r.Replacement)
+	}
 	if s.capture != nil && fresh && asker == table {
 		s.capture.adopt(a)
 	}

@@ -39,24 +39,37 @@ func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) 
 		op.Accesses = op.Accesses[:0]
 		return b, nil
 	}
-	s.activity.Replacing.Store(from.Size)
-	defer s.activity.Replacing.Store(0)
-	b, err = s.allocateWithRoom(c, r)
+	b, err = s.resizeByCopy(c, op, old, r)
 	if err == nil {
-		s.box.Park(func() { err = s.fill(c, core.AllocationOf(b), from) })
-		core.AllocationOf(b).Keep(-1)
-		if err == nil {
-			err = old.Release()
-		}
-		if err != nil {
-			_ = b.Release() // the error that matters is the one in hand
-		}
+		return b, nil
+	}
+	// It may have been spilled to make room. If it cannot come back now, its next use tries again.
+	if room, _ := s.peers.Device.Ledger.SpillRoom(); room < 0 || from.Traits&core.Spillable == 0 {
+		_ = s.prefetch(c, op)
+	}
+	return core.Buffer{}, err
+}
+
+func (s *Actor) resizeByCopy(c core.Cancel, op *core.Op, old core.Buffer, r *core.Request) (core.Buffer, error) {
+	from, align := r.Replaces, s.peers.Env.Align
+	r.Replacement = &core.Replacement{Bytes: core.AlignUp(from.Size, align), Done: make(chan struct{})}
+	if r.Traits&core.Spillable != 0 {
+		r.Replacement.Bytes += core.AlignUp(r.Size, align)
+	}
+	defer close(r.Replacement.Done)
+	defer s.table.Replacing.Store(nil)
+	b, err := s.allocateWithRoom(c, r)
+	if err != nil {
+		return b, err
+	}
+	s.box.Park(func() { err = s.fill(c, core.AllocationOf(b), from) })
+	core.AllocationOf(b).Keep(-1)
+	if err == nil {
+		err = old.Release()
 	}
 	if err != nil {
-		if room, _ := s.peers.Device.Ledger.SpillRoom(); room < 0 || from.Traits&core.Spillable == 0 {
-			_ = s.prefetch(c, op) // if it was spilled to make room and cannot come back now, its next use tries again
-		}
-		return core.Buffer{}, err
+		_ = b.Release() // the error that matters is the one in hand
+		return b, err
 	}
 	op.Done() // while others still know that it is about to go
 	return b, nil

@@ -30,7 +30,16 @@ type Request struct {
 	// to grow to, or 0.
 	Replaces *Allocation
 	Room     int64
+	// Replacement becomes the asker's [Table.Replacing] when the request is served.
+	Replacement *Replacement
 	AllocFlags
+}
+
+// Replacement is a resize that has both its buffers for a while. It needs no more room, so any search may wait for it.
+type Replacement struct {
+	// Bytes are given up, or may be spilled, once Done is closed.
+	Bytes int64
+	Done  chan struct{}
 }
 
 // Slice returns the bytes that the request takes in a page, before alignment.

@@ -33,6 +33,8 @@ type Table struct {
 	Abandonments atomic.Uint64
 	// Pinned counts the bytes of pinned allocations.
 	Pinned atomic.Int64
+	// Replacing is set, with the turn of the stream whose pools have the new buffer, while this stream resizes by a copy.
+	Replacing atomic.Pointer[Replacement]
 	// Borrowed counts the stream's allocations that lie in other streams' pools.
 	Borrowed Borrowed
 }

@@ -23,8 +23,10 @@ type census struct {
 	spilling bool
 	// replaced is the allocation that the demand resizes, if there is one.
 	replaced core.Victim
-	// leaving is the bytes that calls under way will soon give up. Only an exact census has it.
+	// leaving is the bytes of the released buffers that calls still hold. Only an exact census has it.
 	leaving int64
+	// replacements are the resizes that have their new buffer, and have yet to end the old one.
+	replacements []*core.Replacement
 }
 
 // census asks the streams one at a time. An exact one stops them all, since memory that one releases and the next
@@ -40,15 +42,18 @@ func (b *Broker) census(d *Demand, exact bool) census {
 		defer lockrank.LockAll(turns)()
 	}
 	for _, s := range streams {
+		// This comes first, so that a resize which is not seen here has ended its old buffer.
+		if r := s.Activity().Table.Replacing.Load(); r != nil {
+			c.replacements = append(c.replacements, r)
+		}
+	}
+	for _, s := range streams {
 		held := s.Holdings(exact, d.replaces())
 		c.add(s, held.Pages)
 		pooled, c.needed, c.leaving = pooled+held.Reserved, c.needed+held.Needed, c.leaving+held.Leaving
 		c.victims = append(c.victims, held.Victims...)
 		if held.Replaced.Allocation != nil {
 			c.replaced = held.Replaced
-		}
-		if s != d.Stream {
-			c.leaving += s.Activity().Replacing.Load()
 		}
 	}
 	c.owned, _ = b.Ledger.Reserved()

@@ -119,21 +119,26 @@ func (b *Broker) makeRoomInBudget(d *Demand) error {
 			stalls, stuck = stalls+1, newObstacles()
 		}
 	}
-	refusal := error(residency.BudgetError(b.Ledger.Budget()))
-	if failure != nil {
-		refusal = &failedRoomError{refusal, failure}
-	}
-	return b.serveFromAnyHole(d, refusal)
+	return b.serveFromAnyHole(d, &stalledError{residency.BudgetError(b.Ledger.Budget()), failure})
 }
 
-// failedRoomError is a refusal of the budget, in which room could not be made because of a failure.
-type failedRoomError struct{ refusal, failure error }
+// stalledError is a refusal of the budget for a demand that seemed to fit. If a failure kept room from being made, it
+// has that too.
+type stalledError struct{ refusal, failure error }
 
-func (e *failedRoomError) Error() string {
+func (e *stalledError) Error() string {
+	if e.failure == nil {
+		return e.refusal.Error()
+	}
 	return e.refusal.Error() + ", and making room failed: " + e.failure.Error()
 }
 
-func (e *failedRoomError) Unwrap() []error { return []error{e.refusal, e.failure} }
+func (e *stalledError) Unwrap() []error {
+	if e.failure == nil {
+		return []error{e.refusal}
+	}
+	return []error{e.refusal, e.failure}
+}
 
 type obstacles struct {
 	pages   map[*core.Page]bool
@@ -235,47 +240,4 @@ func (b *Broker) makeRoomOnDevice(d *Demand, err error) error {
 		}
 	}
 	return err
-}
-
-// maxWaits bounds how often a search waits for calls that hold released buffers.
-const maxWaits = 16
-
-// outwaitOthers searches again after what other streams are in the middle of, if that could help. They may hold
-// buffers that were released, be resizing some, or be keeping spillable ones resident.
-func (b *Broker) outwaitOthers(d *Demand, err error) error {
-	for waits := 0; waits < maxWaits && refused(err); waits++ {
-		c := b.census(d, true)
-		if c.leaving == 0 || overBudget(err) && c.beyondHope(d, c.leaving) {
-			// What was leaving when the search gave up may have left by now.
-			if !overBudget(err) || c.hopeless(d) || waits > 0 {
-				break
-			}
-		}
-		b.awaitReleases(d)
-		err = b.search(d)
-	}
-	if room, _ := b.Ledger.SpillRoom(); !refused(err) || d.Restores || room <= 0 {
-		return err
-	}
-	if c := b.census(d, false); overBudget(err) && c.beyondHope(d, c.needed) {
-		return err
-	}
-	if err := b.Restoring.Enter(d.Cancel); err != nil {
-		return err
-	}
-	defer b.Restoring.Leave()
-	return b.search(d)
-}
-
-// awaitReleases waits for the requests, writes and moves now under way.
-func (b *Broker) awaitReleases(d *Demand) {
-	if d.Stream != nil && !d.Restores {
-		d.Stream.Activity().waitingForOthers.Store(true)
-		defer d.Stream.Activity().waitingForOthers.Store(false)
-	}
-	for s := range b.Streams {
-		// Of streams that would wait for each other, the last to set its flag sees the others'. Any may be waiting for
-		// the caller's restore.
-		s.CatchUp(d.Cancel, !d.Restores && !s.Activity().waitingForOthers.Load())
-	}
 }

@@ -86,8 +86,6 @@ type Activity struct {
 	Table *core.Table
 	// HasLazyPages is set while a dry run that has added pages is in progress.
 	HasLazyPages atomic.Bool
-	// Replacing is the size of the buffer that the stream is resizing by a copy.
-	Replacing atomic.Int64
 
 	// large is set while the stream has enough memory to be worth asking, and lastLive is its live bytes when it was
 	// last asked. Hundreds of nearly empty streams so cost a search next to nothing.

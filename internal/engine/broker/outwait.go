@@ -1,0 +1,89 @@
+package broker
+
+import (
+	"errors"
+
+	"github.com/tarn/tarn/internal/core"
+)
+
+// outwaitOthers searches again after what other streams are in the middle of, if that could help. They may hold
+// buffers that were released, be resizing some, or be keeping spillable ones resident.
+func (b *Broker) outwaitOthers(d *Demand, err error) error {
+	err = b.outwaitLeaving(d, err)
+	if room, _ := b.Ledger.SpillRoom(); !refused(err) || d.Restores || room <= 0 {
+		return err
+	}
+	if overBudget(err) && d.Want.Min+d.Further > b.Ledger.Budget() {
+		return err
+	}
+	if err := b.Restoring.Enter(d.Cancel); err != nil {
+		return err
+	}
+	defer b.Restoring.Leave()
+	d.Restores = true
+	return b.outwaitLeaving(d, b.search(d))
+}
+
+// maxWaits bounds how often a search waits for calls that hold released buffers, since those may be waiting for it.
+const maxWaits = 16
+
+// outwaitLeaving searches again for as long as memory is on its way out, or has gone since the search gave up. A round
+// that follows another stream's progress does not count towards maxWaits, so no run of bad luck refuses what fits.
+func (b *Broker) outwaitLeaving(d *Demand, err error) error {
+	for waits := 0; waits < maxWaits && refused(err); err = b.search(d) {
+		c := b.census(d, true)
+		_, stalled := errors.AsType[*stalledError](err)
+		lackedRoom := overBudget(err) && !stalled
+		switch {
+		case lackedRoom && !c.hopeless(d):
+		case lackedRoom && !c.beyondHope(d, c.replacing()):
+			if err := c.awaitReplacements(d.Cancel); err != nil {
+				return err
+			}
+		case overBudget(err) && c.beyondHope(d, c.leaving+c.replacing()):
+			return err
+		case c.leaving+c.replacing() > 0 || stalled && waits == 0:
+			waits++
+			if err := c.awaitReplacements(d.Cancel); err != nil {
+				return err
+			}
+			b.awaitReleases(d)
+		default:
+			return err
+		}
+	}
+	return err
+}
+
+// replacing returns the bytes that the resizes under way will give up, or let be spilled.
+func (c *census) replacing() (bytes int64) {
+	for _, r := range c.replacements {
+		bytes += r.Bytes
+	}
+	return bytes
+}
+
+func (c *census) awaitReplacements(cancel core.Cancel) error {
+	call, stream := cancel.Done()
+	for _, r := range c.replacements {
+		select {
+		case <-r.Done:
+		case <-call:
+		case <-stream:
+		}
+	}
+	return cancel.Err()
+}
+
+// awaitReleases waits for the requests, writes and moves now under way.
+func (b *Broker) awaitReleases(d *Demand) {
+	if d.Stream != nil && !d.Restores {
+		d.Stream.Activity().waitingForOthers.Store(true)
+		defer d.Stream.Activity().waitingForOthers.Store(false)
+	}
+	for s := range b.Streams {
+		// Of streams that would wait for each other, the last to set its flag sees the others'. Any may be waiting for
+		// the caller's restore.
+		s.CatchUp(d.Cancel, !d.Restores && !s.Activity().waitingForOthers.Load())
+	}
+}
