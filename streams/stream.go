@@ -4,6 +4,7 @@
 package streams
 
 import (
+	"runtime"
 	"slices"
 
 	"github.com/tarn/tarn/dynamic"
@@ -71,6 +72,19 @@ func (s *State) Collect() {
 	}
 	for len(s.postponed.list) > 0 && !s.busy(s.postponed.list[0]) {
 		s.freeOldest()
+	}
+}
+
+// CollectAll frees the slice of every allocation that has ended. It waits for those that another goroutine has ended
+// and is still passing on, which takes no turn.
+func (s *State) CollectAll() {
+	for {
+		s.Collect()
+		s.FreeAll()
+		if s.table.AllAlive() {
+			return
+		}
+		runtime.Gosched()
 	}
 }
 

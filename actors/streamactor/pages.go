@@ -71,10 +71,8 @@ func (s *Actor) Holdings(exact bool, replaced *core.Allocation) (held broker.Hol
 	}
 	visit(func() {
 		if exact {
-			s.state.FreeAll()
 			held.Leaving = s.state.Leaving()
-			s.state.Collect() // so that whatever was not seen leaving has left
-			s.state.FreeAll()
+			s.state.CollectAll() // so that whatever was not seen leaving has left
 		}
 		held.Holdings = s.state.Holdings()
 		if replaced != nil && replaced.Table == s.table && !s.timeline.Pinned(replaced) {

@@ -124,6 +124,18 @@ func (t *Table) Recycle(a *Allocation) {
 // alive, and so stay stale.
 func (t *Table) Shrink() { t.spare, t.chunks = nil, nil }
 
+// AllAlive reports whether every record is spare or alive. The caller has the stream's turn.
+func (t *Table) AllAlive() bool {
+	for _, chunk := range t.chunks {
+		for i := range chunk {
+			if a := &chunk[i]; a.ID != 0 && !a.Alive(a.Gen) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
 // Live yields the allocations that have not ended and are not hidden, each held while it is visited. The caller has the stream's turn.
 func (t *Table) Live() iter.Seq[*Allocation] {
 	return func(yield func(*Allocation) bool) {
