@@ -13,6 +13,8 @@ type injection struct {
 	fault devicetest.Fault
 	// delay is how many events must pass first, so that the fault can strike halfway through making room.
 	delay int
+	// If onlySpills is set, no other event counts, so that the fault strikes while bytes are in host memory.
+	onlySpills bool
 	// awaited has the allocations that an operation must first bring back. The fault is called off once they are
 	// resident, since the model could not otherwise tell whose copy had failed.
 	awaited []*allocation
@@ -20,7 +22,7 @@ type injection struct {
 
 // inject makes the backend fail one chance of a fault within call, and reports whether there was one.
 func (w *world) inject(in injection, call func()) bool {
-	w.tell("with a %v after %d events:", in.fault, in.delay)
+	w.tell("with a %v after %d events, only spills %t:", in.fault, in.delay, in.onlySpills)
 	before := w.faulty.Injected(in.fault)
 	copies := in.fault == devicetest.FailedCopy // these fail when submitted, so they need a batch of their own
 	if copies {
@@ -42,10 +44,12 @@ func (w *world) inject(in injection, call func()) bool {
 }
 
 // steerInjection follows each event.
-func (w *world) steerInjection() {
+func (w *world) steerInjection(e tarn.Event) {
 	in := &w.injection
-	if in.delay--; in.delay == 0 {
-		w.faulty.FailNext(in.fault, 1)
+	if in.delay > 0 && (!in.onlySpills || e.Kind == tarn.BufferSpilled) {
+		if in.delay--; in.delay == 0 {
+			w.faulty.FailNext(in.fault, 1)
+		}
 	}
 	if in.awaited != nil && !slices.ContainsFunc(in.awaited, w.isSpilled) {
 		w.faulty.FailNext(in.fault, 0)
@@ -72,6 +76,12 @@ func (w *world) relocating(call func()) {
 		w.movesFailLate, w.faulted = true, true
 		call()
 		w.movesFailLate = false
+	case w.oneIn(4):
+		in := injection{fault: devicetest.RefusedCreate, delay: 1, onlySpills: true}
+		if w.oneIn(2) {
+			in.fault = devicetest.FailedCopy
+		}
+		w.inject(in, call)
 	default:
 		call()
 	}

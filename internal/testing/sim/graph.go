@@ -158,7 +158,6 @@ func (w *world) relayStep() {
 func (w *world) relay(s stream, dst, src view, sizes []int64) {
 	copyTo := func(to view) {
 		w.issue(s, w.copyOf(to.extent, src.extent), func() error { return s.Copy(to.buffer, src.buffer) })
-		src = to
 	}
 	for _, size := range sizes {
 		o := w.alloc(s, request{size: size})
@@ -177,7 +176,13 @@ func (w *world) relay(s stream, dst, src view, sizes []int64) {
 			w.stamp(s, whole)
 		}
 		// A range that ends with its buffer may be padded, and no longer ends with the one that it is laid over.
-		copyTo(w.narrow(whole, pick(w.dice, 0, whole.len-src.len), src.len))
+		to := w.narrow(whole, pick(w.dice, 0, whole.len-src.len), src.len)
+		if w.oneIn(3) {
+			// The bytes that it leaves unwritten must not pass on another graph's failure.
+			src = w.narrow(src, 0, src.len/2)
+		}
+		copyTo(w.narrow(to, 0, src.len))
+		src = to
 	}
 	copyTo(dst)
 }

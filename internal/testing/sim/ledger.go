@@ -48,7 +48,7 @@ func (p *place) leave() {
 // observe runs inside the service, so it notes problems instead of stopping the run.
 func (w *world) observe(e tarn.Event) {
 	w.tell("    event %+v", e)
-	defer w.steerInjection()
+	defer w.steerInjection(e)
 	switch e.Kind {
 	case tarn.PageReserved, tarn.PageCreated:
 		if w.pages[e.Page] == nil {

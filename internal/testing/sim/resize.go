@@ -52,6 +52,10 @@ func (w *world) resize(s stream, o *owner, size int64) *owner {
 			d.since = w.disturbances // a buffer that a fault had left spilled is brought back all the same
 		}
 		w.checkResizeRefusal(d, was.spilled, err)
+		// One fault cannot fail both the resize and the way back.
+		if !was.spilled && !old.spillable && w.isSpilled(old) && w.guaranteed() && !w.movesFailLate {
+			w.failf("a resize that failed left buffer %d in host memory: %v", old.id, err)
+		}
 		return nil
 	}
 	a := w.allocation(core.AllocationOf(core.Buffer(b)).ID)
