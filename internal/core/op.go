@@ -13,7 +13,10 @@ type Access struct {
 	Offset, Size int64
 	Direction    Direction
 	Route        Route // of a launch's argument
-	scalar       bool  // Inline data is one number
+	// Padded is set if padding follows the range though its allocation goes on, as it does for a temporary that lies
+	// over a larger one.
+	Padded bool
+	scalar bool // Inline data is one number
 }
 
 // OpKind says what an operation does.

@@ -138,7 +138,7 @@ func (t *Timeline) useAll(e *entry, accesses []core.Access) {
 		}
 		a.Touch()
 		u.allocation, u.label, u.page = a, a.Label, p
-		u.gen, u.id, u.start, u.atEnd = a.Gen, a.ID, a.Offset+access.Offset, access.Offset+access.Size == a.Size
+		u.gen, u.id, u.start, u.atEnd = a.Gen, a.ID, a.Offset+access.Offset, access.Offset+access.Size == a.Size || access.Padded
 		flags := a.Flags | core.Used
 		u.fresh = access.Direction&core.Writes != 0 && flags != a.Flags
 		if access.Direction&core.Writes != 0 {

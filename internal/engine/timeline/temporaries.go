@@ -81,6 +81,8 @@ func (t *Timeline) rebind(r *core.Recording, places map[*core.Allocation]placeme
 		for i := range op.Accesses {
 			access := &op.Accesses[i]
 			if p, laid := places[access.Allocation]; laid {
+				// A launch's binding is rounded up into that padding, so later work on those bytes must wait for it.
+				access.Padded = access.Padded || access.Offset+access.Size == access.Allocation.Size
 				access.Allocation, access.Offset = p.host, access.Offset+p.offset
 			}
 		}
