@@ -174,7 +174,7 @@ func (s *Actor) refuse(r *core.Request, err error) error {
 		return err
 	}
 	err = s.peers.PublicError(err)
-	if errors.Is(err, device.ErrOutOfMemory) {
+	if s.peers.Monitor != nil && errors.Is(err, device.ErrOutOfMemory) {
 		s.peers.Monitor.Refused(s, err)
 	}
 	return err

@@ -37,7 +37,7 @@ type Peers struct {
 	Waiters *waiting.Queue
 	// Streams returns those that are open or have memory, oldest first.
 	Streams func() []*Actor
-	// Monitor is never nil.
+	// Monitor is nil if nobody listens.
 	Monitor Monitor
 	// Env lacks its Supply, which each stream fills in.
 	Env core.Env

@@ -34,7 +34,9 @@ func (s *Actor) AllocWait(ctx context.Context, r core.Request) (b core.Buffer, e
 	b, err = s.waitForRoom(c, r, w)
 	queue.Leave(w)
 	err = s.settle(err)
-	s.peers.Monitor.Waited(s, time.Since(start), err)
+	if s.peers.Monitor != nil {
+		s.peers.Monitor.Waited(s, time.Since(start), err)
+	}
 	return b, err
 }
 
