@@ -189,3 +189,41 @@ func BenchmarkThousandStreams(b *testing.B) {
 	per(b, len(streams))
 	b.ReportMetric(float64(totals(b, service).PeakReserved)/float64(len(streams)), "reserved-B/stream")
 }
+
+// BenchmarkAccount times a pair on any of n streams, which have no account or share one that has a limit.
+func BenchmarkAccount(b *testing.B) {
+	const pairs = 1 << 16
+	for _, n := range []int{1, 8} {
+		for _, limit := range []int64{0, 1 << 30} {
+			b.Run(fmt.Sprint("n=", n, "/account=", limit > 0), func(b *testing.B) {
+				service, config := open(b, tarn.Config{}), tarn.StreamConfig{}
+				var err error
+				if limit > 0 {
+					config.Account, err = service.NewAccount(tarn.AccountConfig{Limit: limit})
+					check(b, err)
+				}
+				streams := make([]*tarn.Stream, n)
+				for i := range streams {
+					streams[i], err = service.OpenStream(config)
+					check(b, err)
+					alloc(b, streams[i], 256)
+				}
+				for b.Loop() {
+					together(b, n, func(i int) error {
+						for size := range int64(pairs) {
+							buffer, err := streams[i].Alloc(1 + size%4096)
+							if err == nil {
+								err = buffer.Release()
+							}
+							if err != nil {
+								return err
+							}
+						}
+						return nil
+					})
+				}
+				per(b, n*pairs)
+			})
+		}
+	}
+}

@@ -1,6 +1,8 @@
 package streamactor
 
 import (
+	"cmp"
+
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/timeline"
 )
@@ -26,10 +28,18 @@ func (s *Actor) beginAbort(cause *error) {
 	}
 }
 
-// endAbort is the handler of an abort. It drops what was waiting for room in the queue when that began.
+// endAbort is the handler of an abort. It drops what was on its way into the queue when that began.
 func (s *Actor) endAbort(cause *error) {
 	s.timeline.Abort(s.work, *cause)
 	s.aborting.CompareAndSwap(cause, nil)
+}
+
+// reject taints the outputs of an operation that an abort has caught. It waits for no room, or the abort would be
+// waiting for the work that is running.
+func (s *Actor) reject(op *core.Op, cause error) error {
+	op.Err = cmp.Or(op.Err, cause)
+	s.timeline.Reject(s.work, op)
+	return op.Err
 }
 
 // ClearTaint forgets the failures that taint the range of an operation.

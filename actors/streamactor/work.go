@@ -14,20 +14,25 @@ func (s *Actor) Do(op *core.Op, data []byte) error {
 }
 
 func (s *Actor) perform(c core.Cancel, op *core.Op, data []byte) error {
-	if cause := s.aborting.Load(); cause != nil && op.Err == nil && !s.state.Recording() {
-		op.Err = *cause
-	}
 	switch {
 	case s.state.Recording():
 		return s.record(op)
 	case op.Kind == core.Write:
 		if op.Err == nil && len(data) > staging.SmallWrite {
+			if cause := s.aborting.Load(); cause != nil {
+				return s.reject(op, *cause)
+			}
 			return s.writeLarge(c, op, data)
 		}
 	case s.dry(op.Scope):
 		return op.Err
 	}
-	return s.log(c, func(w *timeline.Waiter) error { return s.timeline.Log(s.work, op, data, w) })
+	return s.log(c, func(w *timeline.Waiter) error {
+		if cause := s.aborting.Load(); cause != nil {
+			return s.reject(op, *cause)
+		}
+		return s.timeline.Log(s.work, op, data, w)
+	})
 }
 
 // Replay queues a graph's operations.

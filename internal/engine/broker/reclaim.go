@@ -26,9 +26,9 @@ func overBudget(err error) bool {
 // Lasts reports whether a refusal by [Broker.Find] will stand until memory is released. One that comes of a failure may
 // not, and nor may the driver's while the budget has room.
 func (b *Broker) Lasts(refusal error) bool {
-	_, failed := errors.AsType[*failedRoomError](refusal)
+	stalled, _ := errors.AsType[*stalledError](refusal)
 	if b.Ledger.Budget() > 0 {
-		return overBudget(refusal) && !failed
+		return overBudget(refusal) && (stalled == nil || stalled.failure == nil)
 	}
 	owned, _ := b.Ledger.Reserved()
 	return owned > 0

@@ -16,6 +16,14 @@ func (t *Timeline) Abort(s *Stream, cause error) {
 		}
 	}
 	t.flush()
+	// A caller that waits for room in the stream's queue is about to be rejected.
+	t.waiters.remove(func(w *Waiter) bool {
+		full := w.patient && w.until == finished && !w.mark.finished() && w.mark.entry.stream == s
+		if full {
+			w.signal <- struct{}{}
+		}
+		return full
+	})
 }
 
 // ClearTaint is the step that forgets the failures now known in the range that op writes. Those that are still to be
