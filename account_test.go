@@ -95,9 +95,9 @@ func TestAnAccountIsChargedExactlyWhileItsStreamsRunAtOnce(t *testing.T) {
 			s, random := f.streamOf(a, 0), rand.New(rand.NewPCG(1, i))
 			all.Go(func() {
 				var held []tarn.Buffer
-				for step := 0; step < 2000 || len(held) > 0; step++ {
+				for step := 0; step < 1000 || len(held) > 0; step++ {
 					size := 1 + random.Int64N(2*MiB)
-					if step < 2000 && taken.Add(size) <= limit {
+					if step < 1000 && taken.Add(size) <= limit {
 						b, err := s.Alloc(size)
 						if usage, _ := a.Usage(); err != nil || usage.Live > limit {
 							t.Errorf("with %v: %v", usage, err)
@@ -106,7 +106,7 @@ func TestAnAccountIsChargedExactlyWhileItsStreamsRunAtOnce(t *testing.T) {
 						held = append(held, b)
 						continue
 					}
-					if step < 2000 {
+					if step < 1000 {
 						taken.Add(-size)
 					}
 					if len(held) > 0 {

@@ -68,3 +68,13 @@ func (s *State) GiveBackQuota() int64 {
 	s.quota -= spare
 	return s.table.Account.GiveBack(spare)
 }
+
+// HoldsReleased reports whether a call or a move holds any allocation that its owners have released.
+func (s *State) HoldsReleased() bool {
+	for a := range s.table.Live() {
+		if s.leaving(a) {
+			return true
+		}
+	}
+	return false
+}

@@ -178,11 +178,15 @@ func (s *State) Victim(a *core.Allocation) core.Victim {
 // Leaving returns the bytes of the allocations that have been released, and that only a call or a move still holds.
 func (s *State) Leaving() (bytes int64) {
 	for a := range s.table.Live() {
-		if !a.Owned() && a.Page != nil && !s.env.Supply.Pinned(a) && (s.capture == nil || s.capture.held[a] == nil) {
+		if a.Page != nil && s.leaving(a) {
 			bytes += max(s.Victim(a).Gain, a.Size)
 		}
 	}
 	return bytes
+}
+
+func (s *State) leaving(a *core.Allocation) bool {
+	return !a.Owned() && !s.env.Supply.Pinned(a) && (s.capture == nil || s.capture.held[a] == nil)
 }
 
 // Immovable says why an allocation that has a page can never move, or returns "".

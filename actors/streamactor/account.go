@@ -1,6 +1,7 @@
 package streamactor
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tarn/tarn/internal/core"
@@ -26,9 +27,6 @@ func together(streams []*Actor, fn func()) {
 	fn()
 }
 
-// maxMoveWaits bounds how often a request waits for moves, which may hold buffers that were released.
-const maxMoveWaits = 4
-
 // charge sets the bytes of a request aside in the stream's account. After a nil result, call EndCharge. Only a request
 // that would pass the limit, as the quotas stand, stops the account's other streams to take back what they do not use.
 func (s *Actor) charge(c core.Cancel, r *core.Request) (err error) {
@@ -39,33 +37,38 @@ func (s *Actor) charge(c core.Cancel, r *core.Request) (err error) {
 	account := s.Account()
 	full := &core.AccountFullError{Account: account.Name, Stream: s.Name(), Requested: r.Size, Limit: account.Limit}
 	s.box.Park(func() {
-		for waits := 0; ; waits++ {
-			streams, charged := streamsOf(s.peers, account), false
-			var moving []*Actor
-			together(streams, func() {
-				for _, other := range streams {
-					full.Live = other.state.GiveBackQuota()
-				}
-				charged = s.state.Charge(cost)
-				for _, other := range streams {
-					if !charged && !r.Try && cost <= account.Limit && other.relocating.Held() && other.state.Leaving() > 0 {
-						moving = append(moving, other)
-					}
-				}
-			})
-			if charged {
+		for err == nil {
+			charged, moving := s.chargeExactly(cost, full)
+			switch {
+			case charged:
 				return
-			}
-			if len(moving) == 0 || waits == maxMoveWaits {
+			case len(moving) == 0 || r.Try || cost > account.Limit:
 				err = s.refuse(r, full)
-				return
-			}
-			for _, other := range moving {
-				other.CatchUp(c, false)
+			default:
+				for _, other := range moving {
+					other.CatchUp(c, false)
+				}
+				err = cmp.Or(s.shared.Err(), c.Err())
 			}
 		}
 	})
 	return err
+}
+
+// chargeExactly also returns the streams whose moves hold buffers that have been released, and are still charged for.
+func (s *Actor) chargeExactly(cost int64, full *core.AccountFullError) (charged bool, moving []*Actor) {
+	streams := streamsOf(s.peers, s.Account())
+	together(streams, func() {
+		moving = slices.DeleteFunc(slices.Clone(streams), func(other *Actor) bool { return !other.relocating.Held() || !other.state.HoldsReleased() })
+		for _, other := range streams {
+			other.state.Collect() // so that whatever was not seen being held has gone
+		}
+		for _, other := range streams {
+			full.Live = other.state.GiveBackQuota()
+		}
+		charged = s.state.Charge(cost)
+	})
+	return charged, moving
 }
 
 // AccountUsage counts the buffers that an account's streams asked for, and their pages.

@@ -60,6 +60,11 @@ func (s *Actor) waitForRoom(c core.Cancel, r core.Request, w *waiting.Waiter) (c
 		}
 		b, err := s.try(c, r)
 		again, atLimit := s.worthWaiting(err)
+		if err == nil && s.peers.Waiters.Overtaken(w) {
+			err = b.Release()
+			again = err == nil
+			b = core.Buffer{}
+		}
 		if !again {
 			return b, err
 		}

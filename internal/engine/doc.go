@@ -8,6 +8,7 @@
 //	pool        cuts a stream's pages into allocations (packages dynamic, persistent and heap).
 //	stream      an actor that owns its pools (streamactor, around the state machine in package streams).
 //	broker      finds room for a stream that has none, by asking the streams and then the device (broker).
+//	account     a tenant (core.Account): a limit on the live bytes of its streams, and the owner of their buffers.
 //	ledger      counts all pages against the budget, and sees moves through (residency).
 //	timeline    the log of unfinished operations, with what each needs and whose turn it is (timeline).
 //	lane        one queue of the backend's. A stream's work goes to one lane at a time.

@@ -25,7 +25,7 @@ type Queue struct {
 	releases uint64
 	// changed is closed when what Waiters returns has changed. It is nil if nobody has asked.
 	changed chan struct{}
-	// atLimit is reused by passTurn.
+	// atLimit is reused for the accounts whose waiters hold up no others.
 	atLimit []*core.Account
 }
 
@@ -88,6 +88,22 @@ func (q *Queue) Refused(w *Waiter, atLimit bool) {
 	}
 	w.trying, w.refused, w.AtLimit = false, true, atLimit
 	q.passTurn()
+}
+
+// Overtaken reports whether a waiter that goes first has joined during this one's turn. If so, this one must give back
+// what it has got, and say that it was Refused.
+func (q *Queue) Overtaken(w *Waiter) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.atLimit = q.atLimit[:0]
+	for _, other := range q.list[:slices.Index(q.list, w)] {
+		if other.AtLimit {
+			q.atLimit = append(q.atLimit, other.Account)
+		} else if !slices.Contains(q.atLimit, other.Account) {
+			return true
+		}
+	}
+	return slices.Contains(q.atLimit, w.Account)
 }
 
 // Leave takes a waiter off the queue.
