@@ -71,14 +71,14 @@ func (s *Actor) restoreAll(c core.Cancel, all []*core.Allocation) error {
 			return err
 		}
 		if copies[i] != nil {
-			further += a.Size
+			further += core.AlignUp(a.Size, s.peers.Env.Align)
 		}
 	}
 	for i, a := range all {
 		if copies[i] == nil {
 			continue
 		}
-		further -= a.Size
+		further -= core.AlignUp(a.Size, s.peers.Env.Align)
 		d := &broker.Demand{Cancel: c, Work: s.work, Restores: true, Further: further, Bytes: a.Size + further, Name: s.Name()}
 		if err := ownerOf(a).restore(d, a, copies[i]); err != nil {
 			return err
