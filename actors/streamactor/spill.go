@@ -31,6 +31,7 @@ func (s *Actor) spill(c core.Cancel, op *core.Op) (err error) {
 		return core.Errorf(core.ErrInvalid, "only a buffer that was allocated as Spillable can be spilled")
 	}
 	s.box.Park(func() {
+		s.peers.Broker.FreeSpillRoom(a.Size)
 		err = ownerOf(a).Evict(broker.Eviction{Cancel: c, Victim: core.Victim{Allocation: a, Gen: a.Gen}, For: s.work, Asked: true})
 	})
 	return err

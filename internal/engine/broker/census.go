@@ -125,3 +125,11 @@ func (b *Broker) Room(r *core.Request) int64 {
 	}
 	return min(policy.Room(r.Size, r.Mode, needed, b.Ledger.Budget()), b.Shared.MaxPage())
 }
+
+// FreeSpillRoom has every stream collect what was released, if the spill budget seems to lack so many bytes. A spilled
+// buffer counts against it until then.
+func (b *Broker) FreeSpillRoom(bytes int64) {
+	if room, _ := b.Ledger.SpillRoom(); room < bytes {
+		b.census(&Demand{}, false)
+	}
+}

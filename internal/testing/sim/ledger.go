@@ -13,6 +13,8 @@ type ledger struct {
 	pages    map[uint64]*page
 	places   map[uint64]*place
 	reserved int64
+	// justFreed is the bytes of the pages that have ended since any other event.
+	justFreed int64
 	// disturbances counts the pages added and the buffers moved or spilled.
 	disturbances int
 	// newlySpilled has the allocations that the step in hand has spilled.
@@ -49,6 +51,8 @@ func (p *place) leave() {
 func (w *world) observe(e tarn.Event) {
 	w.tell("    event %+v", e)
 	defer w.steerInjection(e)
+	freed := w.justFreed
+	w.justFreed = 0
 	switch e.Kind {
 	case tarn.PageReserved, tarn.PageCreated:
 		if w.pages[e.Page] == nil {
@@ -67,7 +71,7 @@ func (w *world) observe(e tarn.Event) {
 			w.note("page %d ended, and is unknown or in use", e.Page)
 		}
 		delete(w.pages, e.Page)
-		w.reserved -= e.Size
+		w.reserved, w.justFreed = w.reserved-e.Size, freed+e.Size
 	case tarn.BufferAllocated:
 		w.born(e)
 		p := &place{id: e.Buffer, size: e.Size, mode: e.Mode, stream: e.Stream}

@@ -91,7 +91,10 @@ func (w *world) checkOutOfMemory(d demand, err error) {
 
 // checkFigures checks what a refusal says of the memory.
 func (w *world) checkFigures(spent *tarn.OutOfMemoryError) {
-	if want := w.usage(); spent.Usage != want {
+	// A retired page may be destroyed between the error's making and the call's return.
+	want := w.usage()
+	want.Reserved = min(max(spent.Usage.Reserved, want.Reserved), want.Reserved+w.justFreed)
+	if spent.Usage != want {
 		w.failf("the error gives the usage %+v, want %+v", spent.Usage, want)
 	}
 	if w.otherPools || w.noRelocation {
