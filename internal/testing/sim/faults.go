@@ -18,12 +18,15 @@ type injection struct {
 	// awaited has the allocations that an operation must first bring back. The fault is called off once they are
 	// resident, since the model could not otherwise tell whose copy had failed.
 	awaited []*allocation
+	// before is how often the fault had been injected when the call began.
+	before int64
+	armed  bool
 }
 
 // inject makes the backend fail one chance of a fault within call, and reports whether there was one.
 func (w *world) inject(in injection, call func()) bool {
 	w.tell("with a %v after %d events, only spills %t:", in.fault, in.delay, in.onlySpills)
-	before := w.faulty.Injected(in.fault)
+	in.before, in.armed = w.faulty.Injected(in.fault), true
 	copies := in.fault == devicetest.FailedCopy // these fail when submitted, so they need a batch of their own
 	if copies {
 		w.submitAll()
@@ -38,9 +41,15 @@ func (w *world) inject(in injection, call func()) bool {
 		w.submitAll()
 	}
 	w.faulty.FailNext(in.fault, 0)
-	injected := w.faulty.Injected(in.fault) > before
+	injected := w.faulty.Injected(in.fault) > in.before
 	w.faulted = w.faulted || injected
 	return injected
+}
+
+// struck reports whether the call in hand may have met a fault.
+func (w *world) struck() bool {
+	in := &w.injection
+	return w.movesFailLate || in.armed && w.faulty.Injected(in.fault) > in.before
 }
 
 // steerInjection follows each event.
@@ -53,7 +62,7 @@ func (w *world) steerInjection(e tarn.Event) {
 	}
 	if in.awaited != nil && !slices.ContainsFunc(in.awaited, w.isSpilled) {
 		w.faulty.FailNext(in.fault, 0)
-		*in = injection{}
+		in.delay, in.awaited = 0, nil
 	}
 }
 

@@ -84,7 +84,8 @@ func (w *world) checkOutOfMemory(d demand, err error) {
 		w.failf("%d bytes fit in a budget of %d beside %+v, and were refused: %v", d.bytes, w.budget, o, err)
 	}
 	w.counts["refusals held to the guarantee"]++
-	if needed-o.evictable > w.budget && w.disturbances > d.since {
+	// A fault can turn a request that fits into one that does not, by using up the spill budget on other buffers.
+	if needed-o.evictable > w.budget && w.disturbances > d.since && !w.struck() {
 		w.failf("%d bytes cannot fit in a budget of %d beside %+v, and yet buffers were disturbed", d.bytes, w.budget, o)
 	}
 }
