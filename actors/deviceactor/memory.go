@@ -107,10 +107,20 @@ func (a *Actor) destroyUnused() {
 // its next advance.
 func (a *Actor) DestroyUnused() { a.try(collect{}) }
 
-// AwaitReplaced waits until the pages retired so far are destroyed, for a caller whose room in the budget is kept.
-func (a *Actor) AwaitReplaced(s *timeline.Stream) error {
-	marks, _ := a.Timeline.Retiring(nil)
-	return a.AwaitFinished(core.Cancel{}, s, marks) // whatever creates a page first destroys those that are unused
+// ReplacePage is NewPage for a request that Replaces a retired page. It first waits until that one is destroyed, and
+// the work inherits the priority of s.
+func (a *Actor) ReplacePage(s *timeline.Stream, r residency.PageRequest) (*core.Page, error) {
+	var never core.Cancel
+	for {
+		marks, _ := a.Timeline.Retiring(nil)
+		if err := a.AwaitFinished(never, s, marks); err != nil {
+			return nil, err
+		}
+		if page, err := a.NewPage(never, r); !errors.Is(err, residency.ErrStale) {
+			return page, err
+		}
+		nap(minNap) // an operation that found the old page lazy is still having it materialized
+	}
 }
 
 // AwaitRetired waits until the pages retired so far are destroyed. If onlyOwn is set, it leaves out those on which a

@@ -144,26 +144,23 @@ func (s *Actor) Shrink(ask broker.Emptying) (shrunk bool, failure error) {
 		e.Commit()
 	})
 	ledger.Replace(e.Page, bytes)
-	return true, s.refill(sp, e.Heap(), bytes)
+	return true, s.refill(sp, e, bytes)
 }
 
 // refill brings the allocations of a page that has been replaced back, into a page of so many bytes. It cannot be
 // cancelled, since they were not meant to stay spilled.
-func (s *Actor) refill(sp *timeline.Spill, h *heap.Heap, bytes int64) error {
+func (s *Actor) refill(sp *timeline.Spill, e *heap.Evacuation, bytes int64) error {
 	var never core.Cancel
-	d, r := s.peers.Device, residency.PageRequest{Size: bytes, Reserved: true}
+	d, r := s.peers.Device, residency.PageRequest{Size: bytes, Replaces: e.Page}
 	if sp.Lazy {
 		r.State = core.Lazy
 	}
-	if err := d.AwaitReplaced(sp.Helper); err != nil {
-		return err
-	}
-	page, err := d.NewPage(never, r)
+	page, err := d.ReplacePage(sp.Helper, r)
 	if err != nil {
 		return err
 	}
 	var places []core.Buffer
-	s.visit(func() { places = s.state.Refill(h, page, sp.Allocations) })
+	s.visit(func() { places = s.state.Refill(e.Heap(), page, sp.Allocations) })
 	if err := s.bringBack(never, sp.Helper, sp.Allocations, sp.Copies, places); err != nil {
 		return err
 	}

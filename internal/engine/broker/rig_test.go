@@ -133,7 +133,7 @@ func (s *fakeStream) Shrink(e broker.Emptying) (shrunk bool, failure error) {
 	r.did("shrink", p.Page)
 	r.Ledger.Replace(p.Page, p.Used)
 	_ = r.Device.Trim(e.Cancel, core.Explicit) // the fake never fails
-	p.Page, failure = r.Device.NewPage(e.Cancel, residency.PageRequest{Size: p.Used, Reserved: true})
+	p.Page, failure = r.Device.NewPage(e.Cancel, residency.PageRequest{Size: p.Used, Replaces: p.Page})
 	return true, failure
 }
 

@@ -83,14 +83,18 @@ func (l *Ledger) Claim(bytes int64) {
 type PageRequest struct {
 	Size  int64
 	State core.PageState
-	// IgnoreClaim lets it take room that is claimed. Reserved is set if [Ledger.Replace] has kept its bytes.
-	IgnoreClaim, Reserved bool
-	Planned               bool
+	// IgnoreClaim lets it take room that is claimed.
+	IgnoreClaim bool
+	Planned     bool
+	// Replaces, unless it is nil, is the page for which [Ledger.Replace] has kept its bytes. Until that one has been
+	// destroyed, the request is [ErrStale].
+	Replaces *core.Page
 	// Ceiling, unless it is 0, is the most that the pools may have with this page. Past it, the page is [ErrStale].
 	Ceiling int64
 }
 
-// ErrStale means that others have added pages since this one was decided on.
+// ErrStale means that others have added pages since this one was decided on, or that the page which it replaces
+// still exists.
 var ErrStale = errors.New("residency: the request is out of date")
 
 // BudgetError is the refusal of a budget of so many bytes.
@@ -110,8 +114,10 @@ func (l *Ledger) Reserve(r PageRequest) error {
 	if !r.IgnoreClaim {
 		taken = max(taken, l.reserved-l.retiring+l.claimed)
 	}
-	switch {
-	case r.Reserved:
+	switch _, exists := l.pages[r.Replaces]; {
+	case exists:
+		return ErrStale
+	case r.Replaces != nil:
 		return nil
 	case r.Ceiling > 0 && l.reserved-l.retiring+r.Size > r.Ceiling:
 		return ErrStale
@@ -188,7 +194,7 @@ func (l *Ledger) Materialized(p *core.Page, buffer device.Buffer, took time.Dura
 func (l *Ledger) Retire(p *core.Page) { l.Replace(p, 0) }
 
 // Replace is Retire, but keeps so many of the page's bytes reserved for a smaller one, so that nobody else can take
-// them. Once the page has been destroyed, ask for that one as Reserved, or Unreserve its bytes.
+// them. Once the page has been destroyed, ask for that one as what Replaces it, or Unreserve its bytes.
 func (l *Ledger) Replace(p *core.Page, keep int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -98,12 +98,16 @@ func TestAClaimKeepsOnlyTheRoomThatRetiredPagesWillNotMake(t *testing.T) {
 func TestAReplacedPageKeepsRoomForItsSuccessorAlone(t *testing.T) {
 	for _, refused := range []bool{false, true} {
 		r := newRig(t)
-		p, successor := r.page(900), residency.PageRequest{Size: 600, Reserved: true}
+		p := r.page(900)
+		successor := residency.PageRequest{Size: 600, Replaces: p}
 		r.Replace(p, successor.Size)
 		if owned, retiring := r.Reserved(); owned != 600 || retiring != 300 {
 			t.Errorf("%d bytes are owned and %d retiring", owned, retiring)
 		}
 		r.expectRoom("before the page has gone", 100, true)
+		if err := r.Reserve(successor); !errors.Is(err, residency.ErrStale) {
+			t.Errorf("reserving the successor beside the page gave %v", err)
+		}
 		r.Destroyed(p)
 		r.expectRoom("once it has gone", 400, true)
 		if err := r.Reserve(successor); err != nil {
