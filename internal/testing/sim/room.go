@@ -84,14 +84,18 @@ func (w *world) checkOutOfMemory(d demand, err error) {
 		w.failf("%d bytes fit in a budget of %d beside %+v, and were refused: %v", d.bytes, w.budget, o, err)
 	}
 	w.counts["refusals held to the guarantee"]++
-	if needed-o.evictable > w.budget && w.disturbances > d.since {
+	// A fault can turn a request that fits into one that does not, by using up the spill budget on other buffers.
+	if needed-o.evictable > w.budget && w.disturbances > d.since && !w.struck() {
 		w.failf("%d bytes cannot fit in a budget of %d beside %+v, and yet buffers were disturbed", d.bytes, w.budget, o)
 	}
 }
 
 // checkFigures checks what a refusal says of the memory.
 func (w *world) checkFigures(spent *tarn.OutOfMemoryError) {
-	if want := w.usage(); spent.Usage != want {
+	// A retired page may be destroyed between the error's making and the call's return.
+	want := w.usage()
+	want.Reserved = min(max(spent.Usage.Reserved, want.Reserved), want.Reserved+w.justFreed)
+	if spent.Usage != want {
 		w.failf("the error gives the usage %+v, want %+v", spent.Usage, want)
 	}
 	if w.otherPools || w.noRelocation {
