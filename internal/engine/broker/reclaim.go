@@ -40,7 +40,7 @@ func (b *Broker) reclaim(d *Demand) error {
 	defer b.Ledger.Claim(0)
 	err := b.makeRoomInBudget(d)
 	if refused(err) && !overBudget(err) {
-		return b.makeRoomOnDevice(d, err)
+		return b.makeRoomOnDevice(d)
 	}
 	return err
 }
@@ -213,9 +213,9 @@ func (b *Broker) evict(d *Demand, victims []core.Victim, total int64, stuck obst
 
 // makeRoomOnDevice answers the driver's refusal. That says nothing of how much is missing, so it is not worth copying
 // every page for: only sparse ones are compacted.
-func (b *Broker) makeRoomOnDevice(d *Demand, err error) error {
+func (b *Broker) makeRoomOnDevice(d *Demand) error {
 	b.releaseEmpty(d.Cancel)
-	err = b.attempt(d)
+	err := b.attempt(d)
 	stuck := newObstacles()
 	for progress := true; progress && refused(err); {
 		c := b.census(d, false)
