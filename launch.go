@@ -10,7 +10,7 @@ import (
 )
 
 type (
-	// Source is a kernel as WGSL, as a Go function for the host backend, or both.
+	// Source is a kernel in one or more forms: WGSL, a Go function for the host backend, or one of CUDA's.
 	Source = device.Source
 
 	// Grid counts workgroups. In a launch, a Y or Z of 0 means 1, and an X of 0 means that nothing runs and no
@@ -82,7 +82,8 @@ func unsized(t reflect.Type) reflect.Type {
 	return nil
 }
 
-// Launch queues a kernel. The arguments follow the kernel's bindings, by group and then by binding.
+// Launch queues a kernel. The arguments follow the kernel's bindings, by group and then by binding, or a CUDA
+// kernel's parameters.
 //
 // A view that the device cannot bind where it lies, because of its offset or size, is copied aside and back. A launch
 // takes up to 64 MiB of such views, 128 KiB of uniforms and 256 arguments.

@@ -16,6 +16,10 @@ type Abilities struct {
 	// [Batch.Needs] alone. They may use different bytes of one buffer at once, and may read the same bytes.
 	Lanes int
 
+	// HighLanes and LowLanes count the lanes whose work the device starts sooner, and later, than that of the others.
+	// The low ones are the last lanes, and the high ones come just before them. At least one lane must be neither.
+	HighLanes, LowLanes int
+
 	// ConcurrentCompile lets [Compute.Compile] be called from several goroutines at once, and beside any other
 	// method except Close.
 	ConcurrentCompile bool

@@ -26,7 +26,19 @@ type Source struct {
 	Host HostFunc
 	// Params lists the parameters of a kernel without WGSL, so that launches can be checked. It is optional.
 	Params []Param
+
+	// Cubin, PTX and CUDA are the forms that package cuda runs: machine code, assembly, and CUDA C, which needs NVRTC.
+	// It takes the first that suits the GPU.
+	Cubin     []byte
+	PTX, CUDA string
+	// Block is the size of a workgroup in those forms, which unlike WGSL do not state it. They need it.
+	Block Block
+	// SharedMemory is the bytes of dynamic shared memory that each such workgroup gets.
+	SharedMemory int
 }
+
+// Block counts the threads of a workgroup along each axis. A Y or Z of 0 means 1.
+type Block struct{ X, Y, Z uint32 }
 
 // HostFunc runs a whole launch on the CPU. It gets the bytes of each argument, and must not keep them.
 // An error or a panic fails the launch.
@@ -52,4 +64,7 @@ const (
 	ReadWriteStorage Binding = iota
 	ReadOnlyStorage
 	UniformBlock
+	// PointerOrValue is a parameter of which only the size is known, as MinSize. It takes a uniform of just that size.
+	// With 8 bytes it may instead take a storage range, as a pointer, and with 16 as a pointer and a size.
+	PointerOrValue
 )

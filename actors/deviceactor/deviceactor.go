@@ -123,6 +123,9 @@ func Check(backend device.Storage, l device.Limits) (device.Abilities, error) {
 		return abilities, core.Errorf(core.ErrInvalid, "the backend's limits break the rules of device.Limits: %+v", l)
 	case abilities.Lanes > device.MaxLanes:
 		return abilities, core.Errorf(core.ErrLimit, "the backend has %d lanes, and may have %d", abilities.Lanes, device.MaxLanes)
+	case min(abilities.HighLanes, abilities.LowLanes) < 0 || abilities.HighLanes >= abilities.Lanes-abilities.LowLanes:
+		return abilities, core.Errorf(core.ErrInvalid, "the backend has %d high and %d low lanes, of %d: one must be neither",
+			abilities.HighLanes, abilities.LowLanes, abilities.Lanes)
 	case abilities.Lanes > 1 && !polls:
 		return abilities, core.Errorf(core.ErrInvalid, "the backend has %d lanes, and is no device.LanePoller", abilities.Lanes)
 	}

@@ -80,6 +80,7 @@ func eachEntryPointTakesWhatItUses(r *rig) {
 	r.checkParams(params, device.Param{Name: "c", MinSize: 4})
 	none, params := r.compile(device.Source{
 		Name: "none", WGSL: "@compute @workgroup_size(1) fn main() {}", Host: func(device.Grid, [][]byte) error { return nil },
+		PTX: ptxOf("none"), Block: oneThread,
 	})
 	r.checkParams(params)
 	page := r.page()

@@ -20,6 +20,7 @@ func markOf(n uint32) string { return fmt.Sprintf("mark%dx", n) }
 func markedKernel(n uint32) device.Source {
 	return device.Source{
 		Name: markOf(n),
+		PTX:  strings.Replace(ptxOf("marked"), "123456789", fmt.Sprint(n), 1), Block: oneThread,
 		WGSL: fmt.Sprintf(`
 @group(0) @binding(0) var<storage, read_write> %[1]s: u32;
 @compute @workgroup_size(1) fn main() { %[1]s = %[1]s * 3u + %[2]du; }`, markOf(n), n),
@@ -43,7 +44,7 @@ func (r *rig) compileCases() []compileCase {
 	for _, c := range []compileCase{
 		{func(s *device.Source) { s.Entry = s.Name }, device.ErrCompile},
 		{func(s *device.Source) { s.WGSL = strings.Replace(s.WGSL, "3u", "true", 1) }, device.ErrCompile},
-		{func(s *device.Source) { s.WGSL, s.Host = "", nil }, device.ErrUnsupported},
+		{func(s *device.Source) { s.WGSL, s.PTX, s.Host = "", "", nil }, device.ErrUnsupported},
 	} {
 		source := markedKernel(0)
 		c.spoil(&source)

@@ -100,7 +100,7 @@ func (f *faulty) checkLaunch(user device.LaneFence, c *device.Command) error {
 		kinds := []device.Kind{device.Main, device.Uniform}
 		if k.params != nil && k.params[i].Binding == device.UniformBlock {
 			kinds = kinds[1:]
-		} else if k.params != nil {
+		} else if k.params != nil && k.params[i].Binding != device.PointerOrValue {
 			kinds = kinds[:1]
 		}
 		if err := f.checkArg(user, arg, kinds); err != nil {

@@ -1,13 +1,31 @@
 package devicetest
 
 import (
+	_ "embed"
 	"encoding/binary"
 	"errors"
+	"strings"
 
 	"github.com/tarn/tarn/device"
 )
 
-var one = device.Grid{X: 1, Y: 1, Z: 1}
+var (
+	one       = device.Grid{X: 1, Y: 1, Z: 1}
+	oneThread = device.Block{X: 1}
+)
+
+//go:generate go run ../../internal/tools/ptxgen kernels.cu
+//go:embed kernels.ptx
+var ptx string
+
+// ptxOf cuts one kernel out of ptx, for a source that names no entry point.
+func ptxOf(name string) string {
+	const opening = ".visible .entry "
+	header, _, _ := strings.Cut(ptx, opening)
+	_, rest, _ := strings.Cut(ptx, opening+name+"(")
+	body, _, _ := strings.Cut(rest, opening)
+	return header + opening + name + "(" + body
+}
 
 func word(data []byte, i int) uint32       { return binary.LittleEndian.Uint32(data[4*i:]) }
 func setWord(data []byte, i int, v uint32) { binary.LittleEndian.PutUint32(data[4*i:], v) }
@@ -15,6 +33,7 @@ func setWord(data []byte, i int, v uint32) { binary.LittleEndian.PutUint32(data[
 // mixKernel's result depends on the old contents of dst, so a launch that is lost, repeated or reordered shows.
 var mixKernel = device.Source{
 	Name: "mix",
+	PTX:  ptxOf("mix"), Block: oneThread,
 	WGSL: `
 @group(0) @binding(0) var<storage, read> src: array<u32>;
 @group(0) @binding(1) var<storage, read_write> dst: array<u32>;
@@ -32,6 +51,7 @@ var mixKernel = device.Source{
 // forkKernel wholly overwrites two outputs, with words that depend on its input and on both their lengths.
 var forkKernel = device.Source{
 	Name: "fork",
+	PTX:  ptxOf("fork"), Block: oneThread,
 	WGSL: `
 @group(0) @binding(0) var<storage, read_write> left: array<u32>;
 @group(0) @binding(1) var<storage, read> src: array<u32>;
@@ -55,6 +75,7 @@ var forkKernel = device.Source{
 
 var lengthKernel = device.Source{
 	Name: "length",
+	PTX:  ptxOf("length"), Block: oneThread,
 	WGSL: `
 @group(0) @binding(0) var<storage> src: array<u32>;
 @group(0) @binding(1) var<storage, read_write> dst: u32;
@@ -68,6 +89,7 @@ var lengthKernel = device.Source{
 // countedKernel touches its first two arguments only if state[0] is not 0.
 var countedKernel = device.Source{
 	Name: "counted",
+	PTX:  ptxOf("counted"), Block: oneThread,
 	WGSL: `
 @group(0) @binding(0) var<storage, read> src: array<vec4u>;
 @group(0) @binding(1) var<storage, read_write> dst: array<vec4u>;
@@ -86,6 +108,7 @@ var countedKernel = device.Source{
 // scatteredKernel declares its bindings out of order, skips numbers and a whole group, and leaves one unused.
 var scatteredKernel = device.Source{
 	Name: "scattered",
+	PTX:  ptxOf("scattered"), Block: oneThread,
 	WGSL: `
 struct Scale { by: vec3u }
 @group(2) @binding(1) var<storage, read_write> dst: u32;
@@ -111,11 +134,11 @@ fn fetch() -> u32 { return b; }
 @compute @workgroup_size(1) fn second() { c = ~c; }`
 
 var (
-	firstKernel = device.Source{Name: "first", WGSL: twoEntryPoints, Entry: "first", Host: func(_ device.Grid, args [][]byte) error {
+	firstKernel = device.Source{Name: "first", WGSL: twoEntryPoints, Entry: "first", PTX: ptx, Block: oneThread, Host: func(_ device.Grid, args [][]byte) error {
 		setWord(args[0], 0, word(args[0], 0)+word(args[1], 0))
 		return nil
 	}}
-	secondKernel = device.Source{Name: "second", WGSL: twoEntryPoints, Entry: "second", Host: func(_ device.Grid, args [][]byte) error {
+	secondKernel = device.Source{Name: "second", WGSL: twoEntryPoints, Entry: "second", PTX: ptx, Block: oneThread, Host: func(_ device.Grid, args [][]byte) error {
 		setWord(args[0], 0, ^word(args[0], 0))
 		return nil
 	}}
@@ -124,6 +147,7 @@ var (
 // gridKernel adds the number of workgroups to the first word, and the grid's axes to the other three.
 var gridKernel = device.Source{
 	Name: "grid",
+	PTX:  ptxOf("grid"), Block: oneThread,
 	WGSL: `
 @group(0) @binding(0) var<storage, read_write> sums: array<atomic<u32>, 4>;
 @compute @workgroup_size(1)
@@ -146,6 +170,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u) 
 // greedyKernel fails in either form when its argument is smaller than its type.
 var greedyKernel = device.Source{
 	Name: "greedy",
+	PTX:  ptxOf("greedy"), Block: oneThread,
 	WGSL: `
 @group(0) @binding(0) var<storage, read_write> dst: array<u32, 256>;
 @compute @workgroup_size(1) fn main() { dst[255] += 1u; }`,

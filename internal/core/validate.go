@@ -87,6 +87,9 @@ func (op *Op) checkLimits() error {
 			name, g.X, g.Y, g.Z, limits.MaxGrid)
 	}
 	for i := range op.Args() {
+		if err := op.checkPointerOrValue(i); err != nil {
+			return fmt.Errorf("%w (%s)", err, op.describeArg(i))
+		}
 		arg, param := &op.Accesses[i], op.param(i)
 		// Most arguments are aligned storage of a good size, and are bound in place.
 		if arg.Direction != Inline && (param.Binding == device.ReadWriteStorage || param.Binding == device.ReadOnlyStorage && arg.Direction == Reads) &&
@@ -112,17 +115,32 @@ func (op *Op) checkLimits() error {
 	return nil
 }
 
-// These stand for the parameters of a kernel that lists none.
+// These stand for the parameters of a kernel that does not say how it binds them.
 var untypedStorage, untypedUniform = device.Param{}, device.Param{Binding: device.UniformBlock}
 
 func (op *Op) param(i int) *device.Param {
 	switch {
-	case op.Program.Params != nil:
+	case op.Program.Params != nil && op.Program.Params[i].Binding != device.PointerOrValue:
 		return &op.Program.Params[i]
 	case op.Accesses[i].Direction == Inline:
 		return &untypedUniform
 	}
 	return &untypedStorage
+}
+
+// checkPointerOrValue checks an argument against a parameter of which only the size is known.
+func (op *Op) checkPointerOrValue(i int) error {
+	params := op.Program.Params
+	if params == nil || params[i].Binding != device.PointerOrValue {
+		return nil
+	}
+	switch arg, size := &op.Accesses[i], params[i].MinSize; {
+	case arg.Direction == Inline && arg.Size != size:
+		return Errorf(ErrInvalid, "a uniform of %d bytes was given for a parameter of %d", arg.Size, size)
+	case arg.Direction != Inline && size != 8 && size != 16:
+		return Errorf(ErrInvalid, "a buffer was given for a parameter of %d bytes, which is no pointer", size)
+	}
+	return nil
 }
 
 func checkArg(arg *Access, param *device.Param, limits *device.Limits) error {

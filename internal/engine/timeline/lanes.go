@@ -12,6 +12,8 @@ import (
 // lane is one queue of the backend's, with the streams that use it.
 type lane struct {
 	index int
+	// priority is how the device ranks the lane's work against that of the others.
+	priority Priority
 	// active counts the streams that have unfinished entries.
 	active int
 	// queues has those that have held ones, by the priority of the first.
@@ -65,13 +67,31 @@ func (s *Stream) requeue() {
 	s.queue, s.ahead, q.last = q, q.last, s
 }
 
-// chooseLane moves a stream that has no unfinished entry to the lane with the fewest active streams.
+// lanePriority returns the priority that a backend declares for a lane.
+func lanePriority(abilities device.Abilities, index int) Priority {
+	switch fromEnd := abilities.Lanes - index; {
+	case fromEnd <= abilities.LowLanes:
+		return Low
+	case fromEnd <= abilities.LowLanes+abilities.HighLanes:
+		return High
+	}
+	return Normal
+}
+
+// admits reports whether a stream may use the lane. The normal lanes take the overflow of the other priorities. The
+// reverse would slow normal streams down, or leave an urgent one no free lane.
+func (l *lane) admits(s *Stream) bool { return l.priority == Normal || l.priority == s.priority }
+
+// chooseLane moves a stream that has no unfinished entry to the lane with the fewest active streams, and among those
+// to one of its own priority.
 func (t *Timeline) chooseLane(s *Stream) {
 	if s.oldest != nil || s.pins > 0 {
 		return
 	}
-	for i := 0; i < len(t.lanes) && s.lane.active > 0; i++ {
-		if l := &t.lanes[i]; l.active < s.lane.active {
+	for i := 0; i < len(t.lanes) && (s.lane.active > 0 || s.lane.priority != s.priority); i++ {
+		l := &t.lanes[i]
+		suitsBetter := l.priority == s.priority && s.lane.priority != s.priority
+		if l.admits(s) && (l.active < s.lane.active || l.active == s.lane.active && suitsBetter) {
 			s.lane = l
 		}
 	}
@@ -88,7 +108,7 @@ func (t *Timeline) adoptStream(idle *lane) {
 		}
 		for priority := range l.queues {
 			for s := l.queues[priority].first; s != nil; s = s.behind {
-				if s.pins == 0 && !s.unpinned.held() {
+				if s.pins == 0 && !s.unpinned.held() && idle.admits(s) {
 					s.changeLane(idle)
 					return
 				}

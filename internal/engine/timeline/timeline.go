@@ -68,7 +68,7 @@ func New(shared *core.Shared, taints Taints, abilities device.Abilities, startTi
 	}
 	t.mu.Rank = lockrank.Timeline
 	for i := range t.lanes {
-		t.lanes[i].index = i
+		t.lanes[i].index, t.lanes[i].priority = i, lanePriority(abilities, i)
 	}
 	return t
 }

@@ -1,12 +1,14 @@
 package stress
 
 import (
+	_ "embed"
 	"errors"
 	"fmt"
 	"strconv"
 	"sync"
 
 	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
 )
 
@@ -65,14 +67,18 @@ func (t terms) apply(dst, src value) value {
 	}
 }
 
+//go:generate go run ../ptxgen kernels.cu
+//go:embed kernels.ptx
+var ptx string
+
 var affineSource = tarn.Source{
-	Name: "affine",
+	Name: "affine", Entry: "affine", PTX: ptx, Block: device.Block{X: 64},
 	WGSL: `
 @group(0) @binding(0) var<uniform> terms: vec4u;
 @group(0) @binding(1) var<storage, read> src: array<u32>;
 @group(0) @binding(2) var<storage, read_write> dst: array<u32>;
 @compute @workgroup_size(64)
-fn main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) grid: vec3u) {
+fn affine(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) grid: vec3u) {
 	for (var i = id.x; i < arrayLength(&dst); i += grid.x * 64u) {
 		dst[i] = terms.x * src[i] + terms.y * dst[i] + terms.z;
 	}
@@ -90,10 +96,10 @@ func gridFor(words int64) tarn.Grid { return tarn.Grid{X: uint32(min(words/256+1
 
 // plantedSource is launched with a grid past the device's limit, or on the host with any.
 var plantedSource = tarn.Source{
-	Name: "planted",
+	Name: "planted", Entry: "planted", PTX: ptx, Block: device.Block{X: 1},
 	WGSL: `
 @group(0) @binding(0) var<storage, read_write> dst: array<u32>;
-@compute @workgroup_size(1) fn main() { dst[0] = 0u; }`,
+@compute @workgroup_size(1) fn planted() { dst[0] = 0u; }`,
 	Host: func(tarn.Grid, [][]byte) error { panic("planted") },
 }
 

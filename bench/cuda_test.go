@@ -1,0 +1,234 @@
+package bench
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/internal/cudadriver"
+	"github.com/tarn/tarn/internal/testing/cudatest"
+)
+
+// spinner is one stream, of tarn's or of the bare driver. Its methods panic on an error, since goroutines call them.
+type spinner interface {
+	// use runs work, inside which alone the other methods may be called.
+	use(work func())
+	// launch queues a kernel that takes so long, and reads what the one before it wrote.
+	launch(time.Duration)
+	// read waits for the last kernel's result.
+	read()
+}
+
+func must[T any](value T, err error) T {
+	succeed(err)
+	return value
+}
+
+func succeed(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// tarnSpinner allocates a temporary for each launch, and releases the one before.
+type tarnSpinner struct {
+	b      *testing.B
+	stream *tarn.Stream
+	kernel *tarn.Kernel
+	last   tarn.Buffer
+}
+
+func (s *tarnSpinner) use(work func()) { work() }
+
+func (s *tarnSpinner) launch(d time.Duration) {
+	next := must(s.stream.Alloc(4))
+	succeed(s.stream.Launch(s.kernel, tarn.Grid{X: 1}, tarn.In(s.last), tarn.Out(next), tarn.Uniform(uint64(d))))
+	succeed(s.last.Release())
+	s.last = next
+}
+
+func (s *tarnSpinner) read() { succeed(s.stream.ReadInto(s.b.Context(), make([]byte, 4), s.last)) }
+
+// rawSpinner allocates nothing.
+type rawSpinner struct {
+	*rawDriver
+	stream       cudadriver.Stream
+	cell, result cudadriver.Address
+	duration     time.Duration
+	params       [3]unsafe.Pointer
+}
+
+func (s *rawSpinner) launch(d time.Duration) {
+	s.duration, s.params = d, [3]unsafe.Pointer{unsafe.Pointer(&s.cell), unsafe.Pointer(&s.cell), unsafe.Pointer(&s.duration)}
+	succeed(s.Launch(s.stream, s.spin, [3]uint32{1, 1, 1}, [3]uint32{1, 1, 1}, 0, s.params[:]))
+}
+
+func (s *rawSpinner) read() {
+	succeed(cmp.Or(s.Copy(s.stream, s.result, s.cell, 4), s.Synchronize(s.stream)))
+}
+
+type rawDriver struct {
+	*cudadriver.Driver
+	gpu     cudadriver.Device
+	context cudadriver.Context
+	spin    cudadriver.Function
+}
+
+func (d *rawDriver) use(work func()) {
+	succeed(d.Enter(d.context))
+	defer d.Leave()
+	work()
+}
+
+// openRaw leaves it to the context's release to free what is made in it.
+func openRaw(b *testing.B) *rawDriver {
+	if !cudatest.Real() {
+		b.Skip("it needs a real GPU: set TARN_TEST_CUDA=1")
+	}
+	d := &rawDriver{Driver: must(cudadriver.Load(cudatest.Library(b)))}
+	d.gpu = must(d.Devices())[0].Device
+	d.context = must(d.Retain(d.gpu))
+	b.Cleanup(func() { check(b, d.Release(d.gpu)) })
+	d.use(func() { d.spin = must(d.Function(must(d.LoadModule(cudatest.PTX)), "spin")) })
+	return d
+}
+
+// besideRaw runs a benchmark on so many streams of the driver's, and then of tarn's.
+func besideRaw(b *testing.B, streams int, body func(*testing.B, []spinner)) {
+	d := openRaw(b)
+	var raw, own []spinner
+	service := open(b, tarn.Config{Backend: cudatest.Open(b)})
+	kernel := must(service.Compile(cudatest.Kernel("spin")))
+	d.use(func() {
+		const granule = 2 << 20
+		cells := must(d.Map(d.gpu, granule))
+		b.Cleanup(func() { d.use(func() { check(b, d.Unmap(cells, granule)) }) })
+		for i := range int64(streams) {
+			raw = append(raw, &rawSpinner{rawDriver: d, stream: must(d.NewStream(0)), cell: cells.Add(256 * i), result: must(d.AllocPinned(4))})
+			s := newStream(b, service)
+			own = append(own, &tarnSpinner{b, s, kernel, must(s.Alloc(4, tarn.Zeroed()))})
+		}
+	})
+	b.Run(fmt.Sprintf("streams=%d/by=raw", streams), func(b *testing.B) { body(b, raw) })
+	b.Run(fmt.Sprintf("streams=%d/by=tarn", streams), func(b *testing.B) { body(b, own) })
+}
+
+// chains has each stream run so many kernels, on a goroutine of its own.
+func chains(streams []spinner, launches int, each time.Duration) {
+	var all sync.WaitGroup
+	for _, s := range streams {
+		all.Go(func() {
+			s.use(func() {
+				for range launches {
+					s.launch(each)
+				}
+				s.read()
+			})
+		})
+	}
+	all.Wait()
+}
+
+// An operation is 20 chained kernels of 1 ms on every stream.
+func BenchmarkCUDAOverlap(b *testing.B) {
+	for _, n := range []int{1, 16} {
+		besideRaw(b, n, func(b *testing.B, streams []spinner) {
+			chains(streams, 20, time.Millisecond)
+			for b.Loop() {
+				chains(streams, 20, time.Millisecond)
+			}
+		})
+	}
+}
+
+// An operation is a launch and a read, while another stream runs kernels of 1 ms.
+func BenchmarkCUDABesideAFlood(b *testing.B) {
+	besideRaw(b, 2, func(b *testing.B, streams []spinner) {
+		var stop atomic.Bool
+		var flood sync.WaitGroup
+		flood.Go(func() {
+			for !stop.Load() {
+				chains(streams[:1], 200, time.Millisecond)
+			}
+		})
+		s := streams[1]
+		s.use(func() {
+			for b.Loop() {
+				s.launch(0)
+				s.read()
+			}
+		})
+		stop.Store(true)
+		flood.Wait()
+	})
+}
+
+// An operation is a launch on any stream. tarn also allocates and releases a buffer for it.
+func BenchmarkCUDALaunch(b *testing.B) {
+	for _, n := range []int{1, 8} {
+		besideRaw(b, n, func(b *testing.B, streams []spinner) { chains(streams, b.N/n+1, 0) })
+	}
+}
+
+func BenchmarkCUDATransfer(b *testing.B) {
+	const size = 256 << 20
+	d, data := openRaw(b), make([]byte, size)
+	for i := range data {
+		data[i] = byte(i)
+	}
+	measure := func(name string, transfer func() error) {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(size)
+			check(b, transfer())
+			for b.Loop() {
+				check(b, transfer())
+			}
+		})
+	}
+	var stream cudadriver.Stream
+	var onDevice, pinned cudadriver.Address
+	d.use(func() {
+		stream, onDevice, pinned = must(d.NewStream(0)), must(d.Map(d.gpu, size)), must(d.AllocPinned(size))
+	})
+	defer d.use(func() { check(b, d.Unmap(onDevice, size)) })
+	raw := func(dst, src cudadriver.Address) func() error {
+		return func() (err error) {
+			d.use(func() { err = cmp.Or(d.Copy(stream, dst, src, size), d.Synchronize(stream)) })
+			return err
+		}
+	}
+	pageable := cudadriver.Address(uintptr(unsafe.Pointer(&data[0])))
+	s := newStream(b, open(b, tarn.Config{Backend: cudatest.Open(b)}))
+	buffer := must(s.Alloc(size))
+	measure("way=up/by=pinned", raw(onDevice, pinned))
+	measure("way=up/by=pageable", raw(onDevice, pageable))
+	measure("way=up/by=tarn", func() error { return cmp.Or(s.Write(buffer, data), s.Sync(b.Context())) })
+	measure("way=down/by=pinned", raw(pinned, onDevice))
+	measure("way=down/by=pageable", raw(pageable, onDevice))
+	measure("way=down/by=tarn", func() error { return s.ReadInto(b.Context(), data, buffer) })
+}
+
+// It reports the device memory that the driver has handed out, over what tarn reports, for buffers of many sizes.
+func BenchmarkCUDAHeld(b *testing.B) {
+	d := openRaw(b)
+	service := open(b, tarn.Config{Backend: cudatest.Open(b)})
+	free := func() (n int64) {
+		d.use(func() { n = must(d.FreeMemory()) })
+		return n
+	}
+	before, s := free(), newStream(b, service)
+	for i := range int64(1000) {
+		must(s.Alloc(1000<<(i%17)+i*i, tarn.Zeroed()))
+	}
+	check(b, s.Sync(b.Context()))
+	var held int64
+	for b.Loop() {
+		held = before - free()
+	}
+	b.ReportMetric(float64(held)/float64(must(service.Report()).Usage.Reserved), "held/reserved")
+}

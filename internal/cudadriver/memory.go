@@ -1,0 +1,119 @@
+package cudadriver
+
+import (
+	"errors"
+	"unsafe"
+)
+
+// Address is a CUdeviceptr. Addressing is unified, so host memory has one too.
+type Address uintptr
+
+// Add returns the address so many bytes on.
+func (a Address) Add(bytes int64) Address { return a + Address(bytes) }
+
+// Bytes returns the pinned host memory at a.
+func (a Address) Bytes(size int64) []byte { return unsafe.Slice(*(**byte)(unsafe.Pointer(&a)), size) }
+
+const (
+	allocationPinned   = 1
+	locationDevice     = 1
+	accessReadWrite    = 3
+	granularityMinimum = 0
+)
+
+type location struct {
+	kind int32
+	id   Device
+}
+
+// allocationProperties is CUmemAllocationProp.
+type allocationProperties struct {
+	kind     int32
+	_        int32
+	location location
+	_        [2]uint64
+}
+
+// accessDescription is CUmemAccessDesc.
+type accessDescription struct {
+	location location
+	flags    int32
+}
+
+func propertiesOn(device Device) *allocationProperties {
+	return &allocationProperties{kind: allocationPinned, location: location{locationDevice, device}}
+}
+
+// Granule returns the multiple in which the device's memory is mapped.
+func (d *Driver) Granule(device Device) (size int64, err error) {
+	code := call(d.fn.MemGetAllocationGranularity, uintptr(unsafe.Pointer(&size)), uintptr(unsafe.Pointer(propertiesOn(device))), granularityMinimum)
+	return size, d.check("cuMemGetAllocationGranularity", code)
+}
+
+// FreeMemory returns how much of the device's memory no process holds.
+func (d *Driver) FreeMemory() (free int64, err error) {
+	var total int64
+	code := call(d.fn.MemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+	return free, d.check("cuMemGetInfo", code)
+}
+
+// Map returns new device memory, whose size is a multiple of the granule. It waits for no kernel.
+func (d *Driver) Map(device Device, size int64) (Address, error) {
+	var handle uint64
+	code := call(d.fn.MemCreate, uintptr(unsafe.Pointer(&handle)), uintptr(size), uintptr(unsafe.Pointer(propertiesOn(device))), 0)
+	if code != 0 {
+		return 0, d.check("cuMemCreate", code)
+	}
+	// The mapping keeps the memory alive, so nobody needs to keep the handle.
+	defer call(d.fn.MemRelease, uintptr(handle))
+	var at Address
+	code = call(d.fn.MemAddressReserve, uintptr(unsafe.Pointer(&at)), uintptr(size), 0, 0, 0)
+	if code != 0 {
+		return 0, d.check("cuMemAddressReserve", code)
+	}
+	code = call(d.fn.MemMap, uintptr(at), uintptr(size), 0, uintptr(handle), 0)
+	if code != 0 {
+		return 0, errors.Join(d.check("cuMemMap", code), d.freeAddresses(at, size))
+	}
+	access := accessDescription{location{locationDevice, device}, accessReadWrite}
+	code = call(d.fn.MemSetAccess, uintptr(at), uintptr(size), uintptr(unsafe.Pointer(&access)), 1)
+	if code != 0 {
+		return 0, errors.Join(d.check("cuMemSetAccess", code), d.Unmap(at, size))
+	}
+	return at, nil
+}
+
+// Unmap frees what Map returned. It waits for no kernel, not even one that uses the memory.
+func (d *Driver) Unmap(at Address, size int64) error {
+	return errors.Join(d.check("cuMemUnmap", call(d.fn.MemUnmap, uintptr(at), uintptr(size))), d.freeAddresses(at, size))
+}
+
+func (d *Driver) freeAddresses(at Address, size int64) error {
+	return d.check("cuMemAddressFree", call(d.fn.MemAddressFree, uintptr(at), uintptr(size)))
+}
+
+// AllocPinned returns host memory that the device can copy to and from without the CPU.
+func (d *Driver) AllocPinned(size int64) (at Address, err error) {
+	code := call(d.fn.MemHostAlloc, uintptr(unsafe.Pointer(&at)), uintptr(size), 0)
+	return at, d.check("cuMemHostAlloc", code)
+}
+
+// FreePinned waits for every running kernel.
+func (d *Driver) FreePinned(at Address) error {
+	return d.check("cuMemFreeHost", call(d.fn.MemFreeHost, uintptr(at)))
+}
+
+// Copy queues a copy between ranges that do not overlap.
+func (d *Driver) Copy(s Stream, dst, src Address, size int64) error {
+	return d.check("cuMemcpyAsync", call(d.fn.MemcpyAsync, uintptr(dst), uintptr(src), uintptr(size), uintptr(s)))
+}
+
+// SetBytes queues the setting of count bytes.
+func (d *Driver) SetBytes(s Stream, dst Address, value byte, count int64) error {
+	return d.check("cuMemsetD8Async", call(d.fn.MemsetD8Async, uintptr(dst), uintptr(value), uintptr(count), uintptr(s)))
+}
+
+// SetWords queues the setting of count words, at a multiple of 4.
+func (d *Driver) SetWords(s Stream, dst Address, value uint32, count int64) error {
+	return d.check("cuMemsetD32Async", call(d.fn.MemsetD32Async, uintptr(dst), uintptr(value), uintptr(count), uintptr(s)))
+}
