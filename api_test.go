@@ -139,7 +139,8 @@ func TestReleasedAPIIsKeptAndNewAPIIsListed(t *testing.T) {
 func TestPackagesImportOnlyDownward(t *testing.T) {
 	const internal, device = `internal/(core|lockrank|engine/.*)`, `device`
 	rules := []struct{ pkg, allowed string }{
-		{`device(/.*)?`, `device(/.*)?`},
+		{`device(/.*)?`, `device(/.*)?|internal/cudadriver`},
+		{`internal/cudadriver`, ``},
 		{`errorgraph`, ``},
 		{`internal/lockrank`, ``},
 		{`internal/core`, device + `|internal/lockrank`},
@@ -173,6 +174,14 @@ func TestPackagesImportOnlyDownward(t *testing.T) {
 	for _, f := range goList(t, "-deps", "./streams", "./dynamic", "./persistent", "./errorgraph", "./internal/engine/timeline", "./internal/engine/broker") {
 		if strings.Contains(f[0], "protoactor") || strings.Contains(f[0], "wgpu") {
 			t.Errorf("a state machine depends on %s", f[0])
+		}
+	}
+}
+
+func TestTheRootLinksNoCUDA(t *testing.T) {
+	for _, f := range goList(t, "-deps", ".") {
+		if strings.Contains(f[0], "cuda") {
+			t.Errorf("the root depends on %s", f[0])
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
+	"github.com/tarn/tarn/internal/testing/cudatest"
 	"github.com/tarn/tarn/internal/testing/gputest"
 	"github.com/tarn/tarn/internal/tools/view/viewtest"
 )
@@ -79,6 +80,17 @@ func TestEveryResultMatchesTheReference(t *testing.T) {
 func TestEveryResultMatchesTheReferenceOnLanes(t *testing.T) {
 	for _, args := range []string{"--streams 8", "--capture"} {
 		if r := succeedWithJSON(t, append(strings.Fields(args), "--device", "host", "--lanes", "4")...); r.Verified != testRequests {
+			t.Errorf("with %q: %+v", args, r)
+		}
+	}
+}
+
+func TestAutoPrefersCUDAAndNeedsNoNVRTC(t *testing.T) {
+	t.Setenv("TARN_CUDA_LIB", cudatest.Library(t))
+	t.Setenv("TARN_NVRTC_LIB", filepath.Join(t.TempDir(), "absent"))
+	for args, verified := range map[string]int{"--fail": 3, "--device cuda --capture": 4} {
+		r := succeedWithJSON(t, append(strings.Fields(args), "--requests", "4", "--streams", "2")...)
+		if !strings.HasPrefix(r.Device, "cuda") || r.Verified != verified {
 			t.Errorf("with %q: %+v", args, r)
 		}
 	}
@@ -206,12 +218,13 @@ func TestRequestThatCannotBeAllocatedFailsAndLeaksNothing(t *testing.T) {
 
 func TestExitStatusAndMessage(t *testing.T) {
 	t.Setenv("TARN_WGPU_LIB", filepath.Join(t.TempDir(), "absent"))
+	t.Setenv("TARN_CUDA_LIB", filepath.Join(t.TempDir(), "absent"))
 	for _, c := range []struct {
 		args    []string
 		status  int
 		message string
 	}{
-		{[]string{"--device", "null"}, 2, "auto, wgpu or host"},
+		{[]string{"--device", "null"}, 2, "auto, cuda, wgpu or host"},
 		{[]string{"--streams", "0"}, 2, "from 1 to"},
 		{[]string{"--streams", "many"}, 2, `"many"`},
 		{[]string{"--requests", "1000000000"}, 2, "from 1 to"},
@@ -220,6 +233,7 @@ func TestExitStatusAndMessage(t *testing.T) {
 		{[]string{"--view", filepath.Join(t.TempDir(), "no", "page.html")}, 2, "page.html"},
 		{[]string{"--view", "-"}, 2, "needs a file"},
 		{[]string{"--device", "wgpu"}, 1, "doctor"},
+		{[]string{"--device", "cuda"}, 1, "libcuda"},
 	} {
 		var stdout, stderr bytes.Buffer
 		if status := run(c.args, &stdout, &stderr); status != c.status || !strings.Contains(stderr.String(), c.message) || stdout.Len() > 0 {

@@ -13,6 +13,15 @@ import (
 //go:embed kernels.wgsl
 var shader string
 
+// ptx has them for CUDA, compiled beforehand so that the demo needs only the driver.
+//
+//go:generate go run ../../internal/tools/ptxgen kernels.cu
+//go:embed kernels.ptx
+var ptx string
+
+// workgroup is the number of invocations in each of the shader's workgroups, and so in each CUDA block.
+const workgroup = 64
+
 // shape is the shader's Shape.
 type shape struct{ Rows, Inner, Columns uint32 }
 
@@ -22,7 +31,7 @@ func shapeOf(arg []byte) (rows, inner, columns int) {
 }
 
 // gridFor returns enough of the shader's workgroups for n invocations.
-func gridFor(n int) tarn.Grid { return tarn.Grid{X: uint32(n+63) / 64} }
+func gridFor(n int) tarn.Grid { return tarn.Grid{X: uint32(n+workgroup-1) / workgroup} }
 
 func matmul(_ tarn.Grid, args [][]byte) error {
 	x, weights, y := tarn.As[float32](args[0]), tarn.As[float32](args[1]), tarn.As[float32](args[2])

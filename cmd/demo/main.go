@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/cuda"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/wgpu"
 )
@@ -64,7 +65,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 func parse(args []string, help io.Writer) (o options, err error) {
 	flags := flag.NewFlagSet("demo", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.StringVar(&o.device, "device", "auto", "`auto|wgpu|host`; auto is the GPU if there is one")
+	flags.StringVar(&o.device, "device", "auto", "`auto|cuda|wgpu|host`; auto is the first of those that works")
 	flags.IntVar(&o.streams, "streams", 4, "number of streams, each with a launcher actor")
 	flags.IntVar(&o.lanes, "lanes", 1, "number of queues that run side by side, with --device host")
 	flags.IntVar(&o.requests, "requests", 200, "number of requests")
@@ -81,8 +82,8 @@ func parse(args []string, help io.Writer) (o options, err error) {
 	case err != nil:
 	case flags.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case !slices.Contains([]string{"auto", "wgpu", "host"}, o.device):
-		err = fmt.Errorf("--device is %q, and must be auto, wgpu or host", o.device)
+	case !slices.Contains([]string{"auto", "cuda", "wgpu", "host"}, o.device):
+		err = fmt.Errorf("--device is %q, and must be auto, cuda, wgpu or host", o.device)
 	case o.view == "-":
 		err = errors.New("--view needs a file, since the figures go to standard output")
 	case o.streams < 1 || o.streams > maxStreams:
@@ -98,16 +99,9 @@ func parse(args []string, help io.Writer) (o options, err error) {
 }
 
 func demo(o options, page *os.File, stdout io.Writer) error {
-	var backend device.Storage // nil leaves the choice to tarn
-	switch o.device {
-	case "host":
-		backend = host.New(host.Options{Lanes: o.lanes})
-	case "wgpu":
-		gpu, err := wgpu.Open(wgpu.Options{})
-		if err != nil {
-			return fmt.Errorf("%w\nRun 'go run ./cmd/tarn doctor' to see what is missing", err)
-		}
-		backend = gpu
+	backend, err := openDevice(o)
+	if err != nil {
+		return fmt.Errorf("%w\nRun 'go run ./cmd/tarn doctor' to see what is missing", err)
 	}
 	w := newWorkload(o)
 	out, err := serve(backend, w, o, page)
@@ -121,4 +115,20 @@ func demo(o options, page *os.File, stdout io.Writer) error {
 		_, err = io.WriteString(stdout, r.String())
 	}
 	return errors.Join(wrong, err)
+}
+
+// openDevice returns nil to leave the choice to tarn, which never chooses CUDA.
+func openDevice(o options) (device.Storage, error) {
+	switch o.device {
+	case "host":
+		return host.New(host.Options{Lanes: o.lanes}), nil
+	case "wgpu":
+		return wgpu.Open(wgpu.Options{})
+	case "cuda":
+		return cuda.Open(cuda.Options{})
+	}
+	if gpu, err := cuda.Open(cuda.Options{}); err == nil {
+		return gpu, nil
+	}
+	return nil, nil
 }

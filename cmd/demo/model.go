@@ -22,7 +22,9 @@ func loadModel(service *tarn.Service, layers *[depth]layer) (*model, error) {
 	}
 	var errs []error
 	compile := func(name string, onHost device.HostFunc) *tarn.Kernel {
-		kernel, err := service.Compile(tarn.Source{Name: name, WGSL: shader, Entry: name, Host: onHost})
+		kernel, err := service.Compile(tarn.Source{
+			Name: name, Entry: name, WGSL: shader, Host: onHost, PTX: ptx, Block: device.Block{X: workgroup},
+		})
 		errs = append(errs, err)
 		return kernel
 	}

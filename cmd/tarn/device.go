@@ -4,13 +4,14 @@ import (
 	"fmt"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/cuda"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/null"
 	"github.com/tarn/tarn/device/wgpu"
 )
 
-// openDevice opens "null", "host", "wgpu", or "auto", which chooses as tarn.Open does. The options' MaxBuffer applies
-// to all of them, and 0 keeps the device's own limit.
+// openDevice opens "null", "host", "wgpu", "cuda", or "auto", which chooses as tarn.Open does. The options' MaxBuffer
+// applies to all of them, and 0 keeps the device's own limit.
 func openDevice(name string, options host.Options) (device.Storage, error) {
 	maxBuffer := options.MaxBuffer
 	switch name {
@@ -18,34 +19,54 @@ func openDevice(name string, options host.Options) (device.Storage, error) {
 		return null.New(null.Options{MaxBuffer: maxBuffer}), nil
 	case "host":
 		return host.New(options), nil
+	case "cuda":
+		gpu, err := cuda.Open(cuda.Options{})
+		if err != nil {
+			return nil, referToDoctor(err)
+		}
+		return limitedCUDA{gpu, maxBuffer}, nil
 	}
 	gpu, err := wgpu.Open(wgpu.Options{})
 	switch {
 	case err != nil && name == "auto":
 		return openDevice("host", options)
 	case err != nil:
-		return nil, fmt.Errorf("%w\nRun 'tarn doctor' to see what is missing", err)
-	case maxBuffer == 0:
-		return gpu, nil
+		return nil, referToDoctor(err)
 	}
-	return limitedGPU{gpu, maxBuffer}, nil
+	return limitedWGPU{gpu, maxBuffer}, nil
 }
 
-// limitedGPU lowers a GPU's largest buffer. It embeds the concrete type so that every optional interface survives.
-type limitedGPU struct {
-	*wgpu.Backend
-	maxBuffer int64
+func referToDoctor(err error) error {
+	return fmt.Errorf("%w\nRun 'tarn doctor' to see what is missing", err)
 }
 
-func (g limitedGPU) Info() device.Info {
-	info := g.Backend.Info()
-	info.Limits.MaxBuffer = min(info.Limits.MaxBuffer, g.maxBuffer)
-	info.Limits.MaxBinding = min(info.Limits.MaxBinding, g.maxBuffer)
+// These lower a GPU's largest buffer. They embed the concrete types so that every optional interface survives.
+type (
+	limitedWGPU struct {
+		*wgpu.Backend
+		maxBuffer int64
+	}
+	limitedCUDA struct {
+		*cuda.Backend
+		maxBuffer int64
+	}
+)
+
+func (g limitedWGPU) Info() device.Info { return limit(g.Backend.Info(), g.maxBuffer) }
+func (g limitedCUDA) Info() device.Info { return limit(g.Backend.Info(), g.maxBuffer) }
+
+func (g limitedWGPU) Abilities() device.Abilities { return declareFor(g, g.Backend.Abilities()) }
+func (g limitedCUDA) Abilities() device.Abilities { return declareFor(g, g.Backend.Abilities()) }
+
+func limit(info device.Info, maxBuffer int64) device.Info {
+	if maxBuffer != 0 {
+		info.Limits.MaxBuffer = min(info.Limits.MaxBuffer, maxBuffer)
+		info.Limits.MaxBinding = min(info.Limits.MaxBinding, maxBuffer)
+	}
 	return info
 }
 
-func (g limitedGPU) Abilities() device.Abilities {
-	abilities := g.Backend.Abilities()
-	abilities.Backend = g
+func declareFor(wrapper device.Storage, abilities device.Abilities) device.Abilities {
+	abilities.Backend = wrapper
 	return abilities
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,6 +24,7 @@ type diagnosis struct {
 	Platform string         `json:"platform"`
 	Library  libraryFinding `json:"library"`
 	Adapters []wgpu.Adapter `json:"adapters"`
+	CUDA     cudaFinding    `json:"cuda"`
 	// Device is what tarn.Open chooses, and SelfTest is "passed" or why a kernel did not work there.
 	Device   string `json:"device"`
 	SelfTest string `json:"self_test"`
@@ -51,7 +53,7 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check that tarn can use the GPU, and say how to get what is missing",
 		Long: "Check that tarn can use the GPU, and say how to get what is missing.\n" +
-			"The status is 1 only if the self-test fails: without a GPU, tarn works on the host.",
+			"The status is 1 only if a self-test fails: without a GPU, tarn works on the host.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			d := diagnose(cmd.Context())
@@ -62,8 +64,8 @@ func doctorCommand() *cobra.Command {
 			} else {
 				_, err = io.WriteString(cmd.OutOrStdout(), d.String())
 			}
-			if err == nil && d.SelfTest != passed {
-				return errors.New("the self-test failed")
+			if err == nil && (d.SelfTest != passed || d.CUDA.failed()) {
+				return errors.New("a self-test failed")
 			}
 			return err
 		},
@@ -92,6 +94,7 @@ func diagnose(ctx context.Context) diagnosis {
 			d.Advice = driverAdvice()
 		}
 	}
+	d.CUDA = diagnoseCUDA(ctx)
 	d.Device, err = selfTest(ctx, nil)
 	if err != nil {
 		d.SelfTest = "failed: " + err.Error()
@@ -119,8 +122,12 @@ func (d *diagnosis) findGPU() (problem string) {
 	return ""
 }
 
+//go:generate go run ../../internal/tools/ptxgen selftest.cu
+//go:embed selftest.ptx
+var selfTestPTX string
+
 var selfTestKernel = tarn.Source{
-	Name: "self-test",
+	Name: "self-test", PTX: selfTestPTX, Block: device.Block{X: 64},
 	WGSL: `
 @group(0) @binding(0) var<storage, read> x: array<u32>;
 @group(0) @binding(1) var<storage, read_write> y: array<u32>;
@@ -204,9 +211,12 @@ func (d diagnosis) String() string {
 		line("  uniform", fmt.Sprintf("up to %s, aligned to %d", bytesText(a.Limits.MaxUniform), a.Limits.UniformAlignment))
 		line("  grid", fmt.Sprintf("up to %d workgroups an axis", a.Limits.MaxGrid))
 	}
+	d.CUDA.describe(line)
 	line("tarn.Open", "chooses "+d.Device)
 	line("self-test", d.SelfTest)
-	if d.Problem != "" {
+	if d.Problem != "" && len(d.CUDA.Devices) > 0 {
+		fmt.Fprintf(&b, "\nCUDA has a GPU, but WGSL kernels have none: %s.\n", d.Problem)
+	} else if d.Problem != "" {
 		fmt.Fprintf(&b, "\nNo GPU is in use: %s.\n", d.Problem)
 	}
 	for _, a := range d.Advice {

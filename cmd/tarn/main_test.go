@@ -22,6 +22,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/host"
+	"github.com/tarn/tarn/internal/testing/cudatest"
 	"github.com/tarn/tarn/internal/testing/gputest"
 )
 
@@ -85,6 +86,16 @@ func TestScripts(t *testing.T) {
 			return gputest.Wanted(), nil
 		},
 	})
+}
+
+func TestScriptsOnCUDA(t *testing.T) {
+	library := cudatest.Library(t)
+	testscript.Run(t, testscript.Params{Dir: "testdata/cuda", Setup: func(env *testscript.Env) error {
+		env.Setenv("TARN_CUDA_LIB", library)
+		env.Setenv("LD_LIBRARY_PATH", os.Getenv("LD_LIBRARY_PATH"))
+		env.Setenv("GORACE", "atexit_sleep_ms=0")
+		return nil
+	}})
 }
 
 // mustRun runs a command line in this process, and returns its output.

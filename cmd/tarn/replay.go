@@ -25,7 +25,7 @@ type replayRun struct {
 }
 
 func replayCommand() *cobra.Command {
-	r := &replayRun{device: oneOf("null", "host", "wgpu")}
+	r := &replayRun{device: oneOf("null", "host", "wgpu", "cuda")}
 	cmd := &cobra.Command{
 		Use:   "replay TRACE",
 		Short: "Send an allocation trace through tarn and report its memory",
@@ -52,7 +52,7 @@ func (r *replayRun) run(path string) error {
 	case r.options.Verify && r.options.Dry:
 		return badInput("--verify needs real bytes, and --dry has none")
 	case r.options.Verify && r.device.value == "null":
-		return badInput("--verify needs real bytes, and the null device has none; add --device host or --device wgpu")
+		return badInput("--verify needs real bytes, and the null device has none; add --device host, wgpu or cuda")
 	case r.options.Passes < 1 || r.options.Passes > maxPasses:
 		return badInput("--passes is %d, and must be from 1 to %d", r.options.Passes, maxPasses)
 	case r.logPath == "-":
