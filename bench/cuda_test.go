@@ -1,3 +1,5 @@
+//go:build linux
+
 package bench
 
 import (
@@ -22,6 +24,8 @@ type spinner interface {
 	launch(time.Duration)
 	// read waits for the last kernel's result.
 	read()
+	// capture records so many launches, and returns a function that replays them.
+	capture(launches int) (replay func())
 }
 
 func must[T any](value T, err error) T {
@@ -54,10 +58,28 @@ func (s *tarnSpinner) launch(d time.Duration) {
 
 func (s *tarnSpinner) read() { succeed(s.stream.ReadInto(s.b.Context(), make([]byte, 4), s.last)) }
 
+func (s *tarnSpinner) capture(launches int) func() {
+	run := func() {
+		chain := *s
+		chain.last = must(s.stream.Alloc(4))
+		for range launches {
+			chain.launch(0)
+		}
+		succeed(chain.last.Release())
+	}
+	succeed(s.stream.PrepareCapture())
+	run()
+	succeed(s.stream.BeginCapture())
+	run()
+	graph := must(s.stream.EndCapture())
+	return func() { succeed(s.stream.Replay(graph)) }
+}
+
 // rawSpinner allocates nothing.
 type rawSpinner struct {
 	*rawDriver
 	stream       cudadriver.Stream
+	queue        cudadriver.Queue
 	cell, result cudadriver.Address
 	duration     time.Duration
 	params       [3]unsafe.Pointer
@@ -65,11 +87,23 @@ type rawSpinner struct {
 
 func (s *rawSpinner) launch(d time.Duration) {
 	s.duration, s.params = d, [3]unsafe.Pointer{unsafe.Pointer(&s.cell), unsafe.Pointer(&s.cell), unsafe.Pointer(&s.duration)}
-	succeed(s.Launch(s.stream, s.spin, [3]uint32{1, 1, 1}, [3]uint32{1, 1, 1}, 0, s.params[:]))
+	succeed(s.queue.Launch(s.spin, [3]uint32{1, 1, 1}, [3]uint32{1, 1, 1}, 0, s.params[:]))
 }
 
 func (s *rawSpinner) read() {
-	succeed(cmp.Or(s.Copy(s.stream, s.result, s.cell, 4), s.Synchronize(s.stream)))
+	succeed(cmp.Or(s.queue.Copy(s.result, s.cell, 4), s.Synchronize(s.stream)))
+}
+
+func (s *rawSpinner) capture(launches int) func() {
+	graph := must(s.BuildGraph(s.context, func(q cudadriver.Queue) error {
+		chain := *s
+		chain.queue = q
+		for range launches {
+			chain.launch(0)
+		}
+		return nil
+	}))
+	return func() { succeed(s.LaunchGraph(s.stream, graph)) }
 }
 
 type rawDriver struct {
@@ -83,6 +117,11 @@ func (d *rawDriver) use(work func()) {
 	succeed(d.Enter(d.context))
 	defer d.Leave()
 	work()
+}
+
+func (d *rawDriver) newSpinner(cell cudadriver.Address) *rawSpinner {
+	stream := must(d.NewStream(0))
+	return &rawSpinner{rawDriver: d, stream: stream, queue: d.On(stream), cell: cell, result: must(d.AllocPinned(4))}
 }
 
 // openRaw leaves it to the context's release to free what is made in it.
@@ -109,7 +148,7 @@ func besideRaw(b *testing.B, streams int, body func(*testing.B, []spinner)) {
 		cells := must(d.Map(d.gpu, granule))
 		b.Cleanup(func() { d.use(func() { check(b, d.Unmap(cells, granule)) }) })
 		for i := range int64(streams) {
-			raw = append(raw, &rawSpinner{rawDriver: d, stream: must(d.NewStream(0)), cell: cells.Add(256 * i), result: must(d.AllocPinned(4))})
+			raw = append(raw, d.newSpinner(cells.Add(256*i)))
 			s := newStream(b, service)
 			own = append(own, &tarnSpinner{b, s, kernel, must(s.Alloc(4, tarn.Zeroed()))})
 		}
@@ -175,6 +214,27 @@ func BenchmarkCUDALaunch(b *testing.B) {
 	}
 }
 
+// An operation is one kernel of a graph of 200.
+func BenchmarkCUDAReplay(b *testing.B) {
+	const launches = 200
+	besideRaw(b, 1, func(b *testing.B, streams []spinner) {
+		s := streams[0]
+		s.use(func() {
+			replay := s.capture(launches)
+			run := func(replays int) {
+				for range replays {
+					replay()
+				}
+				s.read()
+			}
+			run(4)
+			b.ResetTimer()
+			run(b.N)
+			per(b, launches)
+		})
+	})
+}
+
 func BenchmarkCUDATransfer(b *testing.B) {
 	const size = 256 << 20
 	d, data := openRaw(b), make([]byte, size)
@@ -198,7 +258,7 @@ func BenchmarkCUDATransfer(b *testing.B) {
 	defer d.use(func() { check(b, d.Unmap(onDevice, size)) })
 	raw := func(dst, src cudadriver.Address) func() error {
 		return func() (err error) {
-			d.use(func() { err = cmp.Or(d.Copy(stream, dst, src, size), d.Synchronize(stream)) })
+			d.use(func() { err = cmp.Or(d.On(stream).Copy(dst, src, size), d.Synchronize(stream)) })
 			return err
 		}
 	}
@@ -211,24 +271,4 @@ func BenchmarkCUDATransfer(b *testing.B) {
 	measure("way=down/by=pinned", raw(pinned, onDevice))
 	measure("way=down/by=pageable", raw(pageable, onDevice))
 	measure("way=down/by=tarn", func() error { return s.ReadInto(b.Context(), data, buffer) })
-}
-
-// It reports the device memory that the driver has handed out, over what tarn reports, for buffers of many sizes.
-func BenchmarkCUDAHeld(b *testing.B) {
-	d := openRaw(b)
-	service := open(b, tarn.Config{Backend: cudatest.Open(b)})
-	free := func() (n int64) {
-		d.use(func() { n = must(d.FreeMemory()) })
-		return n
-	}
-	before, s := free(), newStream(b, service)
-	for i := range int64(1000) {
-		must(s.Alloc(1000<<(i%17)+i*i, tarn.Zeroed()))
-	}
-	check(b, s.Sync(b.Context()))
-	var held int64
-	for b.Loop() {
-		held = before - free()
-	}
-	b.ReportMetric(float64(held)/float64(must(service.Report()).Usage.Reserved), "held/reserved")
 }

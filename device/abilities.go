@@ -32,6 +32,10 @@ type Abilities struct {
 	// reads another's. tarn then keeps such launches together, however long each would take alone.
 	Bursts bool
 
+	// Graphs says that a batch runs faster if its commands repeat those of an earlier one. tarn then keeps the
+	// operations of a captured graph together, and sets [Batch.Graph].
+	Graphs bool
+
 	// Shared, unless nil, reports whether other code uses the device too. While it does, tarn holds no work back, and
 	// compiles nothing beside other calls. Any goroutine may call it at any time. It only restrains tarn, so it counts
 	// through a wrapper too.

@@ -25,7 +25,15 @@ type Batch struct {
 	// Needs lists batches of other lanes, at most one for each, that must finish before this one starts. They have
 	// all been submitted. One that has a failed command counts as finished like any other.
 	Needs []LaneFence
+	// Graph, unless 0, says that the commands are likely to be those of the last batch, on any lane, that had the same
+	// number. The backend must check: ranges and uniforms may differ, and commands may be missing. See [Abilities.Graphs].
+	Graph Graph
+	// EndedGraphs lists numbers that neither this batch nor any later one has.
+	EndedGraphs []Graph
 }
+
+// Graph names a sequence of commands that is submitted again and again. tarn chooses the number.
+type Graph uint64
 
 // Range is part of a buffer.
 type Range struct {

@@ -36,6 +36,7 @@ type Backend struct {
 	// tarn makes one call at a time, and that guards these.
 	vram   vram
 	pinned pinnedPool
+	graphs map[device.Graph]*graph
 
 	// mu guards the rest against Compile and Pointer, which run beside other calls. It is never held across a
 	// driver call.
@@ -65,7 +66,10 @@ func Open(options Options) (*Backend, error) {
 	if !gpu.VirtualMemory {
 		return nil, fmt.Errorf("%w: %s lacks CUDA's virtual-memory calls", device.ErrUnsupported, gpu.Name)
 	}
-	b := &Backend{driver: driver, gpu: gpu, buffers: map[device.Buffer]buffer{}, kernels: map[device.Kernel]*kernel{}}
+	b := &Backend{
+		driver: driver, gpu: gpu,
+		buffers: map[device.Buffer]buffer{}, kernels: map[device.Kernel]*kernel{}, graphs: map[device.Graph]*graph{},
+	}
 	b.context, err = driver.Retain(gpu.Device)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open %s: %w", gpu.Name, b.classify(err))
@@ -105,7 +109,7 @@ func (b *Backend) start(lanes int) error {
 		if err != nil {
 			return err
 		}
-		b.lanes = append(b.lanes, newLane(i, stream))
+		b.lanes = append(b.lanes, newLane(i, stream, b.driver.On(stream)))
 	}
 	return nil
 }
@@ -129,7 +133,8 @@ func (b *Backend) Info() device.Info { return b.info }
 func (b *Backend) Abilities() device.Abilities {
 	n := len(b.lanes)
 	return device.Abilities{
-		Backend: b, Lanes: n, HighLanes: prioritized(n), LowLanes: prioritized(n), ConcurrentCompile: true, QuickCalls: true,
+		Backend: b, Lanes: n, HighLanes: prioritized(n), LowLanes: prioritized(n),
+		ConcurrentCompile: true, QuickCalls: true, Graphs: true,
 	}
 }
 
@@ -156,6 +161,9 @@ func (b *Backend) freeAll() (err error) {
 	}
 	for _, l := range b.lanes {
 		err = cmp.Or(err, b.freeLane(l))
+	}
+	for _, g := range b.graphs {
+		err = cmp.Or(err, b.unrefGraph(g))
 	}
 	b.mu.Lock()
 	buffers := b.buffers

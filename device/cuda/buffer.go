@@ -10,6 +10,7 @@ import (
 // buffer is device memory if it is a Main buffer, and otherwise pinned host memory. That holds for Uniform buffers too,
 // since the host passes their bytes to the driver by value.
 type buffer struct {
+	id      device.Buffer
 	kind    device.Kind
 	address cudadriver.Address
 	size    int64
@@ -39,8 +40,9 @@ func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.lastID++
-	b.buffers[device.Buffer(b.lastID)] = created
-	return device.Buffer(b.lastID), nil
+	created.id = device.Buffer(b.lastID)
+	b.buffers[created.id] = created
+	return created.id, nil
 }
 
 // Destroy implements [device.Storage]. It waits for no kernel.
@@ -84,7 +86,7 @@ func (b *Backend) locate(r device.Range) (buffer, error) {
 	case r.Offset < 0 || r.Size < 0 || r.Size > whole.size-r.Offset:
 		return buffer{}, fmt.Errorf("%w: %d bytes at %d of a buffer of %d", device.ErrUnsupported, r.Size, r.Offset, whole.size)
 	}
-	return buffer{whole.kind, whole.address.Add(r.Offset), r.Size}, nil
+	return buffer{whole.id, whole.kind, whole.address.Add(r.Offset), r.Size}, nil
 }
 
 // locateIn is locate for a range that must lie in a buffer of one kind.

@@ -17,7 +17,7 @@
 //  2. The job joins its lane, which is a CUDA stream (lane.go). Submit itself issues a short job. A long one, or one
 //     that could block, is left to the lane's goroutine, so lanes reach the driver in parallel.
 //  3. Issuing makes the stream wait for the events of the jobs that it needs, makes the driver calls of each step, and
-//     records the job's own event (issue.go).
+//     records the job's own event (issue.go). The steps of a replay go as one CUDA graph once they repeat (graph.go).
 //  4. A poll queries the events, oldest first (poll.go). An error there loses the device (lost.go).
 //
 // Freeing memory with cuMemFree or cuMemFreeHost waits for every running kernel. So device memory is mapped instead

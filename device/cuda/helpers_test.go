@@ -93,6 +93,11 @@ func (r *rig) submit(lane int, needs []device.LaneFence, commands ...device.Comm
 	return must(r.Submit(device.Batch{Lane: lane, Fence: r.fences[lane], Needs: needs, Commands: commands}))
 }
 
+func (r *rig) submitGraph(lane int, commands ...device.Command) {
+	r.fences[lane]++
+	must(r.Submit(device.Batch{Lane: lane, Fence: r.fences[lane], Commands: commands, Graph: 1}))
+}
+
 func (r *rig) finished(lane int) bool {
 	done, _, err := r.PollLane(lane)
 	check(r.t, err)

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/cudadriver"
 )
 
 // issueFrom hands j to the driver, and then the jobs that have joined its lane meanwhile.
@@ -32,24 +33,8 @@ func (b *Backend) issue(j *job) (err error) {
 			return err
 		}
 	}
-	for i := range j.steps {
-		s := &j.steps[i]
-		switch s.op {
-		case device.Copy:
-			err = b.copy(l, s)
-		case device.Fill:
-			err = b.fill(l, s)
-		case device.Launch:
-			err = b.launch(j, s)
-		}
-		if err == nil {
-			continue
-		}
-		err = b.classify(err)
-		if errors.Is(err, device.ErrLost) {
-			return err
-		}
-		j.failures = append(j.failures, j.failure(s.index, err))
+	if err := b.issueAll(j); err != nil {
+		return err
 	}
 	if j.event == 0 {
 		j.event, err = b.driver.NewEvent(false)
@@ -60,7 +45,45 @@ func (b *Backend) issue(j *job) (err error) {
 	return b.driver.Record(l.stream, j.event)
 }
 
-func (b *Backend) launch(j *job, s *step) error {
+func (b *Backend) issueAll(j *job) error {
+	if j.graph == nil {
+		return b.issueEach(j, j.steps)
+	}
+	prologue, rest := j.steps[:j.prologue()], j.steps[j.prologue():]
+	if err := b.issueEach(j, prologue); err != nil {
+		return err
+	}
+	if launched, err := b.launchGraph(j, rest); launched || err != nil {
+		return err
+	}
+	return b.issueEach(j, rest)
+}
+
+// issueEach notes the steps that the driver refuses, and fails only if the device is lost.
+func (b *Backend) issueEach(j *job, steps []step) error {
+	for i := range steps {
+		err := b.classify(b.issueStep(j.lane.queue, j, &steps[i]))
+		if errors.Is(err, device.ErrLost) {
+			return err
+		}
+		if err != nil {
+			j.failures = append(j.failures, j.failure(steps[i].index, err))
+		}
+	}
+	return nil
+}
+
+func (b *Backend) issueStep(q cudadriver.Queue, j *job, s *step) error {
+	switch s.op {
+	case device.Copy:
+		return b.copy(q, j.lane, s)
+	case device.Fill:
+		return fill(q, s)
+	}
+	return launch(q, j, s)
+}
+
+func launch(q cudadriver.Queue, j *job, s *step) error {
 	l, k, grid := j.lane, s.kernel, s.grid
 	if s.src.address != 0 {
 		words, order := s.src.address.Bytes(s.src.size), binary.LittleEndian
@@ -73,13 +96,8 @@ func (b *Backend) launch(j *job, s *step) error {
 		}
 	}
 	l.params = l.params[:0]
-	for i := range k.params {
-		arg := &j.args[s.firstArg+i]
-		value := unsafe.Pointer(arg)
-		if arg.byValue {
-			value = unsafe.Pointer(unsafe.SliceData(arg.address.Bytes(arg.size)))
-		}
-		l.params = append(l.params, value)
+	for i, size := range k.sizes {
+		l.params = append(l.params, unsafe.Pointer(unsafe.SliceData(j.args[s.firstArg+i].value(size))))
 	}
-	return b.driver.Launch(l.stream, k.function, [3]uint32{grid.X, grid.Y, grid.Z}, k.block, k.sharedMemory, l.params)
+	return q.Launch(k.function, [3]uint32{grid.X, grid.Y, grid.Z}, k.block, k.sharedMemory, l.params)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"unsafe"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/cudadriver"
@@ -16,6 +17,8 @@ type job struct {
 	needs []*job
 	steps []step
 	args  []argument
+	// graph is nil unless the steps may run as one.
+	graph *graph
 	// calls is about how many places it takes in the stream's queue.
 	calls int
 	// readsBack is set if it copies device memory to a Uniform buffer, for which its issuer has to wait.
@@ -48,6 +51,14 @@ type argument struct {
 	size    int64
 	// byValue is set if the kernel takes the bytes at the address instead.
 	byValue bool
+}
+
+// value returns the bytes that the driver reads for a parameter of some size.
+func (a *argument) value(size int64) []byte {
+	if a.byValue {
+		return a.address.Bytes(size)
+	}
+	return unsafe.Slice((*byte)(unsafe.Pointer(a)), size)
 }
 
 // resolve fills in a job's steps, and returns the commands that it leaves out.

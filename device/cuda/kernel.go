@@ -20,6 +20,7 @@ const (
 
 // kernel does not change once Compile has returned.
 type kernel struct {
+	id           device.Kernel
 	name         string
 	module       cudadriver.Module
 	function     cudadriver.Function
@@ -56,8 +57,9 @@ func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.lastID++
-	b.kernels[device.Kernel(b.lastID)] = k
-	return device.Kernel(b.lastID), slices.Clone(k.params), nil
+	k.id = device.Kernel(b.lastID)
+	b.kernels[k.id] = k
+	return k.id, slices.Clone(k.params), nil
 }
 
 func (b *Backend) build(k *kernel, source device.Source, declared []device.Param) (err error) {

@@ -22,6 +22,7 @@ const (
 type lane struct {
 	index  int
 	stream cudadriver.Stream
+	queue  cudadriver.Queue
 
 	// Only Submit and the polls touch these, and tarn calls those one at a time.
 	finished device.Fence
@@ -33,8 +34,9 @@ type lane struct {
 	bounce cudadriver.Address
 
 	// These belong to whoever is issuing. That is one goroutine at a time, since jobs are issued in order.
-	params   []unsafe.Pointer
-	readBack cudadriver.Event
+	params    []unsafe.Pointer
+	readBack  cudadriver.Event
+	signature []byte
 
 	// mu guards the rest. It is never held across a driver call, or with another lane's.
 	mu sync.Mutex
@@ -46,8 +48,8 @@ type lane struct {
 	unfinished []*job
 }
 
-func newLane(index int, stream cudadriver.Stream) *lane {
-	l := &lane{index: index, stream: stream}
+func newLane(index int, stream cudadriver.Stream, queue cudadriver.Queue) *lane {
+	l := &lane{index: index, stream: stream, queue: queue}
 	l.advanced.L = &l.mu
 	return l
 }
@@ -75,8 +77,11 @@ func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
 	}
 	refused := b.resolve(j, batch.Commands)
 	refused = append(refused, b.provideBounce(j)...)
+	if err := b.attachGraph(j, &batch); err != nil {
+		return nil, b.lose(err)
+	}
 	l.calls += j.calls
-	mayBlock := j.readsBack || l.calls > queueRoom || slices.ContainsFunc(j.needs, (*job).unissued)
+	mayBlock := j.readsBack || j.graph != nil || l.calls > queueRoom || slices.ContainsFunc(j.needs, (*job).unissued)
 	switch idle := l.add(j); {
 	case !idle: // The lane's goroutine is at work, and goes on to this job.
 	case mayBlock || batch.Deferrable && len(j.steps) > shortJob:
@@ -173,6 +178,7 @@ func (b *Backend) freeLane(l *lane) (err error) {
 	}
 	for _, j := range l.unfinished {
 		destroy(&j.event)
+		err = cmp.Or(err, b.unrefGraph(j.graph))
 		for _, needed := range j.needs {
 			destroy(&needed.event)
 		}

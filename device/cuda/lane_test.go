@@ -87,7 +87,7 @@ func TestAPinsWorkRunsBetweenLaunches(t *testing.T) {
 		check(t, s.LaunchIndirect(add, grid, tarn.InOut(pair), tarn.Uniform(uint32(10))))
 		pin := must(s.Pin(tarn.InOut(pair)))
 		at := cudadriver.Address(must(gpu.Pointer(pin.Range)))
-		check(t, gpu.OnStream(pin.Lane, func(stream uintptr) error { return driver.Copy(cudadriver.Stream(stream), at+4, at, 4) }))
+		check(t, gpu.OnStream(pin.Lane, func(stream uintptr) error { return driver.On(cudadriver.Stream(stream)).Copy(at+4, at, 4) }))
 		check(t, pin.Unpin())
 		check(t, s.Launch(add, one, tarn.InOut(pair), tarn.Uniform(uint32(100))))
 		if got := must(tarn.Download[uint32](t.Context(), s, pair)); !slices.Equal(got, []uint32{round + 110, round + 10}) {

@@ -30,7 +30,11 @@ func (b *Backend) PollLane(lane int) (device.Fence, []device.Failure, error) {
 			if !done {
 				return err
 			}
+			g := l.unfinished[0].graph
 			failures = append(failures, l.finishOldest()...)
+			if err := b.unrefGraph(g); err != nil {
+				return err
+			}
 		}
 		return nil
 	})

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/cudadriver"
 )
 
 const (
@@ -48,7 +49,7 @@ func (b *Backend) provideBounce(j *job) (refused []device.Failure) {
 	return refused
 }
 
-func (b *Backend) copy(l *lane, s *step) error {
+func (b *Backend) copy(q cudadriver.Queue, l *lane, s *step) error {
 	switch {
 	case s.shift() == 0:
 		return nil
@@ -59,9 +60,9 @@ func (b *Backend) copy(l *lane, s *step) error {
 		copy(s.dst.address.Bytes(s.dst.size), s.src.address.Bytes(s.src.size))
 		return nil
 	case s.overlaps():
-		return b.copyInPieces(l, s)
+		return copyInPieces(q, l.bounce, s)
 	}
-	return b.driver.Copy(l.stream, s.dst.address, s.src.address, s.dst.size)
+	return q.Copy(s.dst.address, s.src.address, s.dst.size)
 }
 
 // readBack waits until the device has produced bytes that a later launch takes by value, or as its grid.
@@ -73,13 +74,13 @@ func (b *Backend) readBack(l *lane, s *step) (err error) {
 		}
 	}
 	return cmp.Or(
-		b.driver.Copy(l.stream, s.dst.address, s.src.address, s.dst.size),
+		l.queue.Copy(s.dst.address, s.src.address, s.dst.size),
 		b.driver.Record(l.stream, l.readBack),
 		b.driver.AwaitEvent(l.readBack))
 }
 
 // copyInPieces starts at the end towards which the bytes move, so that no piece overwrites what a later one reads.
-func (b *Backend) copyInPieces(l *lane, s *step) (err error) {
+func copyInPieces(q cudadriver.Queue, bounce cudadriver.Address, s *step) (err error) {
 	piece := max(s.shift(), bounceSize)
 	for done := int64(0); done < s.dst.size && err == nil; done += piece {
 		offset, size := done, min(piece, s.dst.size-done)
@@ -88,28 +89,28 @@ func (b *Backend) copyInPieces(l *lane, s *step) (err error) {
 		}
 		from := s.src.address.Add(offset)
 		if s.bounces() {
-			err = b.driver.Copy(l.stream, l.bounce, from, size)
-			from = l.bounce
+			err = q.Copy(bounce, from, size)
+			from = bounce
 		}
 		if err == nil {
-			err = b.driver.Copy(l.stream, s.dst.address.Add(offset), from, size)
+			err = q.Copy(s.dst.address.Add(offset), from, size)
 		}
 	}
 	return err
 }
 
 // fill sets odd bytes one by one, since another lane may be writing the rest of their word.
-func (b *Backend) fill(l *lane, s *step) (err error) {
+func fill(q cudadriver.Queue, s *step) (err error) {
 	if s.pattern == bits.RotateLeft32(s.pattern, 8) {
-		return b.driver.SetBytes(l.stream, s.dst.address, byte(s.pattern), s.dst.size)
+		return q.SetBytes(s.dst.address, byte(s.pattern), s.dst.size)
 	}
 	for done := int64(0); done < s.dst.size && err == nil; {
 		at, pattern := s.dst.address.Add(done), bits.RotateLeft32(s.pattern, -8*int(done%4))
 		if words := (s.dst.size - done) / 4; words > 0 && at%4 == 0 {
-			err = b.driver.SetWords(l.stream, at, pattern, words)
+			err = q.SetWords(at, pattern, words)
 			done += 4 * words
 		} else {
-			err = b.driver.SetBytes(l.stream, at, byte(pattern), 1)
+			err = q.SetBytes(at, byte(pattern), 1)
 			done++
 		}
 	}

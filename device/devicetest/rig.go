@@ -27,12 +27,14 @@ type rig struct {
 	buffers map[device.Buffer]modelBuffer
 	kernels map[device.Kernel]device.HostFunc
 
-	// These four make the next batch. The model runs each command when it is queued, so a check that uses several
+	// These make the next batch. The model runs each command when it is queued, so a check that uses several
 	// lanes must give each batch the needs that make this order the only possible one.
-	commands   []device.Command
-	deferrable bool
-	lane       int
-	needs      []device.LaneFence
+	commands    []device.Command
+	deferrable  bool
+	lane        int
+	needs       []device.LaneFence
+	graph       device.Graph
+	endedGraphs []device.Graph
 
 	lanes []rigLane
 	// expected has the commands that must fail, and reported those that have.

@@ -55,12 +55,13 @@ func (r *rig) submit() device.LaneFence {
 	l.submitted++
 	batch := device.Batch{
 		Lane: r.lane, Fence: l.submitted, After: l.submitted - 1, Needs: r.needs, Commands: r.commands, Deferrable: r.deferrable,
+		Graph: r.graph, EndedGraphs: r.endedGraphs,
 	}
 	failures, err := r.backend.Submit(batch)
 	if err != nil {
 		r.Fatalf("Submit: %v", err)
 	}
-	r.commands, r.lane, r.needs = nil, 0, nil
+	r.commands, r.lane, r.needs, r.graph, r.endedGraphs = nil, 0, nil, 0, nil
 	for _, failure := range failures {
 		r.record(failure)
 	}

@@ -77,6 +77,7 @@ var checks = []check{
 	{"AFailingLaunchSparesItsBatch", aFailingLaunchSparesItsBatch},
 	{"DeferrableBatchesKeepTheirOrder", deferrableBatchesKeepTheirOrder},
 	{"FreshOutputsReachThoseWhoReadThem", freshOutputsReachThoseWhoReadThem},
+	{"GraphsRunTheCommandsThatTheyAreGiven", graphsRunTheCommandsThatTheyAreGiven},
 	{"BuffersAndKernelsCanBeReplaced", buffersAndKernelsCanBeReplaced},
 	{"CompileRunsBesideOtherCalls", compileRunsBesideOtherCalls},
 

@@ -37,7 +37,7 @@ type driverFunctions struct {
 	DevicePrimaryCtxRetain, CtxGetStreamPriorityRange              uintptr
 	DeviceGetUuid, DeviceTotalMem, DevicePrimaryCtxRelease         uintptr `suffix:"_v2"` //nolint:revive // it is C's name
 	CtxPushCurrent, CtxPopCurrent, StreamDestroy, EventDestroy     uintptr `suffix:"_v2"`
-	MemGetInfo                                                     uintptr `suffix:"_v2"`
+	MemGetInfo, GraphAddKernelNode                                 uintptr `suffix:"_v2"`
 	StreamCreateWithPriority, StreamWaitEvent, StreamSynchronize   uintptr
 	EventCreate, EventRecord, EventQuery, EventSynchronize         uintptr
 	MemGetAllocationGranularity, MemAddressReserve, MemAddressFree uintptr
@@ -48,6 +48,9 @@ type driverFunctions struct {
 	ModuleGetFunctionCount, ModuleEnumerateFunctions               uintptr
 	FuncGetName, FuncGetParamInfo, LaunchKernel                    uintptr
 	FuncGetAttribute, FuncSetAttribute                             uintptr
+	GraphCreate, GraphAddMemcpyNode, GraphAddMemsetNode            uintptr
+	GraphInstantiateWithFlags, GraphDestroy                        uintptr
+	GraphLaunch, GraphExecDestroy                                  uintptr
 }
 
 // Load loads the driver at path, or by the system's search if path is a bare name.

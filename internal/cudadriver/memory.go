@@ -102,18 +102,3 @@ func (d *Driver) AllocPinned(size int64) (at Address, err error) {
 func (d *Driver) FreePinned(at Address) error {
 	return d.check("cuMemFreeHost", call(d.fn.MemFreeHost, uintptr(at)))
 }
-
-// Copy queues a copy between ranges that do not overlap.
-func (d *Driver) Copy(s Stream, dst, src Address, size int64) error {
-	return d.check("cuMemcpyAsync", call(d.fn.MemcpyAsync, uintptr(dst), uintptr(src), uintptr(size), uintptr(s)))
-}
-
-// SetBytes queues the setting of count bytes.
-func (d *Driver) SetBytes(s Stream, dst Address, value byte, count int64) error {
-	return d.check("cuMemsetD8Async", call(d.fn.MemsetD8Async, uintptr(dst), uintptr(value), uintptr(count), uintptr(s)))
-}
-
-// SetWords queues the setting of count words, at a multiple of 4.
-func (d *Driver) SetWords(s Stream, dst Address, value uint32, count int64) error {
-	return d.check("cuMemsetD32Async", call(d.fn.MemsetD32Async, uintptr(dst), uintptr(value), uintptr(count), uintptr(s)))
-}

@@ -99,11 +99,3 @@ func (d *Driver) MaxThreads(f Function) (n int32, err error) {
 func (d *Driver) AllowSharedMemory(f Function, size int32) error {
 	return d.check("cuFuncSetAttribute", call(d.fn.FuncSetAttribute, uintptr(f), functionMaxDynamicShared, uintptr(size)))
 }
-
-// Launch queues a kernel. Each of params points to a parameter's value, which is read before Launch returns.
-// It blocks while the stream's queue is full.
-func (d *Driver) Launch(s Stream, f Function, grid, block [3]uint32, sharedMemory int32, params []unsafe.Pointer) error {
-	return d.check("cuLaunchKernel", call(d.fn.LaunchKernel, uintptr(f),
-		uintptr(grid[0]), uintptr(grid[1]), uintptr(grid[2]), uintptr(block[0]), uintptr(block[1]), uintptr(block[2]),
-		uintptr(sharedMemory), uintptr(s), uintptr(unsafe.Pointer(unsafe.SliceData(params))), 0))
-}

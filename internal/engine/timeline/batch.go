@@ -20,6 +20,9 @@ type Batch struct {
 	// atOnce is set if it skipped the turns, and the backend may then not put it off. unlimited lets it take any time.
 	// burst is set if it begins with one.
 	atOnce, unlimited, burst bool
+	// graph is set if it is a segment of a replay.
+	graph       device.Graph
+	endedGraphs []device.Graph
 
 	cost    time.Duration
 	samples []sample
@@ -41,6 +44,7 @@ func (t *Timeline) newBatch(l *lane) (b *Batch) {
 	}
 	l.taken++
 	b.lane, b.fence = l, l.taken
+	b.endedGraphs, t.endedGraphs = t.endedGraphs, nil
 	return b
 }
 

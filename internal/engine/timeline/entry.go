@@ -39,6 +39,10 @@ type entry struct {
 	upload *staging.Slot
 	read   *Read
 	move   *Move
+
+	// These count only if opensSegment is set. segmentEnd is the number of the segment's last entry.
+	segment    *segment
+	segmentEnd uint64
 }
 
 type entryFlags struct {
@@ -50,6 +54,8 @@ type entryFlags struct {
 	needed bool
 	// flushed is set if its stream was submitted at once up to here.
 	flushed bool
+	// opensSegment is set if it is the first of a segment of a replay.
+	opensSegment bool
 	// vital is set if a failure could not be pinned on any range, and so must end the service.
 	vital   bool
 	pattern uint32

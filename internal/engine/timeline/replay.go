@@ -22,6 +22,7 @@ func (t *Timeline) AddRecording(s *Stream, r *core.Recording, w *Waiter) (shared
 		return false, err
 	}
 	r.Refs = 1
+	t.cut(r)
 	for _, a := range r.Held {
 		t.pin(a)
 	}
@@ -45,6 +46,7 @@ func (t *Timeline) unrefRecording(r *core.Recording) {
 		a.Drop()
 	}
 	t.unrefKernels(r.Ops)
+	t.endSegments(r)
 	r.Ops, r.Held, r.Temporaries = nil, nil, nil
 	r.Group.Recordings = slices.DeleteFunc(r.Group.Recordings, func(other *core.Recording) bool { return other == r })
 }
@@ -100,17 +102,29 @@ func (t *Timeline) LogReplay(s *Stream, run *Replay, w *Waiter) error {
 		g.Last = r
 		t.renew(s, r.Temporaries...) // another graph's failures are not this one's
 	}
-	for ; run.next < len(r.Ops); run.next++ {
-		switch err := t.log(s, &r.Ops[run.next], nil, w); {
+	err := t.logSegments(s, run, w)
+	if err == nil {
+		err = t.logOps(s, run, len(r.Ops), w)
+	}
+	if err != nil {
+		g.PartlyLogged, run.partly = true, true
+		return err
+	}
+	return run.err
+}
+
+// logOps logs a replay's operations up to an index. Its only errors are [Unfinished] ones.
+func (t *Timeline) logOps(s *Stream, run *Replay, end int, w *Waiter) error {
+	for ; run.next < end; run.next++ {
+		switch err := t.log(s, &run.recording.Ops[run.next], nil, w); {
 		case err == nil:
 		case Unfinished(err):
-			g.PartlyLogged, run.partly = true, true
 			return err
 		case run.err == nil:
 			run.err = err
 		}
 	}
-	return run.err
+	return nil
 }
 
 // EndReplay lets go of a replay's graph, if it still has it. If cause stopped the replay halfway, it taints the

@@ -123,8 +123,10 @@ func (t *Timeline) Take(lane int, shared bool) *Batch {
 	// On one queue, short batches would do nothing for work that is all submitted now.
 	b.unlimited = len(t.lanes) == 1 && (shared || priority == atOnce)
 	b.burst = !b.unlimited && t.burstAhead(s.held)
-	for next := priority; s != nil && next == priority && t.fill(b, s, priority); {
-		s, next = t.choose(l, shared)
+	if !t.fillWithSegment(b, s, priority) {
+		for next := priority; s != nil && next == priority && t.fill(b, s, priority); {
+			s, next = t.choose(l, shared)
+		}
 	}
 	for p := range priority {
 		if l.queues[p].first == nil {
@@ -226,7 +228,7 @@ func (t *Timeline) fits(b *Batch, e *entry) bool {
 	if len(b.entries) == 0 {
 		return true
 	}
-	if b.staging.Inline+e.staging.Inline > staging.InlineSize || !staging.SharesSlot(b.staging.Download, e.staging.Download) {
+	if e.opensSegment || b.staging.Inline+e.staging.Inline > staging.InlineSize || !staging.SharesSlot(b.staging.Download, e.staging.Download) {
 		return false
 	}
 	if b.unlimited || b.burst && len(b.entries) < burstLaunches {

@@ -51,6 +51,7 @@ type Timeline struct {
 	// lent counts the chunks that readers are copying out of staging.
 	lent int
 	objects
+	graphs
 	index useIndex
 
 	spareEntries *entry
@@ -67,6 +68,9 @@ func New(shared *core.Shared, taints Taints, abilities device.Abilities, startTi
 		lanes: make([]lane, abilities.Lanes), bursts: abilities.Bursts, writers: map[*core.Allocation]*Stream{}, queued: map[*core.Allocation]int{},
 	}
 	t.mu.Rank = lockrank.Timeline
+	if abilities.Graphs {
+		t.segments = map[*core.Recording][]segment{}
+	}
 	for i := range t.lanes {
 		t.lanes[i].index, t.lanes[i].priority = i, lanePriority(abilities, i)
 	}

@@ -32,6 +32,20 @@ typedef struct {
     _Alignas(8) char params[MAX_PARAM_BYTES];
 } Launch;
 
+typedef struct Stream Stream;
+// An event stands for a stream's having finished so many steps.
+typedef struct { Stream *stream; long steps; } Event;
+
+typedef struct Step {
+    enum { COPY, SET, LAUNCH, WAIT } kind;
+    uintptr_t dst, src;
+    size_t size, width;
+    uint32_t value;
+    Event after;
+    Launch launch;
+    struct Step *next;
+} Step;
+
 // lock guards everything. ENTER takes it until the function returns, and checks the thread's context.
 extern pthread_mutex_t lock;
 extern __thread int contextDepth;
@@ -49,4 +63,5 @@ int setting(const char *name, int otherwise);
 int accessible(uintptr_t at, size_t size);
 int queuedWorkUses(uintptr_t at, size_t size);
 void awaitEverything(void);
+int push(Stream *, Step);
 int run(const Launch *);

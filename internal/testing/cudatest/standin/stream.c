@@ -5,20 +5,6 @@
 // The real driver blocks a caller whose stream has about so many unfinished calls.
 enum { QUEUE_PLACES = 1024 };
 
-typedef struct Stream Stream;
-// An event stands for a stream's having finished so many steps.
-typedef struct { Stream *stream; long steps; } Event;
-
-typedef struct Step {
-    enum { COPY, SET, LAUNCH, WAIT } kind;
-    uintptr_t dst, src;
-    size_t size, width;
-    uint32_t value;
-    Event after;
-    Launch launch;
-    struct Step *next;
-} Step;
-
 // A destroyed stream stays allocated, since events may name it.
 struct Stream { Step *first, *last; long queued, finished; int priority, held, destroyed; Stream *next; };
 
@@ -94,11 +80,12 @@ int queuedWorkUses(uintptr_t at, size_t size) {
     return 0;
 }
 
-static int push(Stream *s, Step step) {
+int push(Stream *s, Step step) {
     if (!s || s->destroyed) return object("work for the default stream, or for one that was destroyed");
     if (await((Event){s, s->queued - QUEUE_PLACES})) return fault;
     Step *added = malloc(sizeof step);
     *added = step;
+    added->next = NULL;
     *(s->first ? &s->last->next : &s->first) = added;
     s->last = added;
     s->queued++;
@@ -144,33 +131,4 @@ int cuEventQuery(Event *e) {
     ENTER;
     if (!passed(*e)) advance();
     return fault ? fault : passed(*e) ? 0 : NOT_READY;
-}
-
-int cuMemcpyAsync(uintptr_t dst, uintptr_t src, size_t size, Stream *s) {
-    ENTER;
-    if (!accessible(dst, size) || !accessible(src, size)) return object("a copy of memory that is not mapped or pinned");
-    if (dst < src + size && src < dst + size) return object("a copy that overlaps itself");
-    return push(s, (Step){COPY, dst, src, size});
-}
-
-static int set(uintptr_t dst, uint32_t value, size_t count, size_t width, Stream *s) {
-    ENTER;
-    if (dst % width) return INVALID_VALUE;
-    if (!accessible(dst, count * width)) return object("setting memory that is not mapped");
-    return push(s, (Step){SET, dst, 0, count * width, width, value});
-}
-
-int cuMemsetD8Async(uintptr_t dst, unsigned char value, size_t count, Stream *s) { return set(dst, value, count, 1, s); }
-int cuMemsetD32Async(uintptr_t dst, unsigned value, size_t count, Stream *s) { return set(dst, value, count, 4, s); }
-
-int cuLaunchKernel(Function *f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-                   unsigned sharedMemory, Stream *s, void **params, void **extra) {
-    ENTER;
-    if (!f->module->count) return object("launching a kernel whose module was unloaded");
-    if (!gx || !gy || !gz || gx >> 31 || gy >> 16 || gz >> 16) return INVALID_VALUE;
-    if (!bx || !by || !bz || bx * by * bz > 1024 || sharedMemory > f->sharedMemory) return INVALID_VALUE;
-    if (gx == setting("REFUSED_GRID", 0)) return INVALID_VALUE;
-    Step step = {LAUNCH, .launch = {f, {gx, gy, gz}, {bx, by, bz}}};
-    for (int i = 0; i < f->paramCount; i++) memcpy(step.launch.params + f->params[i].offset, params[i], f->params[i].size);
-    return push(s, step);
 }
