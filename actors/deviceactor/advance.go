@@ -70,7 +70,7 @@ func (a *Actor) advance(by advancer) {
 	a.progress = false
 	for round, submitted := 0, true; round < maxRounds && submitted; round++ {
 		finished := a.poll()
-		a.Timeline.BeginRound()
+		a.Timeline.BeginRound(a.worthAsking)
 		submitted = a.submitReady()
 		if by != byHurriedCaller {
 			a.destroyUnused()
@@ -144,7 +144,7 @@ func (a *Actor) submitReady() (submitted bool) {
 	shared := a.driver.shared()
 	for i, idle := 0, 0; idle < len(a.lanes) && !a.lost; i = (i + 1) % len(a.lanes) {
 		idle++
-		if a.submitNext(i, shared) {
+		if (a.worthAsking[i] || a.lanes[i].unbound != nil) && a.submitNext(i, shared) {
 			idle, submitted = 0, true
 		}
 	}

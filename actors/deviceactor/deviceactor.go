@@ -52,6 +52,8 @@ type Actor struct {
 
 	// The turn guards the rest.
 	lanes []lane
+	// worthAsking says which of them may have a batch in this round.
+	worthAsking []bool
 	// lost is set once the backend may get no call but Close.
 	lost bool
 	// polled is when the backend was last polled, and watching is set if the poller has been at work ever since.
@@ -136,7 +138,7 @@ func Check(backend device.Storage, l device.Limits) (device.Abilities, error) {
 func Start(config Config) *Actor {
 	a := &Actor{
 		shared: config.Shared, driver: newDriver(config.Backend, config.Abilities), flushDelay: config.FlushDelay,
-		wake: make(chan struct{}, 1), lanes: make([]lane, config.Abilities.Lanes),
+		wake: make(chan struct{}, 1), lanes: make([]lane, config.Abilities.Lanes), worthAsking: make([]bool, config.Abilities.Lanes),
 	}
 	a.waiters.New = func() any { return timeline.NewWaiter() }
 	var startTimer func()

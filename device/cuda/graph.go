@@ -34,7 +34,7 @@ func (b *Backend) attachGraph(j *job, batch *device.Batch) error {
 	for _, id := range batch.EndedGraphs {
 		if g := b.graphs[id]; g != nil {
 			delete(b.graphs, id)
-			if err := b.inContext(func() error { return b.unrefGraph(g) }); err != nil {
+			if err := b.unrefGraph(g); err != nil {
 				return err
 			}
 		}
@@ -50,7 +50,7 @@ func (b *Backend) attachGraph(j *job, batch *device.Batch) error {
 	return nil
 }
 
-// unrefGraph needs the context. It accepts nil.
+// unrefGraph accepts nil.
 func (b *Backend) unrefGraph(g *graph) error {
 	if g == nil {
 		return nil
@@ -59,9 +59,10 @@ func (b *Backend) unrefGraph(g *graph) error {
 	if g.refs > 0 {
 		return nil
 	}
-	return b.unbuild(g)
+	return b.inContext(func() error { return b.unbuild(g) })
 }
 
+// unbuild needs the context, and the graph's lock unless no job has it.
 func (b *Backend) unbuild(g *graph) (err error) {
 	if g.built != 0 {
 		err = b.driver.DestroyGraph(g.built)

@@ -24,22 +24,19 @@ func (b *Backend) PollLane(lane int) (device.Fence, []device.Failure, error) {
 		return 0, nil, err
 	}
 	var failures []device.Failure
-	err = b.inContext(func() error {
-		for l.finished < issued {
-			done, err := b.driver.Finished(l.unfinished[0].event)
-			if !done {
-				return err
-			}
-			g := l.unfinished[0].graph
+	for l.finished < issued {
+		j := l.unfinished[0]
+		done, err := b.driver.Finished(j.event)
+		if done {
+			err = b.unrefGraph(j.graph)
 			failures = append(failures, l.finishOldest()...)
-			if err := b.unrefGraph(g); err != nil {
-				return err
-			}
 		}
-		return nil
-	})
-	if err != nil {
-		return 0, nil, b.lose(err)
+		if err != nil {
+			return 0, nil, b.lose(err)
+		}
+		if !done {
+			break
+		}
 	}
 	return l.finished, failures, nil
 }

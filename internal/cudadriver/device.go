@@ -3,8 +3,12 @@ package cudadriver
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"runtime"
+	"sync"
 	"unsafe"
+
+	"github.com/tarn/tarn/internal/environ"
 )
 
 type (
@@ -31,8 +35,18 @@ type Properties struct {
 	VirtualMemory bool
 }
 
+// askForQueues raises the number of hardware queues from 8 to the most, unless the user has chosen. Streams that share
+// a queue wait for each other's chains of work. The driver reads the variable only when it first starts.
+var askForQueues = sync.OnceFunc(func() {
+	const name = "CUDA_DEVICE_MAX_CONNECTIONS"
+	if _, set := os.LookupEnv(name); !set {
+		environ.Add(name + "=32")
+	}
+})
+
 // Devices starts the driver, and lists the devices that it shows to this process.
 func (d *Driver) Devices() ([]Properties, error) {
+	askForQueues()
 	if err := d.check("cuInit", call(d.fn.Init, 0)); err != nil {
 		return nil, err
 	}

@@ -62,7 +62,7 @@ func (d *Driver) Follow(s Stream, e Event) error {
 	return d.check("cuStreamWaitEvent", call(d.fn.StreamWaitEvent, uintptr(s), uintptr(e), 0))
 }
 
-// Finished reports whether the work that an event stands for has finished.
+// Finished reports whether the work that an event stands for has finished. It needs no context.
 func (d *Driver) Finished(e Event) (bool, error) {
 	code := call(d.fn.EventQuery, uintptr(e))
 	if code == NotReady {

@@ -3,21 +3,38 @@ package bulk
 
 import (
 	"runtime"
-	"sync"
 	"sync/atomic"
 )
 
 const (
-	// share is the least that is worth waking another core for.
-	share    = 1 << 20
-	maxCores = 4
-	piece    = 256 << 10
+	// share is the least that is worth another core's help.
+	share    = 512 << 10
+	maxCores = 8
+	piece    = 128 << 10
+	// Waking a core takes about as long as a copy does, and a transfer is many copies in quick succession. So a helper
+	// looks for the next so many times, or for about 200 µs, before it ends.
+	looks = 1 << 18
+	// looksPerYield lets other goroutines have the helper's core meanwhile.
+	looksPerYield = 1 << 13
+)
+
+// job is a copy whose pieces go to whoever comes for one, so it never waits for a goroutine that has found no core.
+type job struct {
+	dst, src     []byte
+	pieces       int64
+	taken, ended atomic.Int64
+}
+
+var (
+	// latest is the job that the helpers work on, or nil. The owner of an earlier one finishes that itself.
+	latest  atomic.Pointer[job]
+	helpers atomic.Int64
 )
 
 // Copy is the built-in copy, for slices that do not overlap.
 func Copy(dst, src []byte) int {
 	n := min(len(dst), len(src))
-	if n < 2*share {
+	if n < 4*share {
 		return copy(dst, src)
 	}
 	// Half the cores are left to the launchers.
@@ -25,26 +42,42 @@ func Copy(dst, src []byte) int {
 	if cores < 2 {
 		return copy(dst, src)
 	}
-	spread(dst[:n], src[:n], cores)
+	j := &job{dst: dst[:n], src: src[:n], pieces: int64((n + piece - 1) / piece)}
+	latest.Store(j)
+	for range int64(cores-1) - helpers.Load() {
+		helpers.Add(1)
+		go help()
+	}
+	j.work()
+	latest.CompareAndSwap(j, nil)
+	for look := 1; j.ended.Load() < j.pieces; look++ {
+		pause(look)
+	}
 	return n
 }
 
-// spread hands out pieces to whoever comes for one, so it never waits for a goroutine that has found no core.
-func spread(dst, src []byte, cores int) {
-	pieces := (len(dst) + piece - 1) / piece
-	var taken atomic.Int64
-	var left sync.WaitGroup
-	left.Add(pieces)
-	work := func() {
-		for i := int(taken.Add(1)) - 1; i < pieces; i = int(taken.Add(1)) - 1 {
-			start, end := i*piece, min((i+1)*piece, len(dst))
-			copy(dst[start:end], src[start:end])
-			left.Done()
+func (j *job) work() {
+	for i := j.taken.Add(1) - 1; i < j.pieces; i = j.taken.Add(1) - 1 {
+		start, end := int(i)*piece, min(int(i+1)*piece, len(j.dst))
+		move(j.dst[start:end], j.src[start:end])
+		j.ended.Add(1)
+	}
+}
+
+func help() {
+	defer helpers.Add(-1)
+	var last *job
+	for look := 1; look < looks; look++ {
+		if j := latest.Load(); j != nil && j != last {
+			j.work()
+			last, look = j, 0
 		}
+		pause(look + 1)
 	}
-	for range cores - 1 {
-		go work()
+}
+
+func pause(look int) {
+	if look%looksPerYield == 0 {
+		runtime.Gosched()
 	}
-	work()
-	left.Wait()
 }

@@ -9,9 +9,9 @@ import (
 
 func TestCopyAgreesWithTheBuiltIn(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2 * maxCores))
-	src := make([]byte, 5*share)
+	src := make([]byte, 9*share)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
-	sizes := []int{0, 2*share - 1, 2 * share, 3*share + 1, 4*share + piece - 1, 5 * share}
+	sizes := []int{0, 4*share - 1, 4 * share, 5*share + 1, 8*share + piece - 1, 9 * share}
 	for _, to := range sizes {
 		for _, from := range sizes {
 			got, want := make([]byte, len(src)), make([]byte, len(src))

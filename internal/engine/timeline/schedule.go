@@ -99,8 +99,24 @@ func (l *lane) full() bool {
 	return n >= maxInFlight || n >= 2 && l.cost >= window && l.cost-l.batches[0].share() >= windowBehind
 }
 
-// BeginRound is called before each round of [Timeline.Take].
-func (t *Timeline) BeginRound() { t.due.Store(false) }
+// BeginRound is called before each round of [Timeline.Take]. It says of each lane whether that is worth asking, since
+// taking the lock for every idle one would cost more than the round's own work.
+func (t *Timeline) BeginRound(worthAsking []bool) {
+	t.due.Store(false)
+	if len(t.lanes) == 1 {
+		worthAsking[0] = true
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	crowded := false
+	for i := range t.lanes {
+		crowded = crowded || t.lanes[i].active > 1
+	}
+	for i := range t.lanes {
+		worthAsking[i] = crowded || t.lanes[i].queues != [priorities]queue{}
+	}
+}
 
 // Take returns the next batch for a lane, or nil. The batch before it must have been submitted. If the device is
 // shared with other code, no flushed work is held back.

@@ -128,7 +128,7 @@ int cuEventRecord(Event *e, Stream *s) { ENTER; *e = (Event){s, s->queued}; retu
 int cuEventSynchronize(Event *e) { ENTER; return await(*e); }
 
 int cuEventQuery(Event *e) {
-    ENTER;
+    LOCK;
     if (!passed(*e)) advance();
     return fault ? fault : passed(*e) ? 0 : NOT_READY;
 }

@@ -1,4 +1,4 @@
-package native
+package environ
 
 import (
 	"sync/atomic"
@@ -7,11 +7,11 @@ import (
 	"github.com/ebitengine/purego"
 )
 
-// AddToEnvironment puts an entry, as NAME=value, first in the environment that C code sees, if it can.
+// Add puts an entry, as NAME=value, first in the environment that C code sees, if it can.
 //
 // setenv may free the list while another thread's getenv reads it, as the resolver's or a driver's does. So this swaps
 // in a longer copy and leaves the old list as it is. The copy is never freed.
-func AddToEnvironment(entry string) {
+func Add(entry string) {
 	environ, err := purego.Dlsym(purego.RTLD_DEFAULT, "environ")
 	if err != nil {
 		return
@@ -28,7 +28,7 @@ func AddToEnvironment(entry string) {
 	}
 	// The block holds the list, its final null, and the entry's text.
 	textAt := uintptr(len(entries)+1) * pointer
-	block := new(caller).call(calloc, 1, textAt+uintptr(len(entry))+1)
+	block, _, _ := purego.SyscallN(calloc, 1, textAt+uintptr(len(entry))+1)
 	if block == 0 {
 		return
 	}
@@ -37,3 +37,6 @@ func AddToEnvironment(entry string) {
 	copy(unsafe.Slice(foreign[uintptr](block), len(entries)), entries)
 	atomic.CompareAndSwapUintptr(foreign[uintptr](environ), old, block)
 }
+
+// foreign turns an address in C's memory into a pointer.
+func foreign[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }
