@@ -28,8 +28,9 @@ type Backend struct {
 	context cudadriver.Context
 	info    device.Info
 	lanes   []*lane
-	// issuers counts the lanes' goroutines.
+	// Both of these count the lanes' goroutines. While several are in the driver, its calls are too slow for Submit.
 	issuers sync.WaitGroup
+	issuing atomic.Int32
 	// lost holds why nothing more may run.
 	lost atomic.Pointer[error]
 

@@ -84,8 +84,12 @@ func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
 	mayBlock := j.readsBack || j.graph != nil || l.calls > queueRoom || slices.ContainsFunc(j.needs, (*job).unissued)
 	switch idle := l.add(j); {
 	case !idle: // The lane's goroutine is at work, and goes on to this job.
-	case mayBlock || batch.Deferrable && len(j.steps) > shortJob:
-		b.issuers.Go(func() { b.issueFrom(j) })
+	case mayBlock || batch.Deferrable && (len(j.steps) > shortJob || b.issuing.Load() > 1):
+		b.issuing.Add(1)
+		b.issuers.Go(func() {
+			defer b.issuing.Add(-1)
+			b.issueFrom(j)
+		})
 	default:
 		b.issueFrom(j)
 	}

@@ -37,7 +37,7 @@
 //  2. The stream actor takes its turn, and passes the operation to the timeline (streamactor/work.go).
 //  3. Under the timeline's lock its addresses are resolved, taints follow it, and it learns which operations of other
 //     streams it needs (timeline/log.go and dependencies.go). The call can now return.
-//  4. It is flushed with the 64th operation, after the flush delay, or when anyone waits.
+//  4. It is flushed with the 64th operation for each lane, after the flush delay, or when anyone waits.
 //  5. When its lane has room and its stream's turn comes, the device actor takes it into a batch, gives that its
 //     staging and submits it (timeline/schedule.go and deviceactor/advance.go). The launcher does this if the actor
 //     is free, and otherwise the poller does.

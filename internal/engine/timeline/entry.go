@@ -200,7 +200,12 @@ func (t *Timeline) add(e *entry) {
 		need.entry.needed = true
 		t.raise(need, s.priority)
 	}
-	if t.last-t.flushed >= batchEntries {
+	if s.lane.latest <= t.flushed {
+		t.unflushedLanes++
+	}
+	s.lane.latest = e.number
+	// Each lane has batches of its own, so several that fill at once would otherwise get a fraction of one each.
+	if t.last-t.flushed >= batchEntries*t.unflushedLanes {
 		t.flush()
 	} else if !t.timerStarted {
 		t.needTick()

@@ -16,6 +16,8 @@ type lane struct {
 	priority Priority
 	// active counts the streams that have unfinished entries.
 	active int
+	// latest is the number of the last entry that was logged for it.
+	latest uint64
 	// queues has those that have held ones, by the priority of the first.
 	queues [priorities]queue
 	// passedOver is how much work has gone ahead of each queue since it was last served.

@@ -205,3 +205,13 @@ func TestBatchesAreSizedByWhatAKernelHasTaken(t *testing.T) {
 		}
 	}
 }
+
+func TestLanesThatFillTogetherEachGetAFullBatch(t *testing.T) {
+	r := newRig(t, device.Abilities{Lanes: 2})
+	k, streams := r.kernel("k", time.Microsecond), []*timeline.Stream{r.stream(timeline.Normal), r.stream(timeline.Normal)}
+	for i := range 128 {
+		r.expect("before the batches are full", r.submit(0)+r.submit(1), "")
+		r.log(streams[i%2], launchOf(k, writes(r.buffer())))
+	}
+	r.expect("batches", r.submit(0)+" "+r.submit(1), strings.Repeat("k", 64)+" "+strings.Repeat("k", 64))
+}

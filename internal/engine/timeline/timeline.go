@@ -36,9 +36,9 @@ type Timeline struct {
 	// oldest and newest are the ends of the logical order, and last is the number of the latest entry.
 	oldest, newest *entry
 	last           uint64
-	// Entries up to flushed may be submitted.
-	flushed      uint64
-	timerStarted bool
+	// Entries up to flushed may be submitted, and unflushedLanes counts the lanes of the others.
+	flushed, unflushedLanes uint64
+	timerStarted            bool
 	// unfinished counts the entries, unsubmitted those that the backend has not got, and places the room of all.
 	unfinished, unsubmitted, places int
 
@@ -165,7 +165,7 @@ func (t *Timeline) holdsFlushedWork() bool { return t.unsubmitted > int(t.last-t
 // flush lets all entries so far be submitted. What an entry needs is older, so it is flushed too.
 func (t *Timeline) flush() {
 	if t.flushed != t.last {
-		t.flushed = t.last
+		t.flushed, t.unflushedLanes = t.last, 0
 		t.due.Store(true)
 	}
 }
