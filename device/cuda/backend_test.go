@@ -3,11 +3,14 @@
 package cuda_test
 
 import (
+	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/ebitengine/purego"
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
@@ -96,5 +99,15 @@ func TestABatchOutOfOrderLosesTheDevice(t *testing.T) {
 		wantError(t, err, device.ErrLost, text)
 		_, err = r.Create(device.Main, 4)
 		wantError(t, err, device.ErrLost, text)
+	}
+}
+
+func TestOpenAsksForMoreHardwareQueuesUnlessTheUserHasChosen(t *testing.T) {
+	newRig(t, cudatest.Library(t))
+	var getenv func(string) string
+	purego.RegisterLibFunc(&getenv, purego.RTLD_DEFAULT, "getenv")
+	const name = "CUDA_DEVICE_MAX_CONNECTIONS"
+	if got, want := getenv(name), cmp.Or(os.Getenv(name), "32"); got != want {
+		t.Errorf("the driver sees %q, want %q", got, want)
 	}
 }

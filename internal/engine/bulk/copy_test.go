@@ -7,6 +7,20 @@ import (
 	"testing"
 )
 
+func TestMoveTakesAnyAlignmentAndSparesItsNeighbours(t *testing.T) {
+	src := make([]byte, 300)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
+	for offset := range 70 {
+		for size := range 200 {
+			got, want := make([]byte, len(src)), make([]byte, len(src))
+			move(got[offset:][:size], src[3:][:size])
+			if copy(want[offset:], src[3:][:size]); !bytes.Equal(got, want) {
+				t.Fatalf("%d bytes at %d came out wrong", size, offset)
+			}
+		}
+	}
+}
+
 func TestCopyAgreesWithTheBuiltIn(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2 * maxCores))
 	src := make([]byte, 9*share)

@@ -118,6 +118,8 @@ func (t *Timeline) newEntry(s *Stream, kind core.OpKind) *entry {
 	e := t.spareEntries
 	if e == nil {
 		e = new(entry)
+	} else if len(t.lanes) > 1 {
+		e.prefetchSpare()
 	}
 	t.spareEntries, e.next = e.next, nil
 	t.last++

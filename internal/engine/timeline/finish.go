@@ -38,6 +38,9 @@ func (t *Timeline) removeFinished(l *lane) bool {
 		for _, f := range b.failures {
 			t.fail(f.entry, f.cause)
 		}
+		if len(t.lanes) > 1 {
+			b.prefetchEntries()
+		}
 		var readAt int64
 		for _, e := range b.entries {
 			if e.read != nil {

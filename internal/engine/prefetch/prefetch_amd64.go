@@ -1,0 +1,6 @@
+package prefetch
+
+import "unsafe"
+
+//go:noescape
+func forWriting(at unsafe.Pointer, size uintptr)

@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package prefetch
+
+import "unsafe"
+
+func forWriting(unsafe.Pointer, uintptr) {}
