@@ -139,8 +139,8 @@ func TestReleasedAPIIsKeptAndNewAPIIsListed(t *testing.T) {
 func TestPackagesImportOnlyDownward(t *testing.T) {
 	const internal, device = `internal/(core|lockrank|engine/.*)`, `device`
 	rules := []struct{ pkg, allowed string }{
-		{`device(/.*)?`, `device(/.*)?|internal/(cudadriver|environ)`},
-		{`internal/cudadriver`, `internal/environ`},
+		{`device(/.*)?`, `device(/.*)?|internal/(cudadriver|clib)`},
+		{`internal/cudadriver`, `internal/clib`},
 		{`errorgraph`, ``},
 		{`internal/lockrank`, ``},
 		{`internal/core`, device + `|internal/lockrank`},

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/tarn/tarn/device/wgpu/internal/native"
-	"github.com/tarn/tarn/internal/environ"
+	"github.com/tarn/tarn/internal/clib"
 )
 
 // Version is the release of wgpu-native that this package needs. Its C structs change between releases.
@@ -114,6 +114,6 @@ func candidates(path string) []string {
 var quietMesa = sync.OnceFunc(func() {
 	names := []string{"XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE", "DRI_PRIME", "NODEVICE_SELECT"}
 	if !slices.ContainsFunc(names, func(name string) bool { return os.Getenv(name) != "" }) {
-		environ.Add("NODEVICE_SELECT=1")
+		clib.AddToEnvironment("NODEVICE_SELECT=1")
 	}
 })

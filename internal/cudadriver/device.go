@@ -8,7 +8,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/tarn/tarn/internal/environ"
+	"github.com/tarn/tarn/internal/clib"
 )
 
 type (
@@ -40,7 +40,7 @@ type Properties struct {
 var askForQueues = sync.OnceFunc(func() {
 	const name = "CUDA_DEVICE_MAX_CONNECTIONS"
 	if _, set := os.LookupEnv(name); !set {
-		environ.Add(name + "=32")
+		clib.AddToEnvironment(name + "=32")
 	}
 })
 

@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+
+	"github.com/tarn/tarn/internal/clib"
 )
 
 // MinVersion is CUDA 12.4, the first whose driver lists a kernel's parameters.
@@ -59,7 +61,7 @@ func Load(path string) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	getVersion, err := findSymbol(library, "cuDriverGetVersion")
+	getVersion, err := clib.Symbol(library, "cuDriverGetVersion")
 	if err != nil {
 		return nil, fmt.Errorf("not a CUDA driver: %w", err)
 	}
@@ -77,13 +79,13 @@ func open(path string) (uintptr, error) {
 	if runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" {
 		return 0, fmt.Errorf("no binding for %s processors", runtime.GOARCH)
 	}
-	return openLibrary(path)
+	return clib.Open(path)
 }
 
 // bind fills in a struct of function addresses.
 func bind(library uintptr, prefix string, functions any) error {
 	for field, value := range reflect.ValueOf(functions).Elem().Fields() {
-		address, err := findSymbol(library, prefix+field.Name+field.Tag.Get("suffix"))
+		address, err := clib.Symbol(library, prefix+field.Name+field.Tag.Get("suffix"))
 		if err != nil {
 			return fmt.Errorf("the library is incomplete: %w", err)
 		}

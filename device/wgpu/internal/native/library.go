@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"reflect"
 	"runtime"
+
+	"github.com/tarn/tarn/internal/clib"
 )
 
 // Version is the one release whose struct layouts, messages and faults this package was written against.
@@ -99,7 +101,7 @@ func Load(path string) (*Library, error) {
 	if err != nil {
 		return nil, err
 	}
-	getVersion, err := findSymbol(handle, "wgpuGetVersion")
+	getVersion, err := clib.Symbol(handle, "wgpuGetVersion")
 	if err != nil {
 		return nil, fmt.Errorf("not wgpu-native: %w", err)
 	}
@@ -109,7 +111,7 @@ func Load(path string) (*Library, error) {
 	}
 	lib := &Library{Path: loadedPath(handle, getVersion, path)}
 	for field, value := range reflect.ValueOf(&lib.fn).Elem().Fields() {
-		address, err := findSymbol(handle, "wgpu"+field.Name)
+		address, err := clib.Symbol(handle, "wgpu"+field.Name)
 		if err != nil {
 			return nil, fmt.Errorf("incomplete wgpu-native: %w", err)
 		}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
+
+	"github.com/tarn/tarn/internal/clib"
 )
 
 var pthreadSelf = sync.OnceValues(func() (uintptr, error) { return purego.Dlsym(purego.RTLD_DEFAULT, "pthread_self") })
@@ -21,10 +23,8 @@ func openLibrary(path string) (uintptr, error) {
 	if _, err := pthreadSelf(); err != nil {
 		return 0, err
 	}
-	return purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	return clib.Open(path)
 }
-
-func findSymbol(library uintptr, name string) (uintptr, error) { return purego.Dlsym(library, name) }
 
 // loadedPath names the file that holds symbol, which the system may have found by its own search.
 func loadedPath(_, symbol uintptr, asked string) string {

@@ -1,33 +1,17 @@
 package native
 
 import (
-	"path/filepath"
 	"runtime"
 
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/windows"
+
+	"github.com/tarn/tarn/internal/clib"
 )
 
 func currentThread() threadID { return threadID(windows.GetCurrentThreadId()) }
 
-func openLibrary(path string) (uintptr, error) {
-	// The default search would include the current folder, where anyone may have left a file of this name.
-	flags := uintptr(windows.LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)
-	if filepath.Base(path) != path {
-		var err error
-		path, err = filepath.Abs(path)
-		if err != nil {
-			return 0, err
-		}
-		flags |= windows.LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR
-	}
-	handle, err := windows.LoadLibraryEx(path, 0, flags)
-	return uintptr(handle), err
-}
-
-func findSymbol(library uintptr, name string) (uintptr, error) {
-	return windows.GetProcAddress(windows.Handle(library), name)
-}
+func openLibrary(path string) (uintptr, error) { return clib.Open(path) }
 
 // loadedPath names the library's file, which the system may have found by its own search.
 func loadedPath(library, _ uintptr, asked string) string {

@@ -1,4 +1,4 @@
-package environ
+package clib
 
 import (
 	"os"
@@ -11,7 +11,7 @@ func TestAnAddedEntryReachesOnlyCAndLivesWithSetenv(t *testing.T) {
 	var getenv func(string) string
 	purego.RegisterLibFunc(&getenv, purego.RTLD_DEFAULT, "getenv")
 	t.Setenv("TARN_TEST_BEFORE", "a")
-	Add("TARN_TEST_ADDED=b")
+	AddToEnvironment("TARN_TEST_ADDED=b")
 	t.Setenv("TARN_TEST_AFTER", "c")
 	if got := getenv("TARN_TEST_BEFORE") + getenv("TARN_TEST_ADDED") + getenv("TARN_TEST_AFTER"); got != "abc" {
 		t.Errorf("C sees %q", got)

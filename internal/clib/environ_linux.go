@@ -1,4 +1,4 @@
-package environ
+package clib
 
 import (
 	"sync/atomic"
@@ -7,11 +7,11 @@ import (
 	"github.com/ebitengine/purego"
 )
 
-// Add puts an entry, as NAME=value, first in the environment that C code sees, if it can.
+// AddToEnvironment puts an entry, as NAME=value, first in the environment that C code sees, if it can.
 //
 // setenv may free the list while another thread's getenv reads it, as the resolver's or a driver's does. So this swaps
 // in a longer copy and leaves the old list as it is. The copy is never freed.
-func Add(entry string) {
+func AddToEnvironment(entry string) {
 	environ, err := purego.Dlsym(purego.RTLD_DEFAULT, "environ")
 	if err != nil {
 		return
