@@ -27,6 +27,7 @@ type lane struct {
 	// Only Submit and the polls touch these, and tarn calls those one at a time.
 	finished device.Fence
 	spare    []*job
+	queries  backoff
 	// calls is the sum of those of the unfinished jobs.
 	calls int
 	// bounce is device memory for copies that overlap, or 0 until the first. It is set before a job that uses it is
