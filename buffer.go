@@ -80,8 +80,9 @@ func (s *Stream) merge(options []AllocOption) (label string, flags core.AllocFla
 // taints as far as both reach, and its label and options. Any bytes beyond those are unspecified. After an error, b is
 // still good. It fails with [ErrInvalid] unless b is the only owner of a whole buffer.
 //
-// The buffer stays where it is if there is room behind it. Otherwise Resize copies it to a place with room to grow by up
-// to a quarter, and waits for that copy. The budget needs room only for the new size.
+// The buffer stays where it is if there is room behind it, or if it has a page to itself that the backend can enlarge, as
+// CUDA can. Otherwise Resize copies it to a place with room to grow by up to a quarter, and waits for that copy. The
+// budget needs room only for the new size.
 func (s *Stream) Resize(b Buffer, size int64) (Buffer, error) {
 	op := s.bufferOp(core.Resize, b)
 	defer recycle(op)

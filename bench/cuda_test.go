@@ -124,6 +124,14 @@ func (d *rawDriver) newSpinner(cell cudadriver.Address) *rawSpinner {
 	return &rawSpinner{rawDriver: d, stream: stream, queue: d.On(stream), cell: cell, result: must(d.AllocPinned(4))}
 }
 
+// alloc returns device memory until the benchmark ends.
+func (d *rawDriver) alloc(b *testing.B, size int64) cudadriver.Address {
+	at := must(d.ReserveAddresses(size))
+	succeed(d.Map(d.gpu, at, size))
+	b.Cleanup(func() { d.use(func() { check(b, cmp.Or(d.Unmap(at, size), d.FreeAddresses(at, size))) }) })
+	return at
+}
+
 // openRaw leaves it to the context's release to free what is made in it.
 func openRaw(b *testing.B) *rawDriver {
 	if !cudatest.Real() {
@@ -145,8 +153,7 @@ func besideRaw(b *testing.B, streams int, body func(*testing.B, []spinner)) {
 	kernel := must(service.Compile(cudatest.Kernel("spin")))
 	d.use(func() {
 		const granule = 2 << 20
-		cells := must(d.Map(d.gpu, granule))
-		b.Cleanup(func() { d.use(func() { check(b, d.Unmap(cells, granule)) }) })
+		cells := d.alloc(b, granule)
 		for i := range int64(streams) {
 			raw = append(raw, d.newSpinner(cells.Add(256*i)))
 			s := newStream(b, service)
@@ -253,9 +260,8 @@ func BenchmarkCUDATransfer(b *testing.B) {
 	var stream cudadriver.Stream
 	var onDevice, pinned cudadriver.Address
 	d.use(func() {
-		stream, onDevice, pinned = must(d.NewStream(0)), must(d.Map(d.gpu, size)), must(d.AllocPinned(size))
+		stream, onDevice, pinned = must(d.NewStream(0)), d.alloc(b, size), must(d.AllocPinned(size))
 	})
-	defer d.use(func() { check(b, d.Unmap(onDevice, size)) })
 	raw := func(dst, src cudadriver.Address) func() error {
 		return func() (err error) {
 			d.use(func() { err = cmp.Or(d.On(stream).Copy(dst, src, size), d.Synchronize(stream)) })
@@ -263,12 +269,27 @@ func BenchmarkCUDATransfer(b *testing.B) {
 		}
 	}
 	pageable := cudadriver.Address(uintptr(unsafe.Pointer(&data[0])))
-	s := newStream(b, open(b, tarn.Config{Backend: cudatest.Open(b)}))
-	buffer := must(s.Alloc(size))
+	s := newStream(b, open(b, tarn.Config{Backend: cudatest.Open(b), SpillBudget: size}))
+	buffer := must(s.Alloc(size, tarn.Spillable()))
 	measure("way=up/by=pinned", raw(onDevice, pinned))
 	measure("way=up/by=pageable", raw(onDevice, pageable))
 	measure("way=up/by=tarn", func() error { return cmp.Or(s.Write(buffer, data), s.Sync(b.Context())) })
 	measure("way=down/by=pinned", raw(pinned, onDevice))
 	measure("way=down/by=pageable", raw(pageable, onDevice))
 	measure("way=down/by=tarn", func() error { return s.ReadInto(b.Context(), data, buffer) })
+	// Each of these times one way, after an untimed step that goes the other.
+	alternate := func(name string, untimed, timed func(tarn.Buffer) error) {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(size)
+			check(b, cmp.Or(untimed(buffer), timed(buffer)))
+			for b.Loop() {
+				b.StopTimer()
+				check(b, untimed(buffer))
+				b.StartTimer()
+				check(b, cmp.Or(timed(buffer), s.Sync(b.Context())))
+			}
+		})
+	}
+	alternate("way=down/by=spill", s.Prefetch, s.Spill)
+	alternate("way=up/by=restore", s.Spill, s.Prefetch)
 }

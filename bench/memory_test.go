@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/null"
 	"github.com/tarn/tarn/internal/formats/trace"
 )
 
@@ -129,5 +131,33 @@ func TestManySmallOrIdleStreamsAddLittle(t *testing.T) {
 	check(t, pass(t, newPlayer(t, service, name)))
 	if ratio := float64(totals(t, service).PeakReserved) / float64(load(t, name).PeakLive); ratio > 1.10 {
 		t.Errorf("reserved %.3f times the live peak", ratio)
+	}
+}
+
+// cheapPages declares what the CUDA backend does of its pages.
+type cheapPages struct{ *null.Backend }
+
+func (c cheapPages) Abilities() device.Abilities {
+	return device.Abilities{Backend: c, PageGranule: 2 << 20, CheapPages: true}
+}
+
+func TestCheapPagesBuyTighterMemory(t *testing.T) {
+	var means [2]float64
+	for i, backend := range []func() device.Storage{
+		func() device.Storage { return null.New(null.Options{}) },
+		func() device.Storage { return cheapPages{null.New(null.Options{})} },
+	} {
+		var created int64
+		for name := range pyTorchCreations {
+			service := open(t, tarn.Config{Backend: backend(), CleanupInterval: -1})
+			p := newPlayer(t, service, name)
+			check(t, errors.Join(pass(t, p), pass(t, p), pass(t, p)))
+			means[i] += math.Log(float64(totals(t, service).PeakReserved)/float64(load(t, name).PeakLive)) / float64(len(pyTorchCreations))
+			created += totals(t, service).PagesCreated
+		}
+		t.Logf("after three passes the geometric mean is %.3f, with %d buffers created", math.Exp(means[i]), created)
+	}
+	if means[1] >= means[0] {
+		t.Error("cheap pages gained nothing")
 	}
 }

@@ -36,6 +36,19 @@ type Abilities struct {
 	// operations of a captured graph together, and sets [Batch.Graph].
 	Graphs bool
 
+	// PageGranule, unless 0, is a power of 2 to which the device rounds up each Main buffer of more than half that.
+	// tarn then prefers pages that waste none of it.
+	PageGranule int64
+
+	// CheapPages says that creating a Main buffer takes about 0.1 ms and waits for nothing. tarn then keeps less spare.
+	CheapPages bool
+
+	// Remaps says that the backend is a [Remapper]. It needs a PageGranule.
+	Remaps bool
+
+	// SpillBuffers says that it has buffers of kind [Spill].
+	SpillBuffers bool
+
 	// Shared, unless nil, reports whether other code uses the device too. While it does, tarn holds no work back, and
 	// compiles nothing beside other calls. Any goroutine may call it at any time. It only restrains tarn, so it counts
 	// through a wrapper too.
@@ -56,6 +69,14 @@ type LanePoller interface {
 	// PollLane is [Storage.Poll] for one lane: its fence, and its failures that have not been reported. Poll itself
 	// stands for lane 0.
 	PollLane(lane int) (Fence, []Failure, error)
+}
+
+// Remapper is a Storage that can give a buffer more memory where it is.
+type Remapper interface {
+	// Remap sets the size of a Main buffer of at least [Abilities.PageGranule] bytes, and keeps its contents. Unfinished
+	// batches may name the buffer. The size is a multiple of 4, and is larger, or else undoes the last Remap before any
+	// batch has used those bytes. After an error the buffer is as it was.
+	Remap(b Buffer, size int64) error
 }
 
 // AbilitiesOf returns the abilities that count for a backend, with Backend set to it and Lanes at least 1.

@@ -77,6 +77,9 @@ const (
 	Download
 	// Uniform buffers are copied to, bound as uniforms and read for indirect grids.
 	Uniform
+	// Spill buffers are host memory that is copied to and from Main at any offset and size. What Map returns stays valid
+	// until the buffer is destroyed. Only a backend with [Abilities.SpillBuffers] is asked for them.
+	Spill
 )
 
 // Info describes a device.

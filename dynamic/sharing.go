@@ -40,6 +40,9 @@ func (m *Memory) PlanEvacuation(p *core.Page, reason core.Reason) *heap.Evacuati
 			if need >= p.Size {
 				return nil
 			}
+			if whole := policy.Granular(need, m.env.PageGranule, p.Size-1); whole > need && !m.env.Supply.OverBudget(whole) {
+				need = whole
+			}
 			return m.env.Supply.NewLazyPage(need)
 		}); e != nil {
 			return e

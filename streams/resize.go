@@ -19,18 +19,42 @@ func (s *State) ResizeInPlace(old core.Buffer, r *core.Request, asker *core.Tabl
 	if pool == nil || r.Size == 0 || !pool.CanResize(from, r.Size) || s.strands(from, r.Size) || !core.Seize(old) {
 		return core.Buffer{}, false
 	}
-	a := s.table.Next()
+	return s.succeed(r, asker, inherit, nil), true
+}
+
+// Alone reports whether an allocation has a page to itself and takes most of it, in a pool whose pages may have any size.
+func (s *State) Alone(a *core.Allocation) bool {
+	return resizer(a) != nil && a.Page.Pins.Load() == 0 && a.Size >= a.Page.Size/2 &&
+		(a.Mode == core.Dedicated || s.Info(a.Page).Used == core.AlignUp(a.Size, s.env.Align))
+}
+
+// ResizeWithPage is ResizeInPlace for an allocation that is [State.Alone], and whose page has been given more memory.
+// It calls enlarged, which returns the page that then stands for it, while the page has no allocation.
+func (s *State) ResizeWithPage(old core.Buffer, r *core.Request, asker *core.Table, inherit func(to *core.Allocation), enlarged func() *core.Page) (core.Buffer, bool) {
+	if !s.Alone(r.Replaces) || !core.Seize(old) {
+		return core.Buffer{}, false
+	}
+	return s.succeed(r, asker, inherit, enlarged), true
+}
+
+// succeed gives the slice of an allocation that has been seized to the request that replaces it.
+func (s *State) succeed(r *core.Request, asker *core.Table, inherit func(to *core.Allocation), enlarged func() *core.Page) core.Buffer {
+	from, a := r.Replaces, s.table.Next()
+	pool := resizer(from)
 	a.Page, a.Offset, a.Size, a.Mode, a.Flags = from.Page, from.Offset, from.Size, from.Mode, 0
 	pool.Reassign(from, a)
-	pool.Resize(a, r.Size, r.Room)
 	from.End()
+	if enlarged != nil {
+		pool.Enlarge(a, enlarged())
+	}
+	pool.Resize(a, r.Size, r.Room)
 	s.live -= from.Size // the two never count towards the peak together
 	s.issue(a, r, asker)
 	s.live += from.Size
 	inherit(a)
 	from.Page = nil
 	s.Collect()
-	return a.FirstOwner(), true
+	return a.FirstOwner()
 }
 
 // strands reports whether shrinking an allocation where it is would leave much of a page that can never be compacted.

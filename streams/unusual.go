@@ -41,6 +41,7 @@ func (s *State) collectUnusual(a *core.Allocation) {
 	if a.Extra.Host != nil {
 		s.countSpilled(a, -1)
 		s.env.Supply.Unspill(a.Size)
+		a.Extra.Host.Release()
 	}
 	s.countUnreported(a, -1)
 	if a.Traits&core.Spillable != 0 {

@@ -89,7 +89,8 @@ type (
 		slot *staging.Slot
 		reply
 	}
-	compile struct {
+	takeSpill takeUpload
+	compile   struct {
 		source  device.Source
 		program *core.Program
 		reply
@@ -120,6 +121,7 @@ func Check(backend device.Storage, l device.Limits) (device.Abilities, error) {
 			max(l.BindAlignment, l.BindGranule) <= l.Alignment
 	}
 	abilities := device.AbilitiesOf(backend)
+	_, remaps := backend.(device.Remapper)
 	switch _, polls := backend.(device.LanePoller); {
 	case !ok:
 		return abilities, core.Errorf(core.ErrInvalid, "the backend's limits break the rules of device.Limits: %+v", l)
@@ -128,6 +130,10 @@ func Check(backend device.Storage, l device.Limits) (device.Abilities, error) {
 	case min(abilities.HighLanes, abilities.LowLanes) < 0 || abilities.HighLanes >= abilities.Lanes-abilities.LowLanes:
 		return abilities, core.Errorf(core.ErrInvalid, "the backend has %d high and %d low lanes, of %d: one must be neither",
 			abilities.HighLanes, abilities.LowLanes, abilities.Lanes)
+	case abilities.PageGranule != 0 && (!power(abilities.PageGranule) || abilities.PageGranule < l.Alignment):
+		return abilities, core.Errorf(core.ErrInvalid, "the backend's PageGranule of %d is no power of 2 from its Alignment up", abilities.PageGranule)
+	case abilities.Remaps && (!remaps || abilities.PageGranule == 0):
+		return abilities, core.Errorf(core.ErrInvalid, "the backend declares Remaps, and is no device.Remapper or has no PageGranule")
 	case abilities.Lanes > 1 && !polls:
 		return abilities, core.Errorf(core.ErrInvalid, "the backend has %d lanes, and is no device.LanePoller", abilities.Lanes)
 	}
@@ -185,6 +191,11 @@ func (a *Actor) Receive(ctx actor.Context) {
 		m.err = a.create(m.MissingError)
 	case *takeUpload:
 		m.slot, m.err = a.takeUpload(m.size)
+	case *takeSpill:
+		m.slot, m.err = a.staging.TakeSpill(m.size)
+		m.err = a.check(m.err)
+	case *remap:
+		m.err = a.remap(m)
 	case *compile:
 		m.err = a.compileAlone(m.source, m.program)
 	case *shutDown:

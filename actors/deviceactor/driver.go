@@ -13,6 +13,7 @@ type driver struct {
 	// These are nil if the backend lacks them.
 	compute   device.Compute
 	lanes     device.LanePoller
+	remapper  device.Remapper
 	progress  <-chan struct{}
 	simulated core.Simulated
 }
@@ -23,6 +24,9 @@ func newDriver(backend device.Storage, abilities device.Abilities) driver {
 	d.simulated, _ = backend.(core.Simulated)
 	if abilities.Lanes > 1 {
 		d.lanes, _ = backend.(device.LanePoller)
+	}
+	if abilities.Remaps {
+		d.remapper, _ = backend.(device.Remapper)
 	}
 	if signaler, ok := backend.(device.Signaler); ok {
 		d.progress = signaler.Progress()
@@ -53,6 +57,11 @@ func (d *driver) Destroy(b device.Buffer) {
 func (d *driver) Map(b device.Buffer) ([]byte, error) {
 	lockrank.BeforeDriverCall()
 	return d.storage.Map(b)
+}
+
+func (d *driver) remap(b device.Buffer, size int64) error {
+	lockrank.BeforeDriverCall()
+	return d.remapper.Remap(b, size)
 }
 
 func (d *driver) submit(b device.Batch) ([]device.Failure, error) {

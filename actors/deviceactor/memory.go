@@ -85,6 +85,22 @@ func (a *Actor) takeUpload(size int64) (*staging.Slot, error) {
 	return slot, a.check(err)
 }
 
+// TakeSpill returns slots for the chunks of a spilled buffer, or nil if the backend has no such memory or refuses it.
+// Pinning a new slot takes a millisecond or two, so others get the turn between them.
+func (a *Actor) TakeSpill(c core.Cancel, size int64) (slots []*staging.Slot) {
+	for ; size > 0 && a.driver.abilities.SpillBuffers; size -= staging.ChunkSize {
+		m := &takeSpill{size: min(size, staging.ChunkSize)}
+		if cmp.Or(a.ask(c, m), m.err) != nil {
+			for _, slot := range slots {
+				slot.Unref()
+			}
+			return nil
+		}
+		slots = append(slots, m.slot)
+	}
+	return slots
+}
+
 // destroyUnused destroys the pages, kernels and staging that have been given up, and that no unfinished batch names.
 func (a *Actor) destroyUnused() {
 	if a.lost {

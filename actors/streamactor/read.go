@@ -66,14 +66,18 @@ func (s *Actor) receive(c core.Cancel, r *timeline.Read, data []byte) error {
 			reads.Put(r)
 			return nil
 		}
-		if err == nil && len(chunk) < len(data) {
-			d.Attend(c) // the chunk before this one has made room for another
+		more := len(chunk) < len(data)
+		if err == nil && more {
 			err = c.Err()
 		}
 		if err != nil {
 			s.timeline.Abandon(r)
 			return err
 		}
-		data = data[bulk.Copy(data, chunk):]
+		data = data[bulk.CopyAfter(func() {
+			if more {
+				d.Attend(c) // the chunk before this one has made room for another
+			}
+		}, data, chunk):]
 	}
 }

@@ -35,7 +35,11 @@ func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) 
 	if err := s.log(c, func(w *timeline.Waiter) error { return s.timeline.Room(s.work, w) }); err != nil {
 		return b, err
 	}
-	if b, done := s.resizeInPlace(old, r); done {
+	b, done := s.resizeInPlace(old, r)
+	if !done && !s.dry(op.Scope) {
+		b, done = s.resizeByMapping(c, old, r)
+	}
+	if done {
 		op.Accesses = op.Accesses[:0]
 		return b, nil
 	}
@@ -87,6 +91,50 @@ func (s *Actor) resizeInPlace(old core.Buffer, r *core.Request) (b core.Buffer, 
 	} else {
 		s.box.Park(func() { owner.visit(try) })
 	}
+	if done {
+		core.AllocationOf(b).Keep(-1)
+	}
+	return b, done
+}
+
+// resizeByMapping grows a buffer that has a page to itself by growing the page, which copies nothing and waits for no
+// work. Whatever stands in the way of that, the caller still has its other way.
+func (s *Actor) resizeByMapping(c core.Cancel, old core.Buffer, r *core.Request) (b core.Buffer, done bool) {
+	d, from, owner := s.peers.Device, r.Replaces, ownerOf(r.Replaces)
+	granule := d.RemapGranule()
+	if granule == 0 || r.Size <= from.Size || from.Size < granule {
+		return b, false
+	}
+	s.box.Park(func() {
+		// The gate keeps the allocation on its page, and so the page from being retired.
+		if owner.relocating.Enter(c) != nil {
+			return
+		}
+		defer owner.relocating.Leave()
+		var page *core.Page
+		var offset int64
+		owner.visit(func() {
+			if owner.state.Collect(); owner.state.Alone(from) {
+				page, offset = from.Page, from.Offset
+			}
+		})
+		if page == nil || offset+r.Size <= page.Size {
+			return
+		}
+		size := core.AlignUp(offset+policy.MappedRoom(r.Size), granule)
+		if d.Ledger.OverBudget(size-page.Size) || size > s.peers.Env.MaxPage {
+			size = core.AlignUp(offset+r.Size, granule)
+		}
+		if size > s.peers.Env.MaxPage {
+			return
+		}
+		r.Room = size - offset
+		_ = d.Enlarge(c, page, size, func(enlarged func() *core.Page) bool { // done says all that matters of it
+			inherit := func(to *core.Allocation) { s.timeline.Inherit(s.work, to, from) }
+			owner.visit(func() { b, done = owner.state.ResizeWithPage(old, r, s.table, inherit, enlarged) })
+			return done
+		})
+	})
 	if done {
 		core.AllocationOf(b).Keep(-1)
 	}

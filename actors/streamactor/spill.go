@@ -56,7 +56,15 @@ func (s *Actor) Evict(ask broker.Eviction) error {
 		return err
 	}
 	sp := &timeline.Spill{Allocations: []*core.Allocation{a}, Helper: s.timeline.NewHelper(s.table, ask.For), Evicts: !ask.Passing && !ask.Asked}
-	if err := s.download(ask.Cancel, sp); err != nil {
+	// The backend may keep what it pins, which is not worth it for bytes that only pass through.
+	if a.Size >= staging.ChunkSize && !ask.Passing {
+		sp.Slots = s.peers.Device.TakeSpill(ask.Cancel, a.Size)
+	}
+	err := s.download(ask.Cancel, sp)
+	for _, unused := range sp.Slots {
+		unused.Unref()
+	}
+	if err != nil {
 		ledger.Unspill(a.Size)
 		return err
 	}
@@ -88,6 +96,7 @@ func (s *Actor) download(c core.Cancel, sp *timeline.Spill) error {
 		err = s.outcome(c, sp.Helper)
 	}
 	if err != nil {
+		sp.Copies[0].Release() // No other can have parts.
 		s.timeline.EndSpill(sp)
 	}
 	return err
@@ -176,7 +185,7 @@ func (s *Actor) refill(sp *timeline.Spill, h *heap.Heap, bytes int64) error {
 // those in any case. The caller is in the relocating gate.
 func (s *Actor) bringBack(c core.Cancel, helper *timeline.Stream, all []*core.Allocation, copies []*core.HostCopy, places []core.Buffer) (err error) {
 	for i := 0; i < len(all) && err == nil; i++ {
-		err = s.upload(c, helper, core.AllocationOf(places[i]), copies[i].Bytes)
+		err = s.uploadCopy(c, helper, core.AllocationOf(places[i]), copies[i])
 	}
 	if err == nil {
 		err = s.outcome(c, helper)
@@ -199,6 +208,17 @@ func (s *Actor) bringBack(c core.Cancel, helper *timeline.Stream, all []*core.Al
 }
 
 var errPlaceLost = core.Errorf(device.ErrOutOfMemory, "the driver refused a page while the buffer was on its way back")
+
+// uploadCopy logs, on a helper, the write of a spilled allocation's contents into its new place.
+func (s *Actor) uploadCopy(c core.Cancel, helper *timeline.Stream, to *core.Allocation, host *core.HostCopy) error {
+	if host.Parts == nil {
+		return s.upload(c, helper, to, host.Bytes)
+	}
+	return s.peers.Device.AwaitWithoutReclaim(c, func(w *timeline.Waiter) error {
+		w.NotRestored = errPlaceLost
+		return s.timeline.WriteParts(helper, to, host, w)
+	})
+}
 
 // upload logs, on a helper, the write of a new allocation's first bytes.
 func (s *Actor) upload(c core.Cancel, helper *timeline.Stream, to *core.Allocation, data []byte) error {

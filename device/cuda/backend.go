@@ -20,8 +20,8 @@ const (
 	maxGridYZ = 65535
 )
 
-// Backend implements [device.Storage], [device.Compute], [device.Declarer] and [device.LanePoller]. It works in the
-// GPU's primary context, so its pointers and streams suit cuBLAS and the other libraries of the CUDA runtime.
+// Backend implements [device.Storage], [device.Compute], [device.Declarer], [device.LanePoller] and [device.Remapper].
+// It works in the GPU's primary context, so its pointers and streams suit cuBLAS and the CUDA runtime.
 type Backend struct {
 	driver  *cudadriver.Driver
 	gpu     cudadriver.Properties
@@ -86,9 +86,9 @@ func (b *Backend) start(lanes int) error {
 	if err != nil {
 		return err
 	}
-	b.vram = vram{driver: b.driver, device: b.gpu.Device, granule: granule}
-	b.pinned = pinnedPool{driver: b.driver, idle: map[int64][]cudadriver.Address{}}
 	largest := b.gpu.Memory / granule * granule
+	b.vram = vram{driver: b.driver, device: b.gpu.Device, granule: granule, largest: largest, spans: map[cudadriver.Address]int64{}}
+	b.pinned = pinnedPool{driver: b.driver, idle: map[int64][]cudadriver.Address{}}
 	b.info = device.Info{Name: "cuda: " + b.gpu.Name, Limits: device.Limits{
 		Alignment: alignment, MaxBuffer: largest, MaxBinding: largest,
 		// A kernel may load a float4 from any pointer that it gets, and a misaligned load loses the device.
@@ -136,6 +136,7 @@ func (b *Backend) Abilities() device.Abilities {
 	return device.Abilities{
 		Backend: b, Lanes: n, HighLanes: prioritized(n), LowLanes: prioritized(n),
 		ConcurrentCompile: true, QuickCalls: true, Graphs: true,
+		PageGranule: b.vram.granule, CheapPages: true, Remaps: true, SpillBuffers: true,
 	}
 }
 

@@ -45,6 +45,27 @@ func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	return created.id, nil
 }
 
+// Remap implements [device.Remapper]. A buffer keeps its address, and can grow to 64 times the size that it began with.
+func (b *Backend) Remap(id device.Buffer, size int64) error {
+	if err := b.lostError(); err != nil {
+		return err
+	}
+	b.mu.Lock()
+	found := b.buffers[id]
+	b.mu.Unlock()
+	if found.kind != device.Main || min(found.size, size) < b.vram.granule || size > b.vram.largest {
+		return fmt.Errorf("%w: remapping buffer %d from %d bytes to %d", device.ErrUnsupported, id, found.size, size)
+	}
+	if err := b.inContext(func() error { return b.vram.remap(found.address, found.size, size) }); err != nil {
+		return err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	found.size = size
+	b.buffers[id] = found
+	return nil
+}
+
 // Destroy implements [device.Storage]. It waits for no kernel.
 func (b *Backend) Destroy(id device.Buffer) {
 	b.mu.Lock()
@@ -71,7 +92,7 @@ func (b *Backend) free(old buffer) error {
 func (b *Backend) Map(id device.Buffer) ([]byte, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if found := b.buffers[id]; found.kind == device.Upload || found.kind == device.Download {
+	if found := b.buffers[id]; found.kind == device.Upload || found.kind == device.Download || found.kind == device.Spill {
 		return found.address.Bytes(found.size), nil
 	}
 	return nil, fmt.Errorf("%w: mapping buffer %d, which is no live staging buffer", device.ErrUnsupported, id)

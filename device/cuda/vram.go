@@ -2,13 +2,20 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"slices"
 
+	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/cudadriver"
 )
 
 // alignment divides the address of every Main buffer, as it does for cuMemAlloc.
 const alignment = 256
+
+// growth is how many times its size a buffer can become where it is. Addresses cost nothing, but a process has only so
+// many: this bounds those of all buffers together by as many times the GPU's memory.
+const growth = 64
 
 // vram hands out device memory. The driver maps whole granules, and tarn's smallest pages are a 256th of one, so
 // anything smaller than a granule is cut from one that is shared. Its methods need the context.
@@ -16,6 +23,9 @@ type vram struct {
 	driver  *cudadriver.Driver
 	device  cudadriver.Device
 	granule int64
+	// largest is the size of the largest buffer, and spans has the number of addresses that each mapping has reserved.
+	largest int64
+	spans   map[cudadriver.Address]int64
 	// slabs are the shared granules, by address. None of them is empty.
 	slabs []*slab
 }
@@ -33,11 +43,11 @@ func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
 func (v *vram) alloc(size int64) (cudadriver.Address, error) {
 	size = roundUp(size, alignment)
 	if size >= v.granule {
-		return v.driver.Map(v.device, roundUp(size, v.granule))
+		return v.mapNew(roundUp(size, v.granule), growth)
 	}
 	s, i := v.smallestHole(size)
 	if s == nil {
-		base, err := v.driver.Map(v.device, v.granule)
+		base, err := v.mapNew(v.granule, 1)
 		if err != nil {
 			return 0, err
 		}
@@ -50,6 +60,41 @@ func (v *vram) alloc(size int64) (cudadriver.Address, error) {
 		s.holes = slices.Delete(s.holes, i, i+1)
 	}
 	return s.base.Add(h.offset), nil
+}
+
+// mapNew returns whole granules, with the addresses behind them that they need to grow so many times.
+func (v *vram) mapNew(size, times int64) (cudadriver.Address, error) {
+	span := min(size*times, v.largest)
+	at, err := v.driver.ReserveAddresses(span)
+	if err != nil && span > size {
+		return v.mapNew(size, 1)
+	}
+	if err != nil {
+		return 0, err
+	}
+	if err := v.driver.Map(v.device, at, size); err != nil {
+		return 0, errors.Join(err, v.driver.FreeAddresses(at, span))
+	}
+	v.spans[at] = span
+	return at, nil
+}
+
+func (v *vram) unmap(at cudadriver.Address, size int64) error {
+	defer delete(v.spans, at)
+	return errors.Join(v.driver.Unmap(at, size), v.driver.FreeAddresses(at, v.spans[at]))
+}
+
+// remap maps memory behind a buffer of at least a granule, or unmaps what it last mapped.
+func (v *vram) remap(at cudadriver.Address, from, to int64) error {
+	switch from, to = roundUp(from, v.granule), roundUp(to, v.granule); {
+	case to > v.spans[at]:
+		return fmt.Errorf("%w: this buffer has addresses for %d bytes", device.ErrUnsupported, v.spans[at])
+	case to > from:
+		return v.driver.Map(v.device, at.Add(from), to-from)
+	case to < from:
+		return v.driver.Unmap(at.Add(to), from-to)
+	}
+	return nil
 }
 
 // smallestHole returns the tightest fit, which lets the emptier slabs drain. The slab is nil if nothing fits.
@@ -73,7 +118,7 @@ func (v *vram) slabsUpTo(at cudadriver.Address) int {
 func (v *vram) free(at cudadriver.Address, size int64) error {
 	size = roundUp(size, alignment)
 	if size >= v.granule {
-		return v.driver.Unmap(at, roundUp(size, v.granule))
+		return v.unmap(at, roundUp(size, v.granule))
 	}
 	index := v.slabsUpTo(at) - 1
 	s := v.slabs[index]
@@ -82,7 +127,7 @@ func (v *vram) free(at cudadriver.Address, size int64) error {
 		return nil
 	}
 	v.slabs = slices.Delete(v.slabs, index, index+1)
-	return v.driver.Unmap(s.base, v.granule)
+	return v.unmap(s.base, v.granule)
 }
 
 // add inserts a hole, and merges it with those that it touches.

@@ -115,7 +115,7 @@ func (f *faulty) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	switch {
 	case err != nil:
 		return 0, err
-	case size <= 0 || size%4 != 0 || kind > device.Uniform:
+	case size <= 0 || size%4 != 0 || kind > device.Spill || kind == device.Spill && !f.abilities.SpillBuffers:
 		return 0, f.violation("Create of kind %d and size %d", kind, size)
 	case f.due(RefusedCreate):
 		return 0, f.inject(RefusedCreate)
@@ -127,6 +127,28 @@ func (f *faulty) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	f.buffers[id] = &trackedBuffer{kind: kind, size: size, lastUse: make(lastUse, len(f.lanes))}
 	f.countBuffer(f.buffers[id], 1)
 	return id, nil
+}
+
+func (f *faulty) Remap(id device.Buffer, size int64) error {
+	err := f.enter("Remap")
+	defer f.call.Unlock()
+	b := f.buffers[id]
+	remapper, remaps := f.inner.(device.Remapper)
+	switch {
+	case err != nil:
+		return err
+	case !remaps || b == nil || b.kind != device.Main || min(b.size, size) < f.abilities.PageGranule || size%4 != 0:
+		return f.violation("Remap of buffer %d to %d bytes", id, size)
+	case size > b.size && f.due(RefusedCreate):
+		return f.inject(RefusedCreate)
+	}
+	if err := remapper.Remap(id, size); err != nil {
+		return err
+	}
+	f.countBuffer(b, -1)
+	b.size = size
+	f.countBuffer(b, 1)
+	return nil
 }
 
 func (f *faulty) countBuffer(b *trackedBuffer, sign int64) {
@@ -167,7 +189,7 @@ func (f *faulty) Map(id device.Buffer) ([]byte, error) {
 		return nil, err
 	}
 	b := f.buffers[id]
-	if b == nil || b.kind != device.Upload && b.kind != device.Download {
+	if b == nil || b.kind == device.Main || b.kind == device.Uniform {
 		return nil, f.violation("Map of buffer %d, which is no live staging buffer", id)
 	}
 	if user, busy := f.unfinishedUse(b.lastUse); busy {

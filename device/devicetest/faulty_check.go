@@ -61,16 +61,18 @@ func (f *faulty) checkRange(user device.LaneFence, r device.Range, kinds ...devi
 }
 
 func (f *faulty) checkCopy(user device.LaneFence, dst, src device.Range) error {
-	from, err := f.checkRange(user, src, device.Main, device.Upload)
+	from, err := f.checkRange(user, src, device.Main, device.Upload, device.Spill)
 	if err != nil {
 		return err
 	}
-	to, err := f.checkRange(user, dst, device.Main, device.Uniform, device.Download)
+	to, err := f.checkRange(user, dst, device.Main, device.Uniform, device.Download, device.Spill)
 	switch {
 	case err != nil:
 		return err
 	case dst.Size != src.Size:
 		return fmt.Errorf("a copy of %d bytes to %d", src.Size, dst.Size)
+	case (to.kind == device.Spill || from.kind == device.Spill) && to.kind != device.Main && from.kind != device.Main:
+		return fmt.Errorf("the copy of %+v to %+v has a Spill buffer and no Main one", src, dst)
 	case to.kind == device.Download && (from.kind != device.Main || (src.Offset|dst.Offset|dst.Size)%4 != 0):
 		return fmt.Errorf("the download of %+v to %+v is not from Main in multiples of 4", src, dst)
 	}

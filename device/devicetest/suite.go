@@ -63,6 +63,8 @@ var checks = []check{
 	{"CallsMayComeFromAnyThread", callsMayComeFromAnyThread},
 	{"ProgressSignalsEveryBatch", progressSignalsEveryBatch},
 	{"RandomCommandsMatchByteSlices", randomCommandsMatchByteSlices},
+	{"RemappingKeepsContentsUnderUnfinishedWork", remappingKeepsContentsUnderUnfinishedWork},
+	{"SpillBuffersGoBothWays", spillBuffersGoBothWays},
 	{"CloseWaitsForSubmittedWork", closeWaitsForSubmittedWork},
 
 	{"CompileListsParametersInOrder", compileListsParametersInOrder},

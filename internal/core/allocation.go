@@ -75,10 +75,27 @@ type Extra struct {
 	Keeps   atomic.Int32
 }
 
-// HostCopy is the contents of a spilled allocation, which never change. Bytes is nil if it had never been used.
-type HostCopy struct{ Bytes []byte }
+// HostCopy is the contents of a spilled allocation, which never change. They are in Bytes or in Parts, or in neither
+// if it had never been used.
+type HostCopy struct {
+	Bytes []byte
+	// Parts are staging slots that the device copies to and from, each with a reference. All but the last are full chunks.
+	Parts []HostPart
+	// Size is the bytes that the parts hold.
+	Size int64
+}
 
-// Range returns some of the bytes.
+// HostPart is a slot of package staging, which lies above this one.
+type HostPart interface{ Unref() }
+
+// Release gives the parts back. Work that is unfinished has references of its own.
+func (h *HostCopy) Release() {
+	for _, part := range h.Parts {
+		part.Unref()
+	}
+}
+
+// Range returns some of the bytes of a copy that has no parts.
 func (h *HostCopy) Range(offset, size int64) []byte {
 	if h.Bytes == nil {
 		return make([]byte, size)

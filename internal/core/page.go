@@ -39,6 +39,8 @@ type Resizer interface {
 	CanResize(a *Allocation, size int64) bool
 	// Resize sets a's Size, and keeps as much room behind it as there is, up to room bytes in all.
 	Resize(a *Allocation, size, room int64)
+	// Enlarge puts a larger page, which has the same memory and more, in the place of one that a has to itself.
+	Enlarge(a *Allocation, to *Page)
 	// Reassign gives one allocation's slice to another of the same Size. It changes neither's address.
 	Reassign(from, to *Allocation)
 }

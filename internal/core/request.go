@@ -204,4 +204,6 @@ type Env struct {
 	Persistence    Persistence
 	// Lanes is how many streams' work the device can run side by side.
 	Lanes int
+	// PageGranule is the multiple to which the device rounds all but small pages, or 0.
+	PageGranule int64
 }

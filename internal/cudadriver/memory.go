@@ -57,39 +57,39 @@ func (d *Driver) FreeMemory() (free int64, err error) {
 	return free, d.check("cuMemGetInfo", code)
 }
 
-// Map returns new device memory, whose size is a multiple of the granule. It waits for no kernel.
-func (d *Driver) Map(device Device, size int64) (Address, error) {
+// ReserveAddresses returns addresses that have no memory yet. Their number is a multiple of the granule.
+func (d *Driver) ReserveAddresses(size int64) (at Address, err error) {
+	code := call(d.fn.MemAddressReserve, uintptr(unsafe.Pointer(&at)), uintptr(size), 0, 0, 0)
+	return at, d.check("cuMemAddressReserve", code)
+}
+
+// FreeAddresses undoes ReserveAddresses, once nothing is mapped there.
+func (d *Driver) FreeAddresses(at Address, size int64) error {
+	return d.check("cuMemAddressFree", call(d.fn.MemAddressFree, uintptr(at), uintptr(size)))
+}
+
+// Map puts new device memory at reserved addresses, in a multiple of the granule. It waits for no kernel.
+func (d *Driver) Map(device Device, at Address, size int64) error {
 	var handle uint64
 	code := call(d.fn.MemCreate, uintptr(unsafe.Pointer(&handle)), uintptr(size), uintptr(unsafe.Pointer(propertiesOn(device))), 0)
 	if code != 0 {
-		return 0, d.check("cuMemCreate", code)
+		return d.check("cuMemCreate", code)
 	}
 	// The mapping keeps the memory alive, so nobody needs to keep the handle.
 	defer call(d.fn.MemRelease, uintptr(handle))
-	var at Address
-	code = call(d.fn.MemAddressReserve, uintptr(unsafe.Pointer(&at)), uintptr(size), 0, 0, 0)
-	if code != 0 {
-		return 0, d.check("cuMemAddressReserve", code)
-	}
-	code = call(d.fn.MemMap, uintptr(at), uintptr(size), 0, uintptr(handle), 0)
-	if code != 0 {
-		return 0, errors.Join(d.check("cuMemMap", code), d.freeAddresses(at, size))
+	if code := call(d.fn.MemMap, uintptr(at), uintptr(size), 0, uintptr(handle), 0); code != 0 {
+		return d.check("cuMemMap", code)
 	}
 	access := accessDescription{location{locationDevice, device}, accessReadWrite}
-	code = call(d.fn.MemSetAccess, uintptr(at), uintptr(size), uintptr(unsafe.Pointer(&access)), 1)
-	if code != 0 {
-		return 0, errors.Join(d.check("cuMemSetAccess", code), d.Unmap(at, size))
+	if code := call(d.fn.MemSetAccess, uintptr(at), uintptr(size), uintptr(unsafe.Pointer(&access)), 1); code != 0 {
+		return errors.Join(d.check("cuMemSetAccess", code), d.Unmap(at, size))
 	}
-	return at, nil
+	return nil
 }
 
-// Unmap frees what Map returned. It waits for no kernel, not even one that uses the memory.
+// Unmap frees the memory of one Map, or of several that adjoin. It waits for no kernel, not even one that uses it.
 func (d *Driver) Unmap(at Address, size int64) error {
-	return errors.Join(d.check("cuMemUnmap", call(d.fn.MemUnmap, uintptr(at), uintptr(size))), d.freeAddresses(at, size))
-}
-
-func (d *Driver) freeAddresses(at Address, size int64) error {
-	return d.check("cuMemAddressFree", call(d.fn.MemAddressFree, uintptr(at), uintptr(size)))
+	return d.check("cuMemUnmap", call(d.fn.MemUnmap, uintptr(at), uintptr(size)))
 }
 
 // AllocPinned returns host memory that the device can copy to and from without the CPU.

@@ -60,7 +60,7 @@ func Start(config Config) (*Engine, error) {
 	e.Shared, e.System, e.Sites, e.PublicError = core.NewShared(config.Limits, config.Log), config.System, config.Sites, config.PublicError
 	e.Env = core.Env{
 		Align: config.Limits.Alignment, MaxPage: e.Shared.MaxPage(), Relocate: config.Relocate,
-		Persistence: config.Persistence, Lanes: abilities.Lanes,
+		Persistence: config.Persistence, Lanes: abilities.Lanes, PageGranule: abilities.PageGranule,
 	}
 	e.mu.Rank, e.planChange.Rank = lockrank.Roster, lockrank.PlanChange
 	e.list.Store(new([]*streamactor.Actor))
@@ -77,7 +77,7 @@ func Start(config Config) (*Engine, error) {
 	})
 	e.Broker = broker.New(broker.Config{
 		Shared: e.Shared, Device: e.Device, Ledger: e.Device.Ledger, Timeline: e.Device.Timeline, Streams: e.eachStream,
-		Relocate: config.Relocate,
+		Relocate: config.Relocate, PageGranule: abilities.PageGranule, CheapPages: abilities.CheapPages,
 	})
 	e.Device.Reclaim = e.Broker.MakeRoom
 	e.deadLetters = e.System.EventStream.Subscribe(func(event any) {

@@ -34,6 +34,9 @@ type Config struct {
 	// Streams yields those that are open or have memory, oldest first.
 	Streams  iter.Seq[Stream]
 	Relocate bool
+	// PageGranule and CheapPages are the backend's abilities.
+	PageGranule int64
+	CheapPages  bool
 }
 
 // Broker finds pages for all of a service's streams.
@@ -53,7 +56,7 @@ type Broker struct {
 // New returns a broker.
 func New(config Config) *Broker {
 	b := &Broker{Config: config, Restoring: core.NewGate(lockrank.Restore), reclaiming: core.NewGate(lockrank.Reclaim)}
-	b.allowanceMu.Rank = lockrank.Allowance
+	b.allowanceMu.Rank, b.allowance.Cheap = lockrank.Allowance, config.CheapPages
 	return b
 }
 
@@ -168,10 +171,15 @@ func (b *Broker) withinAllowance(d *Demand, mayBeStale bool) error {
 
 // affordable returns the size of the page to create. It leaves half of the budget's room, since compacting needs some.
 func (b *Broker) affordable(d *Demand, size, reserved int64) int64 {
+	room := b.Shared.MaxPage()
 	if budget := b.Ledger.Budget(); budget > 0 {
-		size = min(size, (budget-reserved)/2)
+		size, room = min(size, (budget-reserved)/2), min(room, budget-reserved)
 	}
-	return max(size&^(b.Shared.Limits.Alignment-1), d.Want.Min)
+	size = max(size&^(b.Shared.Limits.Alignment-1), d.Want.Min)
+	if d.Want.Adopt == 0 { // Only a pool that shares its pages can use more than it asked for.
+		return size
+	}
+	return policy.Granular(size, b.PageGranule, room)
 }
 
 // situation takes a miss into the allowance. Memory on which other streams have work counts as live, and is left
@@ -182,7 +190,7 @@ func (b *Broker) situation(d *Demand, all *snapshot, review bool) policy.Situati
 	busy += all.dropBusy()
 	// On a lane that other streams are using, waiting for a move would be waiting for them.
 	mayMove := b.Relocate && (d.Work == nil || b.Timeline.Alone(d.Work))
-	now := policy.Situation{Want: d.Want, MayMove: mayMove}
+	now := policy.Situation{Want: d.Want, MayMove: mayMove, Granule: b.PageGranule}
 	outgrown := !review && d.Want.Adopt == policy.AnySize && policy.Outgrows(d.Want.Min, all.pages)
 	now.Reserved, _ = b.Ledger.Reserved()
 	b.adjust(func(a *policy.Allowance) {
@@ -199,6 +207,7 @@ func (b *Broker) situation(d *Demand, all *snapshot, review bool) policy.Situati
 	})
 	if d.Want.Adopt == policy.AnySize {
 		size := max(policy.SharedPage(d.Want.Min, d.Want.PoolBytes, now.Reserved), now.Least)
+		size = policy.Granular(size, b.PageGranule, b.Shared.MaxPage())
 		now.Want.Size = min(core.AlignUp(size, b.Shared.Limits.Alignment), b.Shared.MaxPage())
 	}
 	return now

@@ -10,7 +10,7 @@ const (
 	// share is the least that is worth another core's help.
 	share    = 512 << 10
 	maxCores = 8
-	piece    = 128 << 10
+	piece    = 64 << 10
 	// Waking a core takes about as long as a copy does, and a transfer is many copies in quick succession. So a helper
 	// looks for the next so many times, or for about 200 µs, before it ends.
 	looks = 1 << 18
@@ -32,14 +32,16 @@ var (
 )
 
 // Copy is the built-in copy, for slices that do not overlap.
-func Copy(dst, src []byte) int {
-	n := min(len(dst), len(src))
-	if n < 4*share {
-		return copy(dst, src)
+func Copy(dst, src []byte) int { return CopyAfter(func() {}, dst, src) }
+
+// CopyAfter is Copy for a caller that has something else to do first, while the other cores begin.
+func CopyAfter(first func(), dst, src []byte) int {
+	n, cores := min(len(dst), len(src)), 1
+	if n >= 4*share {
+		cores = min(n/share, runtime.GOMAXPROCS(0)/2, maxCores) // Half of them are left to the launchers.
 	}
-	// Half the cores are left to the launchers.
-	cores := min(n/share, runtime.GOMAXPROCS(0)/2, maxCores)
 	if cores < 2 {
+		first()
 		return copy(dst, src)
 	}
 	j := &job{dst: dst[:n], src: src[:n], pieces: int64((n + piece - 1) / piece)}
@@ -48,6 +50,7 @@ func Copy(dst, src []byte) int {
 		helpers.Add(1)
 		go help()
 	}
+	first()
 	j.work()
 	latest.CompareAndSwap(j, nil)
 	for look := 1; j.ended.Load() < j.pieces; look++ {

@@ -27,6 +27,16 @@ func (h *Heap) Resize(a *core.Allocation, size, room int64) {
 	h.cut(i, max(after, core.AlignUp(room, h.align)))
 }
 
+// Enlarge implements [core.Resizer].
+func (h *Heap) Enlarge(a *core.Allocation, to *core.Page) {
+	h.absorbNext(uint32(a.Node))
+	n := &h.nodes[a.Node]
+	n.size = to.Size - n.offset
+	h.RemovePage(a.Page)
+	h.AddPage(to)
+	h.pages[n.page].Page, a.Page, to.Pool = to, to, h
+}
+
 // absorbNext adds to a slice the hole behind it, if there is one.
 func (h *Heap) absorbNext(i uint32) {
 	n := &h.nodes[i]

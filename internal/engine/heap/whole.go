@@ -83,6 +83,13 @@ func (p *Single) Resize(a *core.Allocation, size, _ int64) {
 	p.pool.Place(size, p.used)
 }
 
+// Enlarge implements [core.Resizer].
+func (p *Single) Enlarge(a *core.Allocation, to *core.Page) {
+	p.pool.RemovePage(p.Page)
+	p.pool.AddPage(to)
+	p.Page, a.Page, to.Pool = to, to, p.Pool
+}
+
 // Reassign implements [core.Resizer]. The page does not know its allocation.
 func (*Single) Reassign(_, _ *core.Allocation) {}
 

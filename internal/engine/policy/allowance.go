@@ -10,6 +10,8 @@ const (
 	sharedSlack    = 0.08
 	ampleSlack     = 0.1
 	maxSlack       = 0.5
+	// Where pages are cheap, the likely and the ample slack are this share of the above.
+	cheapShare = 0.5
 	// slackDecay is the slack lost for each share by which the live peak rises.
 	slackDecay = 3
 	// What has once been reserved may be again, up to this share of the live peak beyond ample slack. Without a bound,
@@ -26,6 +28,9 @@ const (
 
 // Allowance is how much memory may be reserved without making room first. The zero Allowance is a new service's.
 type Allowance struct {
+	// Cheap is set if creating a page costs little, so that churn is worth less slack. It never changes.
+	Cheap bool
+
 	livePeak, reservedPeak int64
 	slack                  float64
 	credit                 int64
@@ -57,9 +62,12 @@ func (a *Allowance) Limit(m Miss) int64 {
 	a.credit = min(a.credit+int64(moveShare*float64(m.Allocated)), AnySize/2)
 	a.sinceOutgrown += m.Allocations
 	a.reservedPeak = max(a.reservedPeak, m.Reserved)
-	likely := oneStreamSlack
+	likely, ample := oneStreamSlack, ampleSlack
 	if m.Streams > 1 {
 		likely = sharedSlack
+	}
+	if a.Cheap {
+		likely, ample = cheapShare*likely, cheapShare*ample
 	}
 	switch {
 	case m.LivePeak > a.livePeak:
@@ -68,13 +76,13 @@ func (a *Allowance) Limit(m Miss) int64 {
 	case m.Unavoidable:
 	case a.slack < likely:
 		a.slack = min(a.slack+slackStep, likely)
-	case a.slack < ampleSlack:
+	case a.slack < ample:
 		a.slack += slowSlackStep
 	case !m.Review:
 		a.slack = min(a.slack+lastSlackStep, maxSlack)
 	}
 	withSlack := func(share float64) int64 { return int64(float64(a.livePeak) * (1 + share)) }
-	limit := max(min(a.reservedPeak, withSlack(max(a.slack, ampleSlack)+excused)), withSlack(a.slack))
+	limit := max(min(a.reservedPeak, withSlack(max(a.slack, ample)+excused)), withSlack(a.slack))
 	if m.Budget > 0 {
 		return min(limit, m.Budget)
 	}

@@ -35,6 +35,8 @@ type Situation struct {
 	// Credit is the bytes that may be moved, if MayMove is set.
 	Credit  int64
 	MayMove bool
+	// Granule is the least that compacting a page can give back to the device, or 0.
+	Granule int64
 }
 
 // Create is the Clear of a choice that clears no page.
@@ -77,7 +79,7 @@ func Choose(s Situation, pages []core.PageInfo) Choice {
 	if float64(least-room) < max(tolerated*limit, float64(leastTolerated)) {
 		return Choice{Create, max(least, room)}
 	}
-	return Choice{bestVictim(pages, credit, max(int64(minGain*limit), minFree)), least}
+	return Choice{bestVictim(pages, credit, max(int64(minGain*limit), minFree, s.Granule-1)), least}
 }
 
 // cheapToVacate returns a page that would serve the request, and whose few bytes fit in an empty page that would not.

@@ -50,3 +50,6 @@ func Room(size int64, mode core.Mode, needed, budget int64) int64 {
 	}
 	return size + int64(share*float64(size))
 }
+
+// MappedRoom is Room for a buffer that grows by mapping. That is cheap, so it only keeps the mappings few.
+func MappedRoom(size int64) int64 { return size + size/32 }

@@ -64,3 +64,12 @@ func fit(size, target int64) int64 {
 	}
 	return page
 }
+
+// Granular returns the page to create for one of size bytes, on a device that rounds all but small ones up to a granule.
+// Those bytes are then of use and are counted, if the budget has so much room.
+func Granular(size, granule, room int64) int64 {
+	if granule == 0 || size <= granule/2 || core.AlignUp(size, granule) > room {
+		return size
+	}
+	return core.AlignUp(size, granule)
+}

@@ -105,12 +105,12 @@ func classOf(size int64) (class int64) {
 	return class
 }
 
-// take returns a slot of at least size bytes, mapped if it is for uploading.
+// take returns a slot of at least size bytes, mapped if it is for uploading or spilling.
 func (p *pool) take(lane int, size int64) (s *Slot, err error) {
 	class := classOf(size)
 	for range attempts {
 		s, err = p.takeOnce(lane, class)
-		if err == nil && p.kind == device.Upload {
+		if err == nil && (p.kind == device.Upload || p.kind == device.Spill) {
 			err = s.Map()
 		}
 		if err == nil {

@@ -7,6 +7,7 @@ package staging
 
 import (
 	"errors"
+	"math"
 	"math/bits"
 
 	"github.com/tarn/tarn/device"
@@ -78,7 +79,7 @@ type Memory struct {
 	// mu guards the pools, the slots' counts and the rest. It is never held across a driver call.
 	mu                       lockrank.Mutex
 	inline, upload, download pool
-	uniform, scratch         pool
+	uniform, scratch, spill  pool
 	unwanted                 []*Slot // wait to be destroyed
 	peakStaging, peakUniform int64
 }
@@ -97,6 +98,7 @@ func New(driver Driver, limits *device.Limits, lanes int) *Memory {
 	m.inline = newPool(transfers, device.Upload, 32*InlineSize)
 	m.upload = newPool(transfers, device.Upload, 6*ChunkSize)
 	m.download = newPool(transfers, device.Download, 8*ChunkSize)
+	m.spill = newPool("memory for spilling", device.Spill, math.MaxInt64) // the spill budget bounds it
 	m.uniform, m.scratch = newPool(arguments, device.Uniform, 0), newPool(arguments, device.Main, 0)
 	return m
 }
@@ -179,6 +181,9 @@ func (m *Memory) Prepare(lane int, need Need) error {
 // TakeUpload returns a mapped slot for a chunk of a large write.
 func (m *Memory) TakeUpload(size int64) (*Slot, error) { return m.upload.take(noLane, size) }
 
+// TakeSpill returns a mapped slot for a chunk of a spilled buffer. Reports count those as spilled bytes, not as staging.
+func (m *Memory) TakeSpill(size int64) (*Slot, error) { return m.spill.take(noLane, size) }
+
 // Trim destroys the buffers that nothing uses. It spares the uniform and scratch buffers of the lanes in busy.
 func (m *Memory) Trim(kind core.Cleanup, busy []bool) {
 	unwanted := func(s *Slot) bool {
@@ -186,7 +191,7 @@ func (m *Memory) Trim(kind core.Cleanup, busy []bool) {
 		s.idle = true
 		return was || kind == core.Explicit
 	}
-	for _, p := range []*pool{&m.inline, &m.upload, &m.download} {
+	for _, p := range []*pool{&m.inline, &m.upload, &m.download, &m.spill} {
 		p.discard(unwanted)
 	}
 	for i := range m.lanes {

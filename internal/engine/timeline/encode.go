@@ -70,6 +70,8 @@ func (c *encoding) encode(e *entry, limits *device.Limits) {
 	switch u := &e.uses[0]; {
 	case e.kind == core.Copy:
 		c.copy(u.exact(), e.uses[1].exact())
+	case e.kind == core.Read && e.upload != nil: // a spill
+		c.copy(slotRange(e.upload, 0, u.size), u.exact())
 	case e.kind == core.Read:
 		words := e.staging.Download
 		c.copy(slotRange(c.binding.Download, c.readAt, words), device.Range{Buffer: u.page.buffer, Offset: u.start - u.skew(), Size: words})

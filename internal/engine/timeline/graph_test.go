@@ -13,8 +13,8 @@ import (
 	"github.com/tarn/tarn/internal/engine/timeline"
 )
 
-// record returns a graph of so many launches. The last reads input.
-func (r *rig) record(k *kernel, launches int, input *core.Allocation) *core.GraphHandle {
+// graphOf returns a graph of so many launches. The last reads input.
+func (r *rig) graphOf(k *kernel, launches int, input *core.Allocation) *core.GraphHandle {
 	g, output := new(core.GraphHandle), r.buffer()
 	recording := core.RecordingOf(g)
 	recording.Shared, recording.Ops = r.shared, slices.Repeat([]core.Op{*launchOf(k, writes(output))}, launches)
@@ -53,7 +53,7 @@ func TestAReplayGoesInWholeSegmentsOnlyToABackendWithGraphs(t *testing.T) {
 	for graphs, want := range map[bool]string{true: "1#0, 70#1, 70#1, 1#0", false: "64#0, 64#0, 14#0"} {
 		r := newRig(t, device.Abilities{Lanes: 1, Graphs: graphs})
 		k, s := r.kernel("k", time.Microsecond), r.stream(timeline.Normal)
-		g := r.record(k, 70, r.buffer())
+		g := r.graphOf(k, 70, r.buffer())
 		r.flood(s, k, 1)
 		r.replay(s, g)
 		r.replay(s, g)
@@ -65,7 +65,7 @@ func TestAReplayGoesInWholeSegmentsOnlyToABackendWithGraphs(t *testing.T) {
 func TestAReplayWaitsUntilASegmentFitsWhole(t *testing.T) {
 	r := newRig(t, device.Abilities{Lanes: 1, Graphs: true})
 	s := r.stream(timeline.Normal)
-	run, _ := r.BeginReplay(r.record(r.kernel("k", time.Microsecond), 2500, r.buffer()))
+	run, _ := r.BeginReplay(r.graphOf(r.kernel("k", time.Microsecond), 2500, r.buffer()))
 	if err := r.LogReplay(s, &run, nil); !errors.Is(err, timeline.ErrBlocked) {
 		t.Fatalf("got %v", err)
 	}
@@ -79,7 +79,7 @@ func TestAReplayWaitsUntilASegmentFitsWhole(t *testing.T) {
 func TestAnEndedGraphIsNamedOnceAndNeverUsedAgain(t *testing.T) {
 	r := newRig(t, device.Abilities{Lanes: 1, Graphs: true})
 	s := r.stream(timeline.Normal)
-	g := r.record(r.kernel("k", time.Microsecond), 70, r.buffer())
+	g := r.graphOf(r.kernel("k", time.Microsecond), 70, r.buffer())
 	r.replay(s, g)
 	r.UnrefRecording(core.RecordingOf(g))
 	r.expect("batches", r.shapes(), "64#0 [1], 6#0")
@@ -88,7 +88,7 @@ func TestAnEndedGraphIsNamedOnceAndNeverUsedAgain(t *testing.T) {
 func TestASegmentYieldsToTurnsAndToWhatItNeeds(t *testing.T) {
 	r := newRig(t, device.Abilities{Lanes: 1, Graphs: true})
 	slow, quick, s, other := r.kernel("s", time.Millisecond), r.kernel("q", time.Microsecond), r.stream(timeline.Normal), r.stream(timeline.Normal)
-	r.replay(s, r.record(slow, 8, r.buffer()))
+	r.replay(s, r.graphOf(slow, 8, r.buffer()))
 	r.flood(other, r.untimedKernel("o", 0), 1)
 	r.expect("beside another stream", r.runAll(), "sosssssss")
 
@@ -96,7 +96,7 @@ func TestASegmentYieldsToTurnsAndToWhatItNeeds(t *testing.T) {
 	r.flood(s, slow, 1)
 	r.flood(other, slow, 3)
 	r.launch(other, slow, writes(input))
-	r.replay(s, r.record(quick, 8, input))
+	r.replay(s, r.graphOf(quick, 8, input))
 	if order := r.runAll(); !strings.HasSuffix(order, "sq") {
 		t.Errorf("the last launch of the graph did not wait for its input: %s", order)
 	}

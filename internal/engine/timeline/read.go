@@ -28,6 +28,8 @@ type Read struct {
 	abandoned bool
 	// host has the bytes of a buffer that stays spilled, until they are received.
 	host []byte
+	// fromParts is set if they are in arrived instead, where they have been since before next finished.
+	fromParts bool
 
 	failures []errorgraph.Failure
 	err      error
@@ -77,7 +79,11 @@ func (t *Timeline) BeginRead(s *Stream, op *core.Op, r *Read, w *Waiter) error {
 	}
 	if host := rest.Allocation.Spilled(); host != nil && w != nil && w.NotRestored != nil {
 		// Reading needs no room on the device. It still waits for the stream's earlier work.
-		r.next, r.host = s.newest.mark(), host.Range(rest.Offset, rest.Size)
+		if r.next = s.newest.mark(); host.Parts != nil {
+			r.receiveParts(host, rest.Offset, rest.Size)
+		} else {
+			r.host = host.Range(rest.Offset, rest.Size)
+		}
 		t.flush()
 		return nil
 	}
@@ -133,7 +139,7 @@ func (t *Timeline) Receive(r *Read, w *Waiter) ([]byte, error) {
 	switch err := t.shared.Err(); {
 	case err != nil:
 		return nil, err
-	case r.err == nil && len(r.arrived) == 0 && !r.next.finished():
+	case r.err == nil && (len(r.arrived) == 0 || r.fromParts) && !r.next.finished():
 		return nil, t.block(w, wait{mark: r.next})
 	case r.host != nil:
 		bytes := r.host
@@ -142,7 +148,7 @@ func (t *Timeline) Receive(r *Read, w *Waiter) ([]byte, error) {
 	case r.err != nil || len(r.failures) > 0 || len(r.arrived) == 0:
 		err = r.failure()
 		if err == nil {
-			r.next = Mark{}
+			r.next, r.fromParts = Mark{}, false
 		}
 		return nil, err
 	}

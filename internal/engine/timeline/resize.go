@@ -1,6 +1,9 @@
 package timeline
 
-import "github.com/tarn/tarn/internal/core"
+import (
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/core"
+)
 
 // Room is the step that waits until a stream may log.
 func (t *Timeline) Room(s *Stream, w *Waiter) error {
@@ -29,7 +32,7 @@ func (t *Timeline) Inherit(s *Stream, to, from *core.Allocation) {
 }
 
 // CopyForResize logs, on a helper, the copy of an allocation into the one that replaces it. If the first is spilled,
-// it logs nothing and returns its bytes.
+// it returns its contents, and leaves it to the caller to upload those that are in Go's memory.
 func (t *Timeline) CopyForResize(helper *Stream, to, from *core.Allocation, w *Waiter) (*core.HostCopy, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -38,7 +41,21 @@ func (t *Timeline) CopyForResize(helper *Stream, to, from *core.Allocation, w *W
 		return nil, err
 	}
 	if host := from.Spilled(); host != nil {
-		return host, nil
+		return host, t.writeParts(helper, to, host, w)
 	}
 	return nil, t.log(helper, op, nil, w)
+}
+
+// BufferOf returns the device buffer of a page that a pool has, or 0 if the page is lazy.
+func (t *Timeline) BufferOf(p *core.Page) device.Buffer {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.pages[p.Index].buffer
+}
+
+// Enlarged gives a page the buffer and the unfinished uses of the smaller one that had its Index.
+func (t *Timeline) Enlarged(p *core.Page) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.pages[p.Index].Page = p
 }

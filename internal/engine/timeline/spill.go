@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/staging"
 )
 
 // A spill locks its allocations, reads their bytes, and takes them off their page. A restore writes the bytes into a
@@ -68,8 +69,10 @@ type Spill struct {
 	Helper      *Stream
 	// Evicts is set if a caller's wish to keep one resident is to be honoured.
 	Evicts bool
+	// Slots, unless nil, have room for the only allocation. BeginSpill takes them if there are bytes to copy.
+	Slots []*staging.Slot
 
-	// Copies correspond to Allocations. They are complete once each of Reads has been filled from the device.
+	// Copies correspond to Allocations. They are complete once Reads have been filled and the helper's work is done.
 	Copies []*core.HostCopy
 	Reads  []SpillRead
 	// Lazy is set if the page has no device buffer.
@@ -115,7 +118,11 @@ func (t *Timeline) BeginSpill(sp *Spill, w *Waiter) error {
 	}
 	t.add(fence)
 	sp.Lazy = p.state == core.Lazy
-	sp.planReads(p)
+	if sp.Slots != nil && !sp.Lazy && sp.Allocations[0].Flags&core.Used != 0 {
+		t.readIntoParts(sp, p)
+	} else {
+		sp.planReads(p)
+	}
 	return nil
 }
 
@@ -197,6 +204,7 @@ func (t *Timeline) SpilledCopy(s *Stream, a *core.Allocation, w *Waiter) (*core.
 func (t *Timeline) CommitRestore(a, hidden *core.Allocation) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	a.Extra.Host.Release()
 	a.Page, a.Offset, a.Extra.Host, hidden.Page = hidden.Page, hidden.Offset, nil, nil
 	a.Touch()
 	t.shared.Emit(core.Event{Kind: core.BufferRestored, Buffer: a.ID, Page: a.Page.ID, Offset: a.Offset, Size: a.Size})

@@ -33,7 +33,7 @@ func (c *clocked) SimulatedTime() core.Instant {
 }
 
 func (c *clocked) Abilities() device.Abilities {
-	return device.Abilities{Backend: c, Lanes: len(c.done)}
+	return device.Abilities{Backend: c, Lanes: len(c.done), Graphs: len(c.done) > 2}
 }
 
 func (c *clocked) Compile(source device.Source) (device.Kernel, []device.Param, error) {

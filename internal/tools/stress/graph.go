@@ -9,6 +9,8 @@ import (
 type chainGraph struct {
 	*tarn.Graph
 	first, second terms
+	// rounds is how often it repeats the chain. A backend may turn a long graph into one of its own.
+	rounds int
 }
 
 func (g *chainGraph) advance(dst *cell, src contents) {
@@ -27,10 +29,12 @@ func (l *launcher) graph() {
 			}
 		}
 		for len(graphs) > 0 {
-			for range 1 + l.IntN(3) {
+			for range 1 + l.IntN(5) {
 				g := graphs[l.IntN(len(graphs))]
 				l.do(l.stream(), &actors.Replay{Graph: g.Graph})
-				g.advance(dst, src)
+				for range g.rounds {
+					g.advance(dst, src)
+				}
 				l.replays.Add(1)
 			}
 			l.problem(graphs[0].Release())
@@ -41,7 +45,7 @@ func (l *launcher) graph() {
 
 // capture returns nil if it fails for a good reason, or is abandoned on purpose.
 func (l *launcher) capture(dst *cell, src contents) *chainGraph {
-	g := &chainGraph{first: l.anyTerms(false), second: l.anyTerms(true)}
+	g := &chainGraph{first: l.anyTerms(false), second: l.anyTerms(true), rounds: 1 + 4*l.IntN(2)}
 	l.problem(l.own.PrepareCapture())
 	defer func() { l.problem(l.own.AbandonCapture()) }()
 	if !l.through(l.own, temporaryLabel, g.first, g.second, dst.view, src.view) {
@@ -49,7 +53,12 @@ func (l *launcher) capture(dst *cell, src contents) *chainGraph {
 	}
 	g.advance(dst, src)
 	l.problem(l.own.BeginCapture())
-	if !l.through(l.own, temporaryLabel, g.first, g.second, dst.view, src.view) || l.oneIn(8) {
+	for range g.rounds {
+		if !l.through(l.own, temporaryLabel, g.first, g.second, dst.view, src.view) {
+			return nil
+		}
+	}
+	if l.oneIn(8) {
 		return nil
 	}
 	wasTight := l.gauge.watch()

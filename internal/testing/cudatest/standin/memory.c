@@ -5,8 +5,9 @@
 #define GRANULE ((size_t)2 << 20)
 
 typedef struct { size_t size; int refs; } Handle;
-typedef enum { RESERVED, MAPPED, ACCESSIBLE, PINNED } State;
-typedef struct Region { uintptr_t at; size_t size; State state; Handle *handle; struct Region *next; } Region;
+// A region of device addresses is mapped from its start, piece by piece, and is accessible up to some piece.
+typedef struct Piece { Handle *handle; struct Piece *before; } Piece;
+typedef struct Region { uintptr_t at; size_t size, mapped, usable; int pinned; Piece *last; struct Region *next; } Region;
 
 static Region *regions;
 static size_t deviceBytes, pinnedBytes;
@@ -26,25 +27,28 @@ static Region *find(uintptr_t at) {
     return NULL;
 }
 
-static Region *exactly(uintptr_t at, size_t size) {
-    Region *r = find(at);
-    return r && r->at == at && r->size == size ? r : NULL;
-}
-
 int accessible(uintptr_t at, size_t size) {
     Region *r = find(at);
-    return r && r->state >= ACCESSIBLE && size <= r->at + r->size - at;
+    return r && at + size <= r->at + r->usable;
 }
 
-static int addRegion(uintptr_t *at, size_t size, State state) {
-    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+// makeUsable leaves in new memory no zeros that anyone may rely on.
+static int makeUsable(Region *r, size_t size) {
+    char *bytes = (char *)r->at + r->usable;
+    if (mprotect(bytes, size, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
+    memset(bytes, 0xcd, size < 16384 ? size : 16384);
+    r->usable += size;
+    return 0;
+}
+
+static int addRegion(uintptr_t *at, size_t size, int pinned) {
+    void *bytes = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (bytes == MAP_FAILED) return OUT_OF_MEMORY;
-    memset(bytes, 0xcd, size < 16384 ? size : 16384); // New memory holds no zeros that anyone may rely on.
     Region *r = malloc(sizeof *r);
-    *r = (Region){*at = (uintptr_t)bytes, size, state, NULL, regions};
+    *r = (Region){*at = (uintptr_t)bytes, size, .pinned = pinned, .next = regions};
     regions = r;
     live++;
-    return 0;
+    return pinned ? makeUsable(r, size) : 0;
 }
 
 // removeFound frees the region that find has just returned.
@@ -84,47 +88,53 @@ int cuMemRelease(Handle *handle) { ENTER_EVEN_IF_DEAD; return unref(handle); }
 
 int cuMemAddressReserve(uintptr_t *at, size_t size, size_t alignment, uintptr_t hint, uint64_t flags) {
     ENTER;
-    return size % GRANULE ? INVALID_VALUE : addRegion(at, size, RESERVED);
+    return size % GRANULE ? INVALID_VALUE : addRegion(at, size, 0);
 }
 
 int cuMemAddressFree(uintptr_t at, size_t size) {
     ENTER_EVEN_IF_DEAD;
-    Region *r = exactly(at, size);
-    return r && r->state == RESERVED ? removeFound() : INVALID_VALUE;
+    Region *r = find(at);
+    return r && r->at == at && r->size == size && !r->pinned && !r->mapped ? removeFound() : INVALID_VALUE;
 }
 
 int cuMemMap(uintptr_t at, size_t size, size_t offset, Handle *handle, uint64_t flags) {
     ENTER;
-    Region *r = exactly(at, size);
-    if (!r || r->state != RESERVED || offset || handle->size != size) return INVALID_VALUE;
-    r->state = MAPPED;
-    r->handle = handle;
+    Region *r = find(at);
+    if (!r || r->pinned || at != r->at + r->mapped || size > r->size - r->mapped || offset || handle->size != size) return INVALID_VALUE;
+    Piece *piece = malloc(sizeof *piece);
+    *piece = (Piece){handle, r->last};
+    r->last = piece;
+    r->mapped += size;
     handle->refs++;
     return 0;
 }
 
 int cuMemSetAccess(uintptr_t at, size_t size, const int *access, size_t count) {
     ENTER;
-    Region *r = exactly(at, size);
-    if (!r || r->state != MAPPED || count != 1 || access[0] != 1 || access[2] != 3) return INVALID_VALUE;
-    r->state = ACCESSIBLE;
-    return 0;
+    Region *r = find(at);
+    if (!r || at != r->at + r->usable || size != r->mapped - r->usable || count != 1 || access[0] != 1 || access[2] != 3) return INVALID_VALUE;
+    return makeUsable(r, size);
 }
 
 int cuMemUnmap(uintptr_t at, size_t size) {
     ENTER_EVEN_IF_DEAD;
-    Region *r = exactly(at, size);
-    if (!r || !r->handle) return INVALID_VALUE;
+    Region *r = find(at);
+    if (!r || at + size != r->at + r->mapped) return INVALID_VALUE;
+    size_t whole = 0;
+    for (Piece *p = r->last; whole < size; p = p->before) whole += p->handle->size;
+    if (whole != size) return INVALID_VALUE;
     if (!fault && queuedWorkUses(at, size)) return object("unmapping memory under unfinished work");
-    Handle *handle = r->handle;
-    r->state = RESERVED;
-    r->handle = NULL;
-    return unref(handle);
+    for (Piece *p; r->at + r->mapped > at; free(p)) {
+        r->last = (p = r->last)->before;
+        r->usable = r->mapped -= p->handle->size;
+        unref(p->handle);
+    }
+    return 0;
 }
 
 int cuMemHostAlloc(uintptr_t *at, size_t size, unsigned flags) {
     ENTER;
-    int result = addRegion(at, size, PINNED);
+    int result = addRegion(at, size, 1);
     if (!result) pinnedBytes += size;
     return result;
 }
@@ -133,7 +143,7 @@ int cuMemFreeHost(uintptr_t at) {
     ENTER_EVEN_IF_DEAD;
     awaitEverything();
     Region *r = find(at);
-    if (!r || r->at != at || r->state != PINNED) return INVALID_VALUE;
+    if (!r || r->at != at || !r->pinned) return INVALID_VALUE;
     pinnedBytes -= r->size;
     return removeFound();
 }
