@@ -270,7 +270,7 @@ func BenchmarkCUDATransfer(b *testing.B) {
 	}
 	pageable := cudadriver.Address(uintptr(unsafe.Pointer(&data[0])))
 	s := newStream(b, open(b, tarn.Config{Backend: cudatest.Open(b), SpillBudget: size}))
-	buffer := must(s.Alloc(size, tarn.Spillable()))
+	buffer := must(tarn.Upload(s, data, tarn.Spillable())) // One that was never written would be spilled without a copy.
 	measure("way=up/by=pinned", raw(onDevice, pinned))
 	measure("way=up/by=pageable", raw(onDevice, pageable))
 	measure("way=up/by=tarn", func() error { return cmp.Or(s.Write(buffer, data), s.Sync(b.Context())) })
