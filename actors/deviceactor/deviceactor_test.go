@@ -110,6 +110,32 @@ func TestCheckRefusesABackendThatBreaksTheContract(t *testing.T) {
 	}
 }
 
+// declaring is a backend with no optional interface but its declaration.
+type declaring struct {
+	device.Storage
+	abilities device.Abilities
+}
+
+func (d *declaring) Abilities() device.Abilities {
+	abilities := d.abilities
+	abilities.Backend = d
+	return abilities
+}
+
+func TestCheckRefusesAbilitiesThatCannotBeTrue(t *testing.T) {
+	limits := device.Limits{Alignment: 256, MaxBuffer: 1 << 20}
+	for _, abilities := range []device.Abilities{
+		{HighLanes: 1}, {LowLanes: -1}, {PageGranule: 3 << 10}, {PageGranule: 128}, {PageGranule: 1 << 10, Remaps: true},
+	} {
+		if _, err := deviceactor.Check(&declaring{abilities: abilities}, limits); !errors.Is(err, core.ErrInvalid) {
+			t.Errorf("%+v gave %v", abilities, err)
+		}
+	}
+	if _, err := deviceactor.Check(&declaring{abilities: device.Abilities{PageGranule: 1 << 10}}, limits); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestAPageThatTheDriverRefusesTakesNoBudget(t *testing.T) {
 	r := newRig(t)
 	r.backend.FailNext(devicetest.RefusedCreate, 1)

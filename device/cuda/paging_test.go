@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 
@@ -93,6 +94,46 @@ func TestResizeCopiesWhereItCannotMap(t *testing.T) {
 		}
 		check(t, b.Release())
 	}
+}
+
+// meddling calls a function in the middle of each Remap.
+type meddling struct {
+	*cuda.Backend
+	meddle func(size int64)
+}
+
+func (m *meddling) Abilities() device.Abilities {
+	abilities := m.Backend.Abilities()
+	abilities.Backend = m
+	return abilities
+}
+
+func (m *meddling) Remap(b device.Buffer, size int64) error {
+	m.meddle(size)
+	return m.Backend.Remap(b, size)
+}
+
+func TestAPageGivesItsNewMemoryBackIfItsBufferGainsAnOwnerMeanwhile(t *testing.T) {
+	backend, data := &meddling{Backend: cudatest.Open(t)}, noise(5, 4*mib)
+	service := must(tarn.Open(tarn.Config{Backend: backend}))
+	s := must(service.NewStream("test"))
+	b := must(tarn.Upload(s.Window(tarn.Dedicated), data))
+	var second tarn.Buffer
+	var sizes []int64
+	backend.meddle = func(size int64) {
+		if sizes = append(sizes, size); len(sizes) == 1 {
+			second = must(b.Retain())
+		}
+	}
+	grown := must(s.Resize(b, 7*mib))
+	wantPrefix(t, s, grown, data)
+	wantPrefix(t, s, second, data)
+	check(t, grown.Release())
+	check(t, service.Cleanup(t.Context()))
+	if reserved := must(service.Report()).Usage.Reserved; !slices.Equal(sizes, []int64{8 * mib, 4 * mib}) || reserved != 4*mib {
+		t.Errorf("the page was remapped to %d, and %d bytes are reserved", sizes, reserved)
+	}
+	check(t, errors.Join(second.Release(), service.Close()))
 }
 
 func TestSpillingCopiesStraightToPinnedMemoryAndReusesIt(t *testing.T) {
