@@ -39,6 +39,10 @@ type entry struct {
 	upload *staging.Slot
 	read   *Read
 	move   *Move
+
+	// These count only if opensSegment is set. segmentEnd is the number of the segment's last entry.
+	segment    *segment
+	segmentEnd uint64
 }
 
 type entryFlags struct {
@@ -50,6 +54,8 @@ type entryFlags struct {
 	needed bool
 	// flushed is set if its stream was submitted at once up to here.
 	flushed bool
+	// opensSegment is set if it is the first of a segment of a replay.
+	opensSegment bool
 	// vital is set if a failure could not be pinned on any range, and so must end the service.
 	vital   bool
 	pattern uint32
@@ -112,6 +118,8 @@ func (t *Timeline) newEntry(s *Stream, kind core.OpKind) *entry {
 	e := t.spareEntries
 	if e == nil {
 		e = new(entry)
+	} else if len(t.lanes) > 1 {
+		e.prefetchSpare()
 	}
 	t.spareEntries, e.next = e.next, nil
 	t.last++
@@ -194,7 +202,12 @@ func (t *Timeline) add(e *entry) {
 		need.entry.needed = true
 		t.raise(need, s.priority)
 	}
-	if t.last-t.flushed >= batchEntries {
+	if s.lane.latest <= t.flushed {
+		t.unflushedLanes++
+	}
+	s.lane.latest = e.number
+	// Each lane has batches of its own, so several that fill at once would otherwise get a fraction of one each.
+	if t.last-t.flushed >= batchEntries*t.unflushedLanes {
 		t.flush()
 	} else if !t.timerStarted {
 		t.needTick()
