@@ -52,6 +52,8 @@ type Actor struct {
 
 	// The turn guards the rest.
 	lanes []lane
+	// worthAsking says which of them may have a batch in this round.
+	worthAsking []bool
 	// lost is set once the backend may get no call but Close.
 	lost bool
 	// polled is when the backend was last polled, and watching is set if the poller has been at work ever since.
@@ -87,7 +89,8 @@ type (
 		slot *staging.Slot
 		reply
 	}
-	compile struct {
+	takeSpill takeUpload
+	compile   struct {
 		source  device.Source
 		program *core.Program
 		reply
@@ -118,11 +121,19 @@ func Check(backend device.Storage, l device.Limits) (device.Abilities, error) {
 			max(l.BindAlignment, l.BindGranule) <= l.Alignment
 	}
 	abilities := device.AbilitiesOf(backend)
+	_, remaps := backend.(device.Remapper)
 	switch _, polls := backend.(device.LanePoller); {
 	case !ok:
 		return abilities, core.Errorf(core.ErrInvalid, "the backend's limits break the rules of device.Limits: %+v", l)
 	case abilities.Lanes > device.MaxLanes:
 		return abilities, core.Errorf(core.ErrLimit, "the backend has %d lanes, and may have %d", abilities.Lanes, device.MaxLanes)
+	case min(abilities.HighLanes, abilities.LowLanes) < 0 || abilities.HighLanes >= abilities.Lanes-abilities.LowLanes:
+		return abilities, core.Errorf(core.ErrInvalid, "the backend has %d high and %d low lanes, of %d: one must be neither",
+			abilities.HighLanes, abilities.LowLanes, abilities.Lanes)
+	case abilities.PageGranule != 0 && (!power(abilities.PageGranule) || abilities.PageGranule < l.Alignment):
+		return abilities, core.Errorf(core.ErrInvalid, "the backend's PageGranule of %d is no power of 2 from its Alignment up", abilities.PageGranule)
+	case abilities.Remaps && (!remaps || abilities.PageGranule == 0):
+		return abilities, core.Errorf(core.ErrInvalid, "the backend declares Remaps, and is no device.Remapper or has no PageGranule")
 	case abilities.Lanes > 1 && !polls:
 		return abilities, core.Errorf(core.ErrInvalid, "the backend has %d lanes, and is no device.LanePoller", abilities.Lanes)
 	}
@@ -133,7 +144,7 @@ func Check(backend device.Storage, l device.Limits) (device.Abilities, error) {
 func Start(config Config) *Actor {
 	a := &Actor{
 		shared: config.Shared, driver: newDriver(config.Backend, config.Abilities), flushDelay: config.FlushDelay,
-		wake: make(chan struct{}, 1), lanes: make([]lane, config.Abilities.Lanes),
+		wake: make(chan struct{}, 1), lanes: make([]lane, config.Abilities.Lanes), worthAsking: make([]bool, config.Abilities.Lanes),
 	}
 	a.waiters.New = func() any { return timeline.NewWaiter() }
 	var startTimer func()
@@ -180,6 +191,11 @@ func (a *Actor) Receive(ctx actor.Context) {
 		m.err = a.create(m.MissingError)
 	case *takeUpload:
 		m.slot, m.err = a.takeUpload(m.size)
+	case *takeSpill:
+		m.slot, m.err = a.staging.TakeSpill(m.size)
+		m.err = a.check(m.err)
+	case *remap:
+		m.err = a.remap(m)
 	case *compile:
 		m.err = a.compileAlone(m.source, m.program)
 	case *shutDown:

@@ -1,4 +1,4 @@
-package native
+package clib
 
 import (
 	"sync/atomic"
@@ -28,7 +28,7 @@ func AddToEnvironment(entry string) {
 	}
 	// The block holds the list, its final null, and the entry's text.
 	textAt := uintptr(len(entries)+1) * pointer
-	block := new(caller).call(calloc, 1, textAt+uintptr(len(entry))+1)
+	block, _, _ := purego.SyscallN(calloc, 1, textAt+uintptr(len(entry))+1)
 	if block == 0 {
 		return
 	}
@@ -37,3 +37,6 @@ func AddToEnvironment(entry string) {
 	copy(unsafe.Slice(foreign[uintptr](block), len(entries)), entries)
 	atomic.CompareAndSwapUintptr(foreign[uintptr](environ), old, block)
 }
+
+// foreign turns an address in C's memory into a pointer.
+func foreign[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }
