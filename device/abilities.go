@@ -20,6 +20,9 @@ type Abilities struct {
 	// method except Close.
 	ConcurrentCompile bool
 
+	// Timing says that the backend fills in [Batch.Times], without waiting for the device to do so.
+	Timing bool
+
 	// QuickCalls says that Submit, the polls and Map return within about a millisecond, whatever the device is doing.
 	// A caller with a deadline then makes them itself, which saves waking another goroutine.
 	QuickCalls bool

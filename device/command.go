@@ -16,6 +16,11 @@ type Batch struct {
 	// queues run in order can ignore it.
 	After    Fence
 	Commands []Command
+	// Times is empty unless the backend declares [Abilities.Timing] and the batch is to be timed. It then has a zero
+	// Interval for each command, and belongs to the backend until a poll reports the batch finished. By then the backend
+	// has set that of each launch that ran with a direct grid, unless the device refused, and of any other commands that
+	// it can time. It may run such a batch more slowly, so as to tell its commands apart.
+	Times []Interval
 	// Deferrable lets the backend hand the batch to its device after Submit has returned, with no further call.
 	// A backend that does so catches up in the Submit of any other batch, which then also reports the commands that
 	// were refused on the way.

@@ -38,7 +38,7 @@ type Storage interface {
 	// them until the buffer is next named in a batch, or destroyed.
 	Map(Buffer) ([]byte, error)
 
-	// Submit starts a batch, which may be empty. The batch's slices stay unchanged until it has finished.
+	// Submit starts a batch, which may be empty. The caller leaves its slices unchanged until it has finished.
 	//
 	// A command that cannot run is left out and reported once, by this or a later Submit or by Poll, and the others
 	// still run. Report a failed copy here if at all possible: tarn can then call off a move instead of tainting the

@@ -19,6 +19,8 @@ type trackedBatch struct {
 	given, copied device.Batch
 	// places has the caller's index for each command passed on.
 	places []int
+	// times are those that the wrapped backend fills in, if the batch is timed.
+	times []device.Interval
 	// late has the failures to report when the batch finishes.
 	late []device.Failure
 	// slowPolls is how many more polls of its lane must miss that it has finished.

@@ -55,6 +55,7 @@ func (f *faulty) Submit(batch device.Batch) ([]device.Failure, error) {
 		}
 	}
 
+	batch.Times = f.timesForInner(tracked)
 	own, err := f.inner.Submit(batch)
 	if err != nil {
 		return nil, f.lose(err)
@@ -152,6 +153,7 @@ func (f *faulty) poll(method string, lane int) (device.Fence, []device.Failure, 
 		l.finished++
 		l.unfinished[0], l.unfinished = nil, l.unfinished[1:]
 		f.checkUnchanged(batch)
+		batch.reportTimes()
 		failures = append(failures, batch.late...)
 	}
 	sortFailures(failures)

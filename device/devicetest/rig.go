@@ -35,6 +35,8 @@ type rig struct {
 	needs      []device.LaneFence
 
 	lanes []rigLane
+	// timed has the timed batches that no poll has reported. It is nil unless the check is about timing.
+	timed map[device.LaneFence]timedBatch
 	// expected has the commands that must fail, and reported those that have.
 	expected, reported []place
 }

@@ -56,6 +56,7 @@ func (r *rig) submit() device.LaneFence {
 	batch := device.Batch{
 		Lane: r.lane, Fence: l.submitted, After: l.submitted - 1, Needs: r.needs, Commands: r.commands, Deferrable: r.deferrable,
 	}
+	r.askForTimes(&batch)
 	failures, err := r.backend.Submit(batch)
 	if err != nil {
 		r.Fatalf("Submit: %v", err)
@@ -98,6 +99,7 @@ func (r *rig) pollLane(lane int) {
 		r.Fatalf("a poll of lane %d gave %d, %v; want a fence from %d to %d", lane, done, err, l.finished, l.submitted)
 	}
 	l.finished = done
+	r.checkTimes(lane)
 	for _, failure := range failures {
 		at := r.record(failure)
 		if at.Lane != lane {

@@ -69,7 +69,7 @@ func (b *Backend) Info() device.Info { return b.info }
 
 // Abilities implements [device.Declarer].
 func (b *Backend) Abilities() device.Abilities {
-	return device.Abilities{Backend: b, Lanes: b.declaredLanes, ConcurrentCompile: true, QuickCalls: true}
+	return device.Abilities{Backend: b, Lanes: b.declaredLanes, ConcurrentCompile: true, QuickCalls: true, Timing: true}
 }
 
 // Create implements [device.Storage]. A page of the buffer takes no physical memory until it is touched.

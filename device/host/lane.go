@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/internal/cpuexec"
@@ -99,7 +100,7 @@ func (l *lane) work() {
 			l.group.lanes[need.Lane].await(need.Fence)
 		}
 		for ; l.command < len(batch.Commands); l.command++ {
-			if err := l.runner.Run(&batch.Commands[l.command]); err != nil {
+			if err := l.run(batch); err != nil {
 				l.fail(err)
 			}
 		}
@@ -108,6 +109,18 @@ func (l *lane) work() {
 		l.batch, l.command = l.batch+1, 0
 	}
 	returned = true
+}
+
+// run runs the worker's next command, and times it if its batch asks for that.
+func (l *lane) run(batch *device.Batch) error {
+	c := &batch.Commands[l.command]
+	if l.command >= len(batch.Times) {
+		return l.runner.Run(c)
+	}
+	start := time.Now()
+	err := l.runner.Run(c)
+	batch.Times[l.command] = device.Interval{Start: start, End: time.Now()}
+	return err
 }
 
 // take waits for more batches, and reports whether there are any. Swapping two slices spares an allocation.

@@ -21,7 +21,7 @@ type Options struct {
 	// Adapter is part of the adapter's name, in either case. Among those that match, the first [AdapterKind] wins.
 	Adapter string
 	// Features are required of the adapter: "shader-f16", "shader-f64", "shader-int64", "subgroups",
-	// "subgroup-barrier" or "timestamp-query".
+	// "subgroup-barrier" or "timestamp-query". The last is turned on whenever the adapter has it.
 	Features []string
 	// MemoryPercent, from 1 to 100, makes Create run out of memory at that share of what the driver offers this
 	// process. It is off at 0, and on drivers that do not report their budget. wgpu-native gives up the device if
@@ -101,7 +101,7 @@ func Open(options Options) (*Backend, error) {
 	}
 	var refusals []error
 	for _, m := range matches {
-		dev, err := s.instance.NewDevice(m.handle, wanted)
+		dev, err := s.instance.NewDevice(m.handle, s.withTimestamps(m, wanted))
 		if err == nil {
 			var b *Backend
 			b, err = newBackend(dev, m.title(), options)
@@ -180,6 +180,15 @@ func startSurvey(options Options, flags native.InstanceFlags) (*survey, error) {
 		s.found = append(s.found, describe(instance, handle))
 	}
 	return s, nil
+}
+
+// withTimestamps adds timestamps to the features wanted of an adapter that has them. They cost nothing until they are
+// used, and cannot be turned on later.
+func (s *survey) withTimestamps(c candidate, wanted []native.Feature) []native.Feature {
+	if slices.Contains(wanted, native.TimestampQuery) || !s.instance.HasFeature(c.handle, native.TimestampQuery) {
+		return wanted
+	}
+	return append(slices.Clip(wanted), native.TimestampQuery)
 }
 
 func (s *survey) release() {

@@ -73,6 +73,7 @@ type Backend struct {
 	placeholders [2]*buffer // by device.Binding
 	scratch      scratch
 	grids        gridWatch
+	stamps       timestamps
 	spares       spares
 	rec          recording
 
@@ -105,6 +106,9 @@ func newBackend(dev *native.Device, title string, options Options) (*Backend, er
 		kernels:     map[device.Kernel]*kernel{},
 		groups:      groupCache{dev: dev, byHash: map[uint64]int{}},
 	}
+	if dev.HasFeature(native.TimestampQuery) {
+		b.stamps.period = dev.TimestampPeriod()
+	}
 	b.backlog.open(b.backlogStep)
 	// The scratch buffer comes first, so that data can still be moved when memory is full.
 	if err := b.openScratch(); err != nil {
@@ -121,11 +125,12 @@ func newBackend(dev *native.Device, title string, options Options) (*Backend, er
 func (b *Backend) Info() device.Info { return b.info }
 
 // Abilities declares one lane, that Compile may run beside other calls, and quick calls and bursts unless the adapter is a CPU. The
-// device counts as shared if it was adopted, or once [Backend.Native] has handed it out.
+// device counts as shared if it was adopted, or once [Backend.Native] has handed it out. It declares timing if the
+// device has the feature "timestamp-query".
 func (b *Backend) Abilities() device.Abilities {
 	return device.Abilities{
 		Backend: b, Lanes: 1, ConcurrentCompile: true, QuickCalls: !b.submitWaits, Bursts: !b.submitWaits,
-		Shared: func() bool { return !b.dev.Private() },
+		Timing: b.stamps.period > 0, Shared: func() bool { return !b.dev.Private() },
 	}
 }
 
@@ -217,6 +222,7 @@ func (b *Backend) Close() error {
 	}
 	b.closeScratch()
 	b.closeGrids()
+	b.closeStamps()
 	b.spares.kernel.release(b.dev)
 	b.dev.Release()
 	return err

@@ -42,6 +42,7 @@ func (b *Backend) collectFinished() {
 	}
 	finished := b.finished()
 	b.finishMaps(finished)
+	b.readStamps(finished)
 	b.backlog.note(finished, b.inspectGrids(finished))
 }
 

@@ -128,7 +128,7 @@ func (b *Backend) prepareWithoutRefused(batch device.Batch, err error) {
 
 // tryAlone returns wgpu's error for a command, which it does not locate within a batch.
 func (b *Backend) tryAlone(batch device.Batch, index int) error {
-	batch.Commands = batch.Commands[index : index+1]
+	batch.Commands, batch.Times = batch.Commands[index:index+1], nil
 	var err error
 	for range 2 { // an error that does not come again was somebody else's
 		err = b.encode([]device.Batch{batch}, nil)
@@ -152,17 +152,19 @@ func (b *Backend) encode(batches []device.Batch, refused []error) error {
 	b.scratch.nextJob = 0
 	for _, batch := range batches {
 		b.rec.fence = batch.Fence
-		if refused == nil {
+		if refused == nil && len(batch.Times) == 0 {
 			b.recordInBursts(batch.Commands)
 			continue
 		}
-		for i, err := range refused {
-			if err == nil {
-				err = b.record(&batch.Commands[i], i)
+		for i := range batch.Commands {
+			if refused != nil && refused[i] != nil {
+				b.rec.leaveOut(i, refused[i])
+			} else {
+				b.rec.leaveOut(i, b.recordTimed(&batch, i))
 			}
-			b.rec.leaveOut(i, err)
 		}
 	}
+	b.resolveStamps()
 	b.sendPlaces()
 	b.rec.encoded = b.dev.Finish(b.outsidePass())
 	err := b.catch()
@@ -195,6 +197,7 @@ func (b *Backend) record(c *device.Command, index int) error {
 func (b *Backend) discard() {
 	b.dev.ReleaseCommands(b.rec.encoded)
 	b.forgetGrids()
+	b.forgetStamps()
 }
 
 // trySubmitPrepared is submitPrepared, unless that would wait for the device. It reports whether nothing is left.
@@ -225,6 +228,7 @@ func (b *Backend) submitPrepared() {
 	}
 	b.backlog.note(0, b.rec.failures)
 	staging := b.unmapStaging()
+	b.noteSubmitTime()
 	b.dev.Submit(b.rec.encoded)
 	b.submitted = b.rec.fence
 	b.requestFenceAndMaps(staging)

@@ -35,6 +35,9 @@ var cStructs = map[string]reflect.Type{
 	"PipelineLayoutDescriptor":    reflect.TypeFor[pipelineLayoutDescriptor](),
 	"ProgrammableStageDescriptor": reflect.TypeFor[programmableStageDescriptor](),
 	"ComputePipelineDescriptor":   reflect.TypeFor[computePipelineDescriptor](),
+	"QuerySetDescriptor":          reflect.TypeFor[querySetDescriptor](),
+	"ComputePassTimestampWrites":  reflect.TypeFor[computePassTimestampWrites](),
+	"ComputePassDescriptor":       reflect.TypeFor[computePassDescriptor](),
 	"BindGroupEntry":              reflect.TypeFor[GroupEntry](),
 	"BindGroupDescriptor":         reflect.TypeFor[bindGroupDescriptor](),
 }
@@ -47,6 +50,8 @@ var cConstants = map[string]uint64{
 	"BufferUsage_Uniform":               uint64(Uniform),
 	"BufferUsage_Storage":               uint64(Storage),
 	"BufferUsage_Indirect":              uint64(Indirect),
+	"BufferUsage_QueryResolve":          uint64(QueryResolve),
+	"QueryType_Timestamp":               queryTimestamp,
 	"FeatureName_TimestampQuery":        uint64(TimestampQuery),
 	"FeatureName_ShaderF16":             uint64(ShaderF16),
 	"NativeFeature_ShaderF64":           uint64(ShaderF64),

@@ -54,6 +54,7 @@ type functions struct {
 	DeviceCreateCommandEncoder  uintptr
 	DeviceCreateComputePipeline uintptr
 	DeviceCreatePipelineLayout  uintptr
+	DeviceCreateQuerySet        uintptr
 	DeviceCreateShaderModule    uintptr
 
 	BufferDestroy             uintptr
@@ -67,6 +68,7 @@ type functions struct {
 	BindGroupRelease       uintptr
 	ComputePipelineRelease uintptr
 	PipelineLayoutRelease  uintptr
+	QuerySetRelease        uintptr
 	ShaderModuleRelease    uintptr
 
 	CommandBufferRelease             uintptr
@@ -75,6 +77,7 @@ type functions struct {
 	CommandEncoderCopyBufferToBuffer uintptr
 	CommandEncoderFinish             uintptr
 	CommandEncoderRelease            uintptr
+	CommandEncoderResolveQuerySet    uintptr
 
 	ComputePassEncoderDispatchWorkgroups         uintptr
 	ComputePassEncoderDispatchWorkgroupsIndirect uintptr
@@ -84,6 +87,7 @@ type functions struct {
 	ComputePassEncoderSetPipeline                uintptr
 
 	QueueAddRef              uintptr
+	QueueGetTimestampPeriod  uintptr
 	QueueOnSubmittedWorkDone uintptr
 	QueueRelease             uintptr
 	QueueSubmit              uintptr
