@@ -52,8 +52,16 @@ func (s *Actor) beginRead(c core.Cancel, op *core.Op) (*timeline.Read, error) {
 	return r, s.log(c, func(w *timeline.Waiter) error { return s.timeline.BeginRead(s.work, op, r, w) })
 }
 
-// receive copies each chunk of a read as it arrives.
+// receive is a caller's wait for a read or a sync.
 func (s *Actor) receive(c core.Cancel, r *timeline.Read, data []byte) error {
+	wait := s.work.BeginWait("wait for results", int64(len(data)))
+	err := s.copyChunks(c, r, data)
+	wait.End(err)
+	return err
+}
+
+// copyChunks copies each chunk of a read as it arrives.
+func (s *Actor) copyChunks(c core.Cancel, r *timeline.Read, data []byte) error {
 	d := s.peers.Device
 	defer d.Attend(c)
 	for {

@@ -76,21 +76,36 @@ func (s *Actor) download(c core.Cancel, sp *timeline.Spill) error {
 	if err := d.AwaitWithoutReclaim(c, func(w *timeline.Waiter) error { return s.timeline.BeginSpill(sp, w) }); err != nil {
 		return err
 	}
+	span := s.beginMemorySpan("spill", sp.Allocations)
 	var err error
 	for i := 0; i < len(sp.Reads) && err == nil; i++ {
 		r := new(timeline.Read)
 		err = d.AwaitWithoutReclaim(c, func(w *timeline.Waiter) error { return s.timeline.BeginRead(sp.Helper, sp.Reads[i].Op, r, w) })
 		if err == nil {
-			err = s.receive(c, r, sp.Reads[i].Into)
+			err = s.copyChunks(c, r, sp.Reads[i].Into)
 		}
 	}
 	if err == nil {
 		err = s.outcome(c, sp.Helper)
 	}
+	span.End(err)
 	if err != nil {
 		s.timeline.EndSpill(sp)
 	}
 	return err
+}
+
+// beginMemorySpan starts the span of a copy of allocations that the caller holds. It has a label if there is just one.
+func (s *Actor) beginMemorySpan(name string, all []*core.Allocation) core.OpenSpan {
+	var label string
+	var bytes int64
+	for _, a := range all {
+		bytes += a.Size
+	}
+	if len(all) == 1 {
+		label = all[0].Label
+	}
+	return s.table.BeginSpan(core.MemorySpan, name, label, bytes)
 }
 
 func (s *Actor) outcome(c core.Cancel, helper *timeline.Stream) error {
@@ -175,12 +190,14 @@ func (s *Actor) refill(sp *timeline.Spill, h *heap.Heap, bytes int64) error {
 // bringBack writes spilled allocations' bytes into hidden ones, and gives each its hidden one's place. It releases
 // those in any case. The caller is in the relocating gate.
 func (s *Actor) bringBack(c core.Cancel, helper *timeline.Stream, all []*core.Allocation, copies []*core.HostCopy, places []core.Buffer) (err error) {
+	span := s.beginMemorySpan("restore", all)
 	for i := 0; i < len(all) && err == nil; i++ {
 		err = s.upload(c, helper, core.AllocationOf(places[i]), copies[i].Bytes)
 	}
 	if err == nil {
 		err = s.outcome(c, helper)
 	}
+	span.End(err)
 	s.visit(func() {
 		s.state.EndRefill()
 		for i, a := range all {

@@ -150,7 +150,9 @@ func (s *Actor) call(c core.Cancel, handler func() error) (err error) {
 func (s *Actor) log(c core.Cancel, step func(*timeline.Waiter) error) error {
 	err := step(nil)
 	if err != nil && timeline.Unfinished(err) {
+		wait := s.work.BeginWait("wait to queue", 0)
 		s.box.Park(func() { err = s.await(c, step) })
+		wait.End(err)
 	}
 	return err
 }

@@ -24,6 +24,7 @@ type Shared struct {
 	stopped context.Context
 	stop    context.CancelFunc
 	watchers
+	spanWatchers
 	ids atomic.Uint64
 	// uses is the clock by which spillable allocations grow cold.
 	uses atomic.Uint64

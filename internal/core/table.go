@@ -15,6 +15,8 @@ type Table struct {
 	Stream string
 	// Actor is the stream's actor, which this package cannot name.
 	Actor interface{ Name() string }
+	// number is given when the stream first has a span. The watchers' lock guards it.
+	number uint64
 
 	// Under the stream's turn.
 	spare          *Allocation

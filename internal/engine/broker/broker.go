@@ -95,11 +95,13 @@ func (b *Broker) Find(d *Demand) error {
 	if b.reuse(d) {
 		return nil
 	}
+	wait := d.Work.BeginWait("find room", d.Bytes)
 	b.Device.Poll()
 	err := b.search(d)
 	if refused(err) {
 		err = b.outwaitOthers(d, err)
 	}
+	wait.End(err)
 	if refused(err) {
 		return &core.NoMemoryError{Requested: d.Bytes, Stream: d.Name, Cause: err}
 	}

@@ -31,6 +31,7 @@ type Batch struct {
 	submitted   bool
 	submittedAt core.Instant
 	encoding
+	timing
 }
 
 func (t *Timeline) newBatch(l *lane) (b *Batch) {

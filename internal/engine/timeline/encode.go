@@ -34,6 +34,7 @@ func (b *Batch) Encode(binding staging.Binding, limits *device.Limits) device.Ba
 	}
 	return device.Batch{
 		Fence: b.fence, After: b.fence - 1, Commands: b.commands, Deferrable: !b.atOnce, Lane: b.lane.index, Needs: b.needs,
+		Times: b.timesToFill(),
 	}
 }
 

@@ -38,6 +38,7 @@ func (t *Timeline) removeFinished(l *lane) bool {
 		for _, f := range b.failures {
 			t.fail(f.entry, f.cause)
 		}
+		b.emitSpans()
 		var readAt int64
 		for _, e := range b.entries {
 			if e.read != nil {

@@ -123,6 +123,7 @@ func (t *Timeline) Take(lane int, shared bool) *Batch {
 	// On one queue, short batches would do nothing for work that is all submitted now.
 	b.unlimited = len(t.lanes) == 1 && (shared || priority == atOnce)
 	b.burst = !b.unlimited && t.burstAhead(s.held)
+	t.beginTiming(b)
 	for next := priority; s != nil && next == priority && t.fill(b, s, priority); {
 		s, next = t.choose(l, shared)
 	}

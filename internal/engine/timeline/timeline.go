@@ -24,6 +24,8 @@ type Timeline struct {
 	limits *device.Limits
 	taints Taints
 	bursts bool
+	// measures is set if the backend can time its commands.
+	measures bool
 	// startTimer has [Timeline.Tick] called after the flush delay. It is nil if there is none.
 	startTimer func()
 
@@ -66,7 +68,7 @@ func New(shared *core.Shared, taints Taints, abilities device.Abilities, startTi
 		shared: shared, limits: &shared.Limits, taints: taints, startTimer: startTimer,
 		lanes: make([]lane, abilities.Lanes), bursts: abilities.Bursts, writers: map[*core.Allocation]*Stream{}, queued: map[*core.Allocation]int{},
 	}
-	t.mu.Rank = lockrank.Timeline
+	t.mu.Rank, t.measures = lockrank.Timeline, abilities.Timing
 	for i := range t.lanes {
 		t.lanes[i].index = i
 	}
