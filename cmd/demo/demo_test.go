@@ -219,6 +219,8 @@ func TestExitStatusAndMessage(t *testing.T) {
 		{[]string{"extra"}, 2, `"extra"`},
 		{[]string{"--view", filepath.Join(t.TempDir(), "no", "page.html")}, 2, "page.html"},
 		{[]string{"--view", "-"}, 2, "needs a file"},
+		{[]string{"--timeline", filepath.Join(t.TempDir(), "no", "trace.json")}, 2, "trace.json"},
+		{[]string{"--timeline", "-"}, 2, "needs a file"},
 		{[]string{"--device", "wgpu"}, 1, "doctor"},
 	} {
 		var stdout, stderr bytes.Buffer

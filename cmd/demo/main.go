@@ -27,7 +27,7 @@ type options struct {
 	device                   string
 	streams, requests, lanes int
 	fail, capture, json      bool
-	view                     string
+	view, timeline           string
 }
 
 func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
@@ -42,19 +42,12 @@ func run(args []string, stdout, stderr io.Writer) int {
 		fmt.Fprintf(stderr, "demo: %v\nRun 'demo --help' for usage.\n", err)
 		return 2
 	}
-	var page *os.File
-	if o.view != "" {
-		page, err = os.Create(o.view)
-		if err != nil {
-			fmt.Fprintln(stderr, "demo:", err)
-			return 2
-		}
-	}
-	err = demo(o, page, stdout)
-	if page != nil {
-		err = errors.Join(err, page.Close())
-	}
+	files, err := createRecordings(o)
 	if err != nil {
+		fmt.Fprintln(stderr, "demo:", err)
+		return 2
+	}
+	if err := errors.Join(demo(o, files, stdout), files.close()); err != nil {
 		fmt.Fprintln(stderr, "demo:", err)
 		return 1
 	}
@@ -71,6 +64,7 @@ func parse(args []string, help io.Writer) (o options, err error) {
 	flags.BoolVar(&o.fail, "fail", false, "make one request fail, and show how its error spreads")
 	flags.BoolVar(&o.capture, "capture", false, "serve requests of one shape by replaying captured graphs")
 	flags.StringVar(&o.view, "view", "", "draw the memory's history in an HTML `file`")
+	flags.StringVar(&o.timeline, "timeline", "", "time each kernel, and write a Chrome trace for Perfetto to a `file`")
 	flags.BoolVar(&o.json, "json", false, "print one JSON object")
 	err = flags.Parse(args)
 	switch {
@@ -85,6 +79,8 @@ func parse(args []string, help io.Writer) (o options, err error) {
 		err = fmt.Errorf("--device is %q, and must be auto, wgpu or host", o.device)
 	case o.view == "-":
 		err = errors.New("--view needs a file, since the figures go to standard output")
+	case o.timeline == "-":
+		err = errors.New("--timeline needs a file, since the figures go to standard output")
 	case o.streams < 1 || o.streams > maxStreams:
 		err = fmt.Errorf("--streams is %d, and must be from 1 to %d", o.streams, maxStreams)
 	case o.lanes < 1 || o.lanes > device.MaxLanes:
@@ -97,7 +93,7 @@ func parse(args []string, help io.Writer) (o options, err error) {
 	return o, err
 }
 
-func demo(o options, page *os.File, stdout io.Writer) error {
+func demo(o options, files recordings, stdout io.Writer) error {
 	var backend device.Storage // nil leaves the choice to tarn
 	switch o.device {
 	case "host":
@@ -110,7 +106,7 @@ func demo(o options, page *os.File, stdout io.Writer) error {
 		backend = gpu
 	}
 	w := newWorkload(o)
-	out, err := serve(backend, w, o, page)
+	out, err := serve(backend, w, o, files)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -23,8 +22,8 @@ type outcome struct {
 	peakLive, peakReserved int64
 }
 
-// serve runs the workload in a service of its own. If page is not nil, it gets the memory's history.
-func serve(backend device.Storage, w *workload, o options, page *os.File) (out outcome, err error) {
+// serve runs the workload in a service of its own. It records the service in the files, if there are any.
+func serve(backend device.Storage, w *workload, o options, files recordings) (out outcome, err error) {
 	service, err := tarn.Open(tarn.Config{Backend: backend})
 	if err != nil {
 		return out, err
@@ -36,13 +35,13 @@ func serve(backend device.Storage, w *workload, o options, page *os.File) (out o
 	}()
 	out.device, out.streams = service.Device().Name, o.streams
 
-	if page != nil {
-		var writePage func() error
-		writePage, err = service.RecordView(page)
+	for _, r := range files {
+		var stop func() error
+		stop, err = r.record(service, r.file)
 		if err != nil {
 			return out, err
 		}
-		defer func() { err = errors.Join(err, writePage()) }()
+		defer func() { err = errors.Join(err, stop()) }()
 	}
 	var live, peakLive int64
 	stopObserving, err := service.Observe(func(e tarn.Event) {
