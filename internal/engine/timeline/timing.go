@@ -44,8 +44,8 @@ func (b *Batch) emitSpans() {
 		return
 	}
 	for i, e := range b.entries {
-		// A helper's copies lie within the span of their spill or restore.
-		if e.stream.helper || !e.runs && e.kind != core.Launch {
+		// A helper's copies lie within the span of their spill or restore, and the zeroing of a lazy page is no stream's.
+		if e.stream.helper || e.vital || !e.runs && e.kind != core.Launch {
 			continue
 		}
 		span := e.span()
