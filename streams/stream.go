@@ -4,6 +4,7 @@
 package streams
 
 import (
+	"runtime"
 	"slices"
 
 	"github.com/tarn/tarn/dynamic"
@@ -74,6 +75,19 @@ func (s *State) Collect() {
 	}
 }
 
+// CollectAll frees the slice of every allocation that has ended. It waits for those that another goroutine has ended
+// and is still passing on, which takes no turn.
+func (s *State) CollectAll() {
+	for {
+		s.Collect()
+		s.FreeAll()
+		if s.table.AllAlive() {
+			return
+		}
+		runtime.Gosched()
+	}
+}
+
 // Alloc serves a request from the room granted for it, if there is any, and otherwise from the plan's run or from
 // existing room. It sets the request's mode to the one that serves it. An invalid request is never served.
 func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.Buffer, bool) {
@@ -110,6 +124,9 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 		asker = grant.For
 	}
 	s.issue(a, r, asker)
+	if r.Replacement != nil {
+		asker.Replacing.Store(r.Replacement)
+	}
 	if s.capture != nil && fresh && asker == table {
 		s.capture.adopt(a)
 	}

@@ -35,6 +35,8 @@ type Table struct {
 	Abandonments atomic.Uint64
 	// Pinned counts the bytes of pinned allocations.
 	Pinned atomic.Int64
+	// Replacing is set, with the turn of the stream whose pools have the new buffer, while this stream resizes by a copy.
+	Replacing atomic.Pointer[Replacement]
 	// Borrowed counts the stream's allocations that lie in other streams' pools.
 	Borrowed Borrowed
 }
@@ -134,6 +136,18 @@ func (t *Table) Recycle(a *Allocation) {
 // Shrink lets the garbage collector have the table. No record may be in use. Stale handles keep their own records
 // alive, and so stay stale.
 func (t *Table) Shrink() { t.spare, t.chunks = nil, nil }
+
+// AllAlive reports whether every record is spare or alive. The caller has the stream's turn.
+func (t *Table) AllAlive() bool {
+	for _, chunk := range t.chunks {
+		for i := range chunk {
+			if a := &chunk[i]; a.ID != 0 && !a.Alive(a.Gen) {
+				return false
+			}
+		}
+	}
+	return true
+}
 
 // Live yields the allocations that have not ended and are not hidden, each held while it is visited. The caller has the stream's turn.
 func (t *Table) Live() iter.Seq[*Allocation] {
