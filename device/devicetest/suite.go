@@ -63,6 +63,8 @@ var checks = []check{
 	{"CallsMayComeFromAnyThread", callsMayComeFromAnyThread},
 	{"ProgressSignalsEveryBatch", progressSignalsEveryBatch},
 	{"RandomCommandsMatchByteSlices", randomCommandsMatchByteSlices},
+	{"RemappingKeepsContentsUnderUnfinishedWork", remappingKeepsContentsUnderUnfinishedWork},
+	{"SpillBuffersGoBothWays", spillBuffersGoBothWays},
 	{"CloseWaitsForSubmittedWork", closeWaitsForSubmittedWork},
 
 	{"CompileListsParametersInOrder", compileListsParametersInOrder},
@@ -77,6 +79,7 @@ var checks = []check{
 	{"AFailingLaunchSparesItsBatch", aFailingLaunchSparesItsBatch},
 	{"DeferrableBatchesKeepTheirOrder", deferrableBatchesKeepTheirOrder},
 	{"FreshOutputsReachThoseWhoReadThem", freshOutputsReachThoseWhoReadThem},
+	{"GraphsRunTheCommandsThatTheyAreGiven", graphsRunTheCommandsThatTheyAreGiven},
 	{"BuffersAndKernelsCanBeReplaced", buffersAndKernelsCanBeReplaced},
 	{"CompileRunsBesideOtherCalls", compileRunsBesideOtherCalls},
 
