@@ -304,6 +304,17 @@ func TestATimelineShowsEveryMove(t *testing.T) {
 	})
 }
 
+func TestATimelineShowsTheCopyOfAResize(t *testing.T) {
+	onTimed(t, tarn.Config{}, func(f *fixture) {
+		b, stop := f.filled(f.s, KiB, 3, tarn.Label("cache")), f.recordTimeline()
+		f.holds(f.view(f.keep(f.s.Resize(b, 8*MiB)), 0, KiB), 3)
+		copies := stop().tracks["main (memory)"]
+		if f.shows(copies, "resize"); copies[0].Args.Label != "cache" || copies[0].Args.Bytes != KiB {
+			f.t.Errorf("%+v does not describe the cache", copies[0])
+		}
+	})
+}
+
 func TestTheMemoryCounterCountsALazyPageOnce(t *testing.T) {
 	f := timedFixture(t, host.New(host.Options{}), tarn.Config{})
 	stop, endDryRun := f.recordTimeline(), f.s.BeginDryRun()

@@ -38,6 +38,7 @@ type Backend struct {
 	vram   vram
 	pinned pinnedPool
 	graphs map[device.Graph]*graph
+	timer  timer
 
 	// mu guards the rest against Compile and Pointer, which run beside other calls. It is never held across a
 	// driver call.
@@ -135,7 +136,7 @@ func (b *Backend) Abilities() device.Abilities {
 	n := len(b.lanes)
 	return device.Abilities{
 		Backend: b, Lanes: n, HighLanes: prioritized(n), LowLanes: prioritized(n),
-		ConcurrentCompile: true, QuickCalls: true, Graphs: true,
+		ConcurrentCompile: true, QuickCalls: true, Graphs: true, Timing: true,
 		PageGranule: b.vram.granule, CheapPages: true, Remaps: true, SpillBuffers: true,
 	}
 }
@@ -177,5 +178,5 @@ func (b *Backend) freeAll() (err error) {
 	for _, old := range buffers {
 		err = cmp.Or(err, b.free(old))
 	}
-	return cmp.Or(err, b.unloadRetired(), b.pinned.close())
+	return cmp.Or(err, b.freeTimer(), b.unloadRetired(), b.pinned.close())
 }

@@ -18,7 +18,8 @@
 //     that could block, is left to the lane's goroutine, so lanes reach the driver in parallel.
 //  3. Issuing makes the stream wait for the events of the jobs that it needs, makes the driver calls of each step, and
 //     records the job's own event (issue.go). The steps of a replay go as one CUDA graph once they repeat (graph.go).
-//  4. A poll queries the events, oldest first (poll.go). An error there loses the device (lost.go).
+//  4. A poll queries the events, oldest first (poll.go). An error there loses the device (lost.go). It also reads
+//     the events between the steps of a timed job (timing.go).
 //
 // Freeing memory with cuMemFree or cuMemFreeHost waits for every running kernel. So device memory is mapped instead
 // (vram.go), and pinned memory is kept until Close (pinned.go).

@@ -39,7 +39,7 @@ func (b *Backend) attachGraph(j *job, batch *device.Batch) error {
 			}
 		}
 	}
-	if batch.Graph == 0 || slices.ContainsFunc(j.steps[j.prologue():], func(s step) bool { return !s.suitsGraph() }) {
+	if batch.Graph == 0 || j.timed() || slices.ContainsFunc(j.steps[j.prologue():], func(s step) bool { return !s.suitsGraph() }) {
 		return nil
 	}
 	if b.graphs[batch.Graph] == nil {

@@ -46,6 +46,9 @@ func (b *Backend) issue(j *job) (err error) {
 }
 
 func (b *Backend) issueAll(j *job) error {
+	if j.timed() {
+		return b.issueTimed(j)
+	}
 	if j.graph == nil {
 		return b.issueEach(j, j.steps)
 	}

@@ -30,6 +30,7 @@ type job struct {
 	// Whoever issues the job writes these, and others read them only once the lane says that it has been issued.
 	event    cudadriver.Event
 	failures []device.Failure
+	stamps   stamps
 }
 
 // step is one command.

@@ -78,6 +78,7 @@ func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
 	}
 	refused := b.resolve(j, batch.Commands)
 	refused = append(refused, b.provideBounce(j)...)
+	j.askForTimes(&batch)
 	if err := b.attachGraph(j, &batch); err != nil {
 		return nil, b.lose(err)
 	}
@@ -102,7 +103,10 @@ func (l *lane) newJob(fence device.Fence) *job {
 	if n := len(l.spare); n > 0 {
 		j, l.spare = l.spare[n-1], l.spare[:n-1]
 	}
-	*j = job{lane: l, fence: fence, refs: 1, event: j.event, needs: j.needs[:0], steps: j.steps[:0], args: j.args[:0]}
+	*j = job{
+		lane: l, fence: fence, refs: 1, event: j.event, needs: j.needs[:0], steps: j.steps[:0], args: j.args[:0],
+		stamps: stamps{events: j.stamps.events},
+	}
 	return j
 }
 
@@ -181,15 +185,21 @@ func (b *Backend) freeLane(l *lane) (err error) {
 			*event = 0
 		}
 	}
-	for _, j := range l.unfinished {
+	destroyAll := func(j *job) {
 		destroy(&j.event)
+		for i := range j.stamps.events {
+			destroy(&j.stamps.events[i])
+		}
+	}
+	for _, j := range l.unfinished {
+		destroyAll(j)
 		err = cmp.Or(err, b.unrefGraph(j.graph))
 		for _, needed := range j.needs {
-			destroy(&needed.event)
+			destroyAll(needed)
 		}
 	}
 	for _, j := range l.spare {
-		destroy(&j.event)
+		destroyAll(j)
 	}
 	destroy(&l.readBack)
 	if l.bounce != 0 {

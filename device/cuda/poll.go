@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -29,7 +30,7 @@ func (b *Backend) PollLane(lane int) (device.Fence, []device.Failure, error) {
 		j := l.unfinished[0]
 		done, err := b.driver.Finished(j.event)
 		if done {
-			err = b.unrefGraph(j.graph)
+			err = cmp.Or(b.readTimes(j), b.unrefGraph(j.graph))
 			failures = append(failures, l.finishOldest()...)
 		}
 		if err != nil {

@@ -30,7 +30,7 @@ type SpanKind uint8
 const (
 	KernelSpan   SpanKind = iota // a launch, on the device
 	TransferSpan                 // a copy, fill, write or read, on the device
-	MemorySpan                   // a move, spill or restore of a buffer in the stream's pools
+	MemorySpan                   // a move, resize, spill or restore of a buffer in the stream's pools
 	WaitSpan                     // a caller's wait
 )
 

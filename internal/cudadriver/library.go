@@ -42,6 +42,7 @@ type driverFunctions struct {
 	MemGetInfo, GraphAddKernelNode                                 uintptr `suffix:"_v2"`
 	StreamCreateWithPriority, StreamWaitEvent, StreamSynchronize   uintptr
 	EventCreate, EventRecord, EventQuery, EventSynchronize         uintptr
+	EventElapsedTime                                               uintptr
 	MemGetAllocationGranularity, MemAddressReserve, MemAddressFree uintptr
 	MemCreate, MemRelease, MemMap, MemUnmap, MemSetAccess          uintptr
 	MemHostAlloc, MemFreeHost                                      uintptr

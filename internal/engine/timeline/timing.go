@@ -44,8 +44,8 @@ func (b *Batch) emitSpans() {
 		return
 	}
 	for i, e := range b.entries {
-		// A helper's copies lie within the span of their spill or restore, and the zeroing of a lazy page is no stream's.
-		if e.stream.helper || e.vital || !e.runs && e.kind != core.Launch {
+		// A helper's reads and writes belong to a spill or a restore, and the zeroing of a lazy page is no stream's.
+		if e.stream.helper && e.kind != core.Copy || e.vital || !e.runs && e.kind != core.Launch {
 			continue
 		}
 		span := e.span()
@@ -77,6 +77,8 @@ func (e *entry) span() core.Span {
 	switch {
 	case e.kind == core.Moved:
 		span.Kind, span.Label, span.Bytes = core.MemorySpan, e.uses[0].label, e.uses[0].size
+	case e.stream.helper:
+		span.Kind, span.Name, span.Label, span.Bytes = core.MemorySpan, core.Resize.String(), e.uses[1].label, e.uses[1].size
 	case e.kind != core.Launch:
 		span.Kind, span.Label, span.Bytes = core.TransferSpan, e.uses[0].label, e.uses[0].size
 	case e.kernel != nil: // A launch that was rejected has none.
@@ -85,7 +87,7 @@ func (e *entry) span() core.Span {
 	switch {
 	case !e.runs:
 		span.Outcome = core.Skipped
-	case e.void || e.read != nil && e.read.err != nil || e.move != nil && e.move.err != nil:
+	case e.void || e.read != nil && e.read.err != nil || e.move != nil && e.move.err != nil || e.stream.failure != nil:
 		span.Outcome = core.Failed
 	}
 	return span

@@ -11,7 +11,7 @@
 
 enum {
     INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_CONTEXT = 201,
-    NO_BINARY = 209, INVALID_PTX = 218, NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700,
+    NO_BINARY = 209, INVALID_PTX = 218, INVALID_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700,
     MISALIGNED_ADDRESS = 716, LAUNCH_FAILED = 719, UNKNOWN = 999,
 };
 enum { MAX_PARAMS = 16, MAX_PARAM_BYTES = 256, NAME = 64 };
@@ -33,15 +33,15 @@ typedef struct {
 } Launch;
 
 typedef struct Stream Stream;
-// An event stands for a stream's having finished so many steps.
-typedef struct { Stream *stream; long steps; } Event;
+// An event stands for a stream's having finished so many steps. If it is timed, the last of them notes the nanoseconds.
+typedef struct { Stream *stream; long steps; int timed; int64_t at; } Event;
 
 typedef struct Step {
-    enum { COPY, SET, LAUNCH, WAIT } kind;
+    enum { COPY, SET, LAUNCH, WAIT, STAMP } kind;
     uintptr_t dst, src;
     size_t size, width;
     uint32_t value;
-    Event after;
+    Event after, *stamped;
     Launch launch;
     struct Step *next;
 } Step;

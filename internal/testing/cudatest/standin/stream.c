@@ -1,4 +1,5 @@
 // This file has streams and events, and runs their work.
+#include <time.h>
 #include <unistd.h>
 #include "standin.h"
 
@@ -16,7 +17,15 @@ void standinHold(Stream *s, int held) { LOCK; s->held = held; }
 
 static int passed(Event e) { return !e.stream || e.stream->finished >= e.steps; }
 
+static int stamp(Event *e) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    e->at = now.tv_sec * 1000000000LL + now.tv_nsec;
+    return 0;
+}
+
 static int perform(Step *s) {
+    if (s->kind == STAMP) return stamp(s->stamped);
     if (s->kind == WAIT) return 0;
     if (s->kind == LAUNCH) return run(&s->launch);
     if (!accessible(s->dst, s->size) || (s->kind == COPY && !accessible(s->src, s->size))) return ILLEGAL_ADDRESS;
@@ -122,10 +131,25 @@ int cuStreamWaitEvent(Stream *s, Event *e, unsigned flags) {
     return e && e->stream ? push(s, (Step){WAIT, .after = *e}) : object("waiting for an event that was never recorded");
 }
 
-int cuEventCreate(Event **e, unsigned flags) { ENTER; *e = calloc(1, sizeof **e); live++; return 0; }
+int cuEventCreate(Event **e, unsigned flags) { ENTER; *e = calloc(1, sizeof **e); (*e)->timed = !(flags & 2); live++; return 0; }
 int cuEventDestroy_v2(Event *e) { ENTER_EVEN_IF_DEAD; free(e); live--; return fault; }
-int cuEventRecord(Event *e, Stream *s) { ENTER; *e = (Event){s, s->queued}; return 0; }
 int cuEventSynchronize(Event *e) { ENTER; return await(*e); }
+
+int cuEventRecord(Event *e, Stream *s) {
+    ENTER;
+    if (e->timed && !passed(*e)) return object("recording a timed event whose last time has not come");
+    int error = e->timed ? push(s, (Step){STAMP, .stamped = e}) : 0;
+    *e = (Event){s, s->queued, e->timed};
+    return error;
+}
+
+int cuEventElapsedTime(float *milliseconds, Event *from, Event *to) {
+    ENTER;
+    if (!from->timed || !to->timed || !from->stream || !to->stream) return INVALID_HANDLE;
+    if (!passed(*from) || !passed(*to)) return NOT_READY;
+    *milliseconds = (to->at - from->at) / 1e6;
+    return 0;
+}
 
 int cuEventQuery(Event *e) {
     LOCK;
