@@ -9,6 +9,7 @@ import (
 	"maps"
 	"math"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -335,18 +336,27 @@ func TestTheMemoryCounterCountsALazyPageOnce(t *testing.T) {
 func TestWaitsThatOverlapGetRowsOfTheirOwn(t *testing.T) {
 	f := timedFixture(t, host.New(host.Options{}), tarn.Config{})
 	b, stop := f.filled(f.s, 8*KiB, 1), f.recordTimeline()
-	for range 20 {
-		var wg sync.WaitGroup
-		for range 4 {
-			wg.Go(func() {
-				if _, err := f.s.Read(t.Context(), b); err != nil {
-					t.Error(err)
-				}
-			})
+	f.faults.Hold()
+	var wg sync.WaitGroup
+	// Only a reader that is waiting has its batch submitted, so each wait begins before any ends.
+	for range 2 {
+		submits := f.report().Totals.Submits
+		wg.Go(func() {
+			if _, err := f.s.Read(t.Context(), b); err != nil {
+				t.Error(err)
+			}
+		})
+		for f.report().Totals.Submits == submits {
+			runtime.Gosched()
 		}
-		wg.Wait()
 	}
-	f.equal("waits", int64(len(named(stop().tracks["main (waits)"], "wait for results"))), 80)
+	f.faults.Release()
+	wg.Wait()
+	waits := named(stop().tracks["main (waits)"], "wait for results")
+	f.equal("waits", int64(len(waits)), 2)
+	if waits[0].Tid == waits[1].Tid {
+		t.Errorf("waits that overlap share a row: %+v", waits)
+	}
 }
 
 func TestNamesInATimelineStayText(t *testing.T) {

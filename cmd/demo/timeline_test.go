@@ -7,13 +7,15 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/tarn/tarn/internal/testing/cudatest"
 )
 
 func TestTimelineHasEveryLaunchThatIsReported(t *testing.T) {
-	onEachDevice(t, func(t *testing.T, name string) {
+	test := func(t *testing.T, name string) {
 		for _, flag := range []string{"--capture=false", "--capture"} {
 			path := filepath.Join(t.TempDir(), "demo.json")
-			r := succeedWithJSON(t, "--device", name, "--timeline", path, flag)
+			r := succeedWithJSON(t, "--device", name, "--timeline", path, "--requests", "4", "--streams", "2", flag)
 			data, err := os.ReadFile(path)
 			if err != nil {
 				t.Fatal(err)
@@ -39,6 +41,11 @@ func TestTimelineHasEveryLaunchThatIsReported(t *testing.T) {
 				t.Errorf("%s: the timeline has %d launches and %d live bytes, and the report %+v", flag, launches, peakLive, r)
 			}
 		}
+	}
+	onEachDevice(t, test)
+	t.Run("cuda", func(t *testing.T) {
+		t.Setenv("TARN_CUDA_LIB", cudatest.Library(t))
+		test(t, "cuda")
 	})
 }
 
