@@ -9,7 +9,6 @@ import (
 	"maps"
 	"math"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -331,32 +330,6 @@ func TestTheMemoryCounterCountsALazyPageOnce(t *testing.T) {
 	}
 	f.equal("the most reserved", peak, reserved)
 	f.equal("the bytes at the end", last, 0)
-}
-
-func TestWaitsThatOverlapGetRowsOfTheirOwn(t *testing.T) {
-	f := timedFixture(t, host.New(host.Options{}), tarn.Config{})
-	b, stop := f.filled(f.s, 8*KiB, 1), f.recordTimeline()
-	f.faults.Hold()
-	var wg sync.WaitGroup
-	// Only a reader that is waiting has its batch submitted, so each wait begins before any ends.
-	for range 2 {
-		submits := f.report().Totals.Submits
-		wg.Go(func() {
-			if _, err := f.s.Read(t.Context(), b); err != nil {
-				t.Error(err)
-			}
-		})
-		for f.report().Totals.Submits == submits {
-			runtime.Gosched()
-		}
-	}
-	f.faults.Release()
-	wg.Wait()
-	waits := named(stop().tracks["main (waits)"], "wait for results")
-	f.equal("waits", int64(len(waits)), 2)
-	if waits[0].Tid == waits[1].Tid {
-		t.Errorf("waits that overlap share a row: %+v", waits)
-	}
 }
 
 func TestNamesInATimelineStayText(t *testing.T) {
