@@ -168,8 +168,7 @@ func TestAKernelsTimeContainsItsOwnRunAndNoOther(t *testing.T) {
 	var runs []device.Interval
 	k := f.kernel(tarn.Source{Name: "clock", Host: func(tarn.Grid, [][]byte) error {
 		start := time.Now()
-		for !time.Now().After(start) {
-		}
+		time.Sleep(time.Microsecond) // A coarse clock must tick, or a copy's interval could pass for the launch's.
 		runs = append(runs, device.Interval{Start: start, End: time.Now()})
 		return nil
 	}})
