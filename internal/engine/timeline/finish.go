@@ -41,6 +41,7 @@ func (t *Timeline) removeFinished(l *lane) bool {
 		if len(t.lanes) > 1 {
 			b.prefetchEntries()
 		}
+		b.emitSpans()
 		var readAt int64
 		for _, e := range b.entries {
 			if e.read != nil {

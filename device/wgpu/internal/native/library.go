@@ -56,6 +56,7 @@ type functions struct {
 	DeviceCreateCommandEncoder  uintptr
 	DeviceCreateComputePipeline uintptr
 	DeviceCreatePipelineLayout  uintptr
+	DeviceCreateQuerySet        uintptr
 	DeviceCreateShaderModule    uintptr
 
 	BufferDestroy             uintptr
@@ -69,6 +70,7 @@ type functions struct {
 	BindGroupRelease       uintptr
 	ComputePipelineRelease uintptr
 	PipelineLayoutRelease  uintptr
+	QuerySetRelease        uintptr
 	ShaderModuleRelease    uintptr
 
 	CommandBufferRelease             uintptr
@@ -77,6 +79,7 @@ type functions struct {
 	CommandEncoderCopyBufferToBuffer uintptr
 	CommandEncoderFinish             uintptr
 	CommandEncoderRelease            uintptr
+	CommandEncoderResolveQuerySet    uintptr
 
 	ComputePassEncoderDispatchWorkgroups         uintptr
 	ComputePassEncoderDispatchWorkgroupsIndirect uintptr
@@ -86,6 +89,7 @@ type functions struct {
 	ComputePassEncoderSetPipeline                uintptr
 
 	QueueAddRef              uintptr
+	QueueGetTimestampPeriod  uintptr
 	QueueOnSubmittedWorkDone uintptr
 	QueueRelease             uintptr
 	QueueSubmit              uintptr
