@@ -101,3 +101,12 @@ func TestFewOfAThousandAbortedLaunchesRun(t *testing.T) {
 		})
 	}
 }
+
+func TestAbortDoesNotDropTheZeroingOfANewBuffer(t *testing.T) {
+	f := onHost.plain(t)
+	f.release(f.filled(f.s, KiB, 9))
+	f.ok(f.s.Sync(t.Context()))
+	zeroed := f.alloc(f.s, KiB, tarn.Zeroed())
+	f.ok(f.s.Abort(errCancelled))
+	f.holds(zeroed, 0)
+}

@@ -11,6 +11,7 @@ import (
 // AccountConfig sets up an account. The zero AccountConfig is a good one.
 type AccountConfig struct {
 	// Name, of up to 1,024 bytes, stands for the account in errors, reports and metrics. It is made up if empty.
+	// Those cannot tell apart two accounts of one name.
 	Name string
 	// Limit is the most live bytes that the account's streams may have asked for, in any mode, spilled ones included. It
 	// is 0 for none. Limits may add up to more than the budget.
@@ -47,7 +48,7 @@ func (a *Account) Name() string {
 }
 
 // Usage counts the buffers that the account's streams asked for, and those streams' pages. Once it has closed, that is
-// only what others' graphs and pins still hold, and pages that have yet to be taken back.
+// only what others' graphs, pins and moves still hold, and pages that have yet to be taken back.
 func (a *Account) Usage() (Usage, error) {
 	if !a.valid() {
 		return Usage{}, errNoAccount

@@ -344,3 +344,28 @@ func TestBadAccountsAreRefused(t *testing.T) {
 	var none *tarn.Account
 	f.is(errors.Join(none.Close(), errorOf(none.Usage())), tarn.ErrInvalid)
 }
+
+func TestAResizeIsChargedInFullWhileACaptureKeepsTheOldBuffer(t *testing.T) {
+	f := onHost.plain(t)
+	a := f.account("acme", 8*MiB)
+	s, recorder := f.streamOf(a, 0), f.streamOf(a, 0)
+	b := f.filled(s, 7*MiB, 1)
+	f.ok(errors.Join(recorder.PrepareCapture(), recorder.BeginCapture(), recorder.Fill(b, 2)))
+	f.is(errorOf(s.Resize(b, 8*MiB)), tarn.ErrOutOfMemory)
+	f.ok(recorder.AbandonCapture())
+	f.keep(s.Resize(b, 8*MiB))
+}
+
+func TestClosingAnAccountEndsTheGraphsAndPinsOfAStreamThatHasNoBuffers(t *testing.T) {
+	f := onHost.plain(t)
+	a, weights := f.account("acme", 0), f.filled(f.s, KiB, 1)
+	recorder, pinner := f.streamOf(a, 0), f.streamOf(a, 0)
+	g := f.capture(recorder, func() { f.ok(recorder.Fill(weights, 2)) })
+	pin, err := pinner.Pin(tarn.In(weights))
+	f.ok(errors.Join(err, recorder.Close(), pinner.Close()))
+	f.cleanup()
+	f.cleanup()
+	f.ok(a.Close())
+	f.is(f.s.Replay(g), tarn.ErrReleased)
+	f.is(pin.Unpin(), tarn.ErrReleased)
+}

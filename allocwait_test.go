@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/dynamic"
 )
 
 type allocated struct {
@@ -113,6 +114,49 @@ func TestARequestThatCanNeverFitDoesNotWait(t *testing.T) {
 	f.is(errorOf(f.s.AllocWait(t.Context(), 65*MiB)), tarn.ErrTooBig)
 	f.is(errorOf(f.s.AllocWait(t.Context(), -1)), tarn.ErrInvalid)
 	f.keep(f.s.AllocWait(t.Context(), 0))
+
+	f = onHost.start(t, hardware{}, tarn.Config{Budget: 8 * MiB, Layout: tarn.Layout{Pools: []dynamic.Pool{{Kind: dynamic.Sliced, PageSize: 16 * MiB}}}})
+	f.is(f.returns(func() error { return errorOf(f.s.AllocWait(t.Context(), KiB)) }), tarn.ErrOutOfMemory)
+}
+
+func TestAWaiterWhoseAccountHasSinceFilledHoldsNobodyUp(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 16 * MiB})
+	s := f.streamOf(f.account("acme", 8*MiB), 0)
+	f.alloc(f.s, 10*MiB)
+	f.waitFor(t.Context(), s, 7*MiB, 1)
+	f.alloc(s, 2*MiB)
+	f.ok(f.returns(func() error { f.keep(f.s.AllocWait(t.Context(), MiB)); return nil }))
+}
+
+func TestASchedulerHearsAgainWhenWhatItEvictedWasNotEnough(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 8 * MiB})
+	var cached []tarn.Buffer
+	for range 8 {
+		cached = append(cached, f.alloc(f.s, MiB))
+	}
+	waiting := f.waitFor(t.Context(), f.s, 3*MiB, 1)
+	ctx, cancel := context.WithTimeout(t.Context(), concPatience)
+	defer cancel()
+	for waiters := range f.svc.WatchWaiters(ctx) {
+		if len(waiters) == 0 || len(cached) == 0 {
+			break
+		}
+		f.release(cached[0])
+		cached = cached[1:]
+	}
+	f.served(waiting)
+}
+
+func TestAllocWaitLeavesRoomForSpilledBuffersToComeBack(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 4 * MiB, SpillBudget: 4 * MiB})
+	var admitted []tarn.Buffer
+	for range 7 {
+		admitted = append(admitted, f.keep(f.s.AllocWait(t.Context(), MiB, tarn.Spillable())))
+	}
+	f.waitFor(t.Context(), f.s, MiB, 1)
+	for _, b := range admitted {
+		f.ok(f.s.Fill(b, 1))
+	}
 }
 
 func TestWhateverMakesRoomWakesAWaiter(t *testing.T) {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/tarn/tarn/internal/core"
@@ -29,6 +31,15 @@ func writeHolders(b *strings.Builder, title string, holders []Holder) {
 	}
 }
 
+// Stranding is the free bytes of the pages that one kind of buffer keeps from being compacted.
+type Stranding struct {
+	// Reason is "persistent", "dedicated", "pinned" (by a pin or a graph), "planned", "layout" or "NoRelocation".
+	Reason string
+	// Label is that of one such buffer in each page.
+	Label        string
+	Pages, Bytes int64
+}
+
 // OutOfMemoryError says what was asked for and where the memory is. It matches ErrOutOfMemory.
 type OutOfMemoryError struct {
 	// Requested bytes were asked for on Stream.
@@ -39,9 +50,11 @@ type OutOfMemoryError struct {
 	// Usage is the whole service's. A request that cannot fit the budget is refused before anything is reclaimed.
 	Usage Usage
 	// Stranded is the free bytes on pages that cannot be compacted, which no other page can have. StrandedBy lists the
-	// largest causes, each named for a kind of buffer and its label, such as "persistent weights". Its Buffers count pages.
+	// largest causes.
 	Stranded   int64
-	StrandedBy []Holder
+	StrandedBy []Stranding
+	// Spillable is the bytes of the spillable buffers that are still on the device, and SpillBudget that of the [Config].
+	Spillable, SpillBudget int64
 	// Streams, Labels and CallSites list those that hold the most, largest first.
 	Streams, Labels, CallSites []Holder
 	// Cause is the refusal of the budget or of the device.
@@ -58,7 +71,10 @@ func (e *OutOfMemoryError) Error() string {
 	}
 	fmt.Fprintf(&b, "; %s is stranded", core.Bytes(e.Stranded))
 	for _, h := range e.StrandedBy {
-		fmt.Fprintf(&b, "\n  stranded by %q: %s in %s", h.Name, core.Bytes(h.Bytes), core.Count(h.Buffers, "page"))
+		fmt.Fprintf(&b, "\n  stranded by %q: %s in %s", strings.TrimSpace(h.Reason+" "+h.Label), core.Bytes(h.Bytes), core.Count(h.Pages, "page"))
+	}
+	if e.Spillable > 0 {
+		fmt.Fprintf(&b, "\n  %s is spillable and still on the device; SpillBudget is %s", core.Bytes(e.Spillable), core.Bytes(e.SpillBudget))
 	}
 	writeHolders(&b, "largest streams", e.Streams)
 	writeHolders(&b, "largest labels", e.Labels)
@@ -91,7 +107,7 @@ type AccountFullError struct {
 }
 
 func (e *AccountFullError) Error() string {
-	return fmt.Sprintf("tarn: account %q is at its limit: stream %q asked for %s, and %s of the account's %s is live",
+	return fmt.Sprintf("tarn: account %q would pass its limit: stream %q asked for %s, and %s of the account's %s is live",
 		e.Account, e.Stream, core.Bytes(e.Requested), core.Bytes(e.Live), core.Bytes(e.Limit))
 }
 
@@ -147,11 +163,20 @@ func (s *Service) publicError(err error) error {
 	}
 	refusal := &OutOfMemoryError{Requested: e.Requested, Stream: e.Stream, Budget: report.Budget, Usage: Usage(report.Usage), Cause: e.Cause}
 	refusal.Streams, refusal.Labels, refusal.CallSites = all.largest()
-	causes := tally[string]{}
-	s.engine.Stranded(func(reason, label string, free int64) {
-		refusal.Stranded += free
-		causes.add(strings.TrimSpace(reason+" "+label), free)
-	})
-	refusal.StrandedBy = causes.largest(func(name string) string { return name })
+	refusal.Spillable, refusal.SpillBudget = all.spillable, report.SpillBudget
+	refusal.Stranded, refusal.StrandedBy = s.stranded()
 	return refusal
+}
+
+func (s *Service) stranded() (bytes int64, largest []Stranding) {
+	causes := map[Stranding]Stranding{}
+	s.engine.Stranded(func(reason, label string, free int64) {
+		key := Stranding{Reason: reason, Label: label}
+		causes[key] = Stranding{reason, label, causes[key].Pages + 1, causes[key].Bytes + free}
+		bytes += free
+	})
+	largest = slices.SortedFunc(maps.Values(causes), func(a, b Stranding) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Label, b.Label))
+	})
+	return bytes, largest[:min(len(largest), maxHolders)]
 }

@@ -89,7 +89,9 @@ func TestTheErrorSaysWhatIsStrandedAndByWhat(t *testing.T) {
 	f.alloc(f.s.Window(tarn.Persistent), KiB, tarn.Label("bias"))
 	_, err = f.s.Alloc(50 * MiB)
 	refusal, ok := errors.AsType[*tarn.OutOfMemoryError](err)
-	want := []tarn.Holder{{Name: "pinned shared", Buffers: 1, Bytes: 39 * MiB}, {Name: "persistent bias", Buffers: 1, Bytes: 255 * KiB}}
+	want := []tarn.Stranding{
+		{Reason: "pinned", Label: "shared", Pages: 1, Bytes: 39 * MiB}, {Reason: "persistent", Label: "bias", Pages: 1, Bytes: 255 * KiB},
+	}
 	if !ok || !slices.Equal(refusal.StrandedBy, want) || !strings.Contains(err.Error(), `stranded by "pinned shared": 40.89 MB`) {
 		t.Fatalf("got %v", err)
 	}
@@ -154,4 +156,17 @@ func TestFieldMRecordingFindsTheRoomThatTheWarmUpHad(t *testing.T) {
 		f.ok(second.Replay(g))
 		f.holds(x, 5)
 	})
+}
+
+func TestAGraphKeepsWhatAnotherStreamPutInABufferDuringItsRecording(t *testing.T) {
+	f := onHost.plain(t)
+	other, out := f.stream("other"), f.alloc(f.s, KiB)
+	toggle := f.capture(f.s, func() {
+		state := f.alloc(f.s, KiB)
+		f.ok(errors.Join(other.Fill(state, 0), f.s.Launch(f.kernel(invertSource), oneGroup, tarn.InOut(state)), f.s.Copy(out, state)))
+		f.release(state)
+	})
+	overwrite := f.capture(f.s, func() { f.release(f.filled(f.s, KiB, 7)) })
+	f.ok(errors.Join(f.s.Replay(toggle), f.s.Replay(overwrite), f.s.Replay(toggle)))
+	f.holds(out, 0)
 }

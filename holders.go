@@ -12,7 +12,9 @@ const maxHolders = 5
 
 // holders says who keeps some allocations alive.
 type holders struct {
-	total           Holder
+	total Holder
+	// spillable is the bytes of the spillable ones that are on the device.
+	spillable       int64
 	streams, labels tally[string]
 	sites           tally[*core.Site]
 }
@@ -22,6 +24,9 @@ func newHolders() *holders {
 }
 
 func (h *holders) add(a *core.Allocation) {
+	if a.Traits&core.Spillable != 0 && a.Page != nil {
+		h.spillable += a.Size
+	}
 	h.total.Buffers++
 	h.total.Bytes += a.Size
 	h.streams.add(a.Asker().Stream, a.Size)

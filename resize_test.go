@@ -326,3 +326,13 @@ func TestStreamsResizeAtOnceUnderATightBudget(t *testing.T) {
 	}
 	running.Wait()
 }
+
+func TestAPersistentBufferShrinksThoughTheBudgetIsFull(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: MiB})
+	s := f.s.Window(tarn.Persistent)
+	b := f.filled(s, 64*KiB, 1)
+	for range 15 {
+		f.alloc(s, 64*KiB)
+	}
+	f.holds(f.keep(s.Resize(b, 32*KiB)), 1)
+}

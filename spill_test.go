@@ -682,3 +682,28 @@ func TestRecordersFollowSpillsAndResizes(t *testing.T) {
 	f.equal("bytes in the profile", live, 3000)
 	f.mentions(page.String(), `"peak_spilled" data-value="3000"`, `"peak_live" data-value="4000"`, `<ul id="notes"></ul>`)
 }
+
+func TestASmallColdBufferDoesNotTakeTheSpillRoomThatALargeOneNeeds(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 8 * MiB, SpillBudget: 4 * MiB})
+	f.filled(f.s, KiB, 1, tarn.Spillable())
+	f.filled(f.s, 4*MiB, 1, tarn.Spillable())
+	f.alloc(f.s, 6*MiB)
+	_, err := f.s.Alloc(2 * MiB)
+	if refusal, ok := errors.AsType[*tarn.OutOfMemoryError](err); !ok || refusal.Spillable != KiB || !strings.Contains(err.Error(), "SpillBudget is 4.19 MB") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestABufferWithALongQueueOfWorkIsEvictedLast(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 8 * MiB, SpillBudget: 8 * MiB})
+	busy := f.stream("busy")
+	queued, idle := f.alloc(busy, 4*MiB, tarn.Spillable()), f.alloc(f.s, 4*MiB, tarn.Spillable())
+	for range 500 {
+		f.ok(busy.Fill(queued, 1))
+	}
+	f.ok(f.s.Prefetch(idle))
+	f.alloc(f.s, 4*MiB)
+	usage, err := busy.Usage()
+	f.ok(err)
+	f.equal("spilled bytes of the busy stream", usage.Spilled, 0)
+}

@@ -112,12 +112,14 @@ func (s *Stream) Sync(ctx context.Context, buffers ...Buffer) error {
 
 // Abort drops the stream's launches, copies, fills and writes that have not reached the device, those of the messages
 // already sent to it included. What they should have written is tainted with cause, and so is whatever any stream makes
-// from that. Other data is unharmed, and the stream stays usable. Abort does not wait for the work that is running.
+// from that. Other data is unharmed, and the stream stays usable. Abort does not wait for the work that is running,
+// unless a message before it does, such as a resize. A call that is under way meanwhile may return cause. Abort ends no
+// [Stream.AllocWait]: its context does.
 func (s *Stream) Abort(cause error) error { return s.actor.Abort(cause) }
 
 // ClearTaint makes a buffer or a view readable again without writing it, for a caller who knows that its bytes are good.
-// An operation that was aborted, rejected or skipped has left them as they were. A failure that is found later, in work
-// that was already running, still taints them.
+// An operation that was aborted or rejected has left them as they were. One that failed on the device may not have, nor
+// one that was queued on top of that. A failure that is found later, in work that was already running, still taints them.
 func (s *Stream) ClearTaint(b Buffer) error {
 	op := s.newOp()
 	defer recycle(op)

@@ -38,9 +38,13 @@ func waiter(r waiting.Request) Waiter {
 }
 
 // WatchWaiters tells a scheduler what is waiting for memory, so that it can evict. The channel delivers the waiters in
-// the order in which they will be served: at once, and again whenever that list has changed. A slow receiver gets only
+// the order in which they will be served: at once, and again whenever that list has changed or a release has not been enough.
+// A slow receiver gets only
 // the latest list, and holds nothing up. The channel is closed when ctx ends or the service stops.
 func (s *Service) WatchWaiters(ctx context.Context) <-chan []Waiter {
+	if ctx == nil {
+		ctx = context.Background()
+	}
 	lists, shared := make(chan []Waiter), s.engine.Shared
 	shared.Go(func() {
 		defer close(lists)

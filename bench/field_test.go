@@ -125,3 +125,29 @@ func TestFieldNParallelAllocationStaysTight(t *testing.T) {
 	check(t, m.allocateAtOnce(m.streams(t, 8), 1, 4000, 128))
 	m.atMost(t, 1.25)
 }
+
+// Each cache's room must survive the others' moves, or they would move each other at every step.
+func TestCachesThatGrowInTurnMoveLittleNearTheBudget(t *testing.T) {
+	const budget, steps = 1 << 30, 1500
+	for _, n := range []int64{1, 2, 4, 16, 48} {
+		for _, percent := range []int64{50, 80, 95} {
+			service := open(t, tarn.Config{Budget: budget, CleanupInterval: -1})
+			s, caches, final := newStream(t, service), make([]tarn.Buffer, n), budget*percent/100
+			for i := range caches {
+				caches[i] = alloc(t, s, 0)
+			}
+			for step := int64(1); step <= steps; step++ {
+				for i := range caches {
+					var err error
+					caches[i], err = s.Resize(caches[i], final/n*step/steps)
+					check(t, err)
+				}
+			}
+			all := totals(t, service)
+			t.Logf("%d caches to %d%%: %.1f times moved, %.1f by way of the host", n, percent, float64(all.BytesMoved)/float64(final), float64(all.BytesSpilled)/float64(final))
+			if all.BytesMoved > 10*final {
+				t.Error("that is too much")
+			}
+		}
+	}
+}

@@ -16,7 +16,7 @@ func (s *State) Limited() bool { return s.limited }
 
 // Cost returns what a request adds to the account's live bytes, once the buffer that it replaces has gone.
 func (s *State) Cost(r *core.Request) int64 {
-	if old := r.Replaces; old != nil && old.Table.Account == s.table.Account && !s.env.Supply.Pinned(old) {
+	if old := r.Replaces; old != nil && old.Table.Account == s.table.Account && !s.Kept(old) {
 		return max(r.Size-old.Size, 0)
 	}
 	return r.Size

@@ -42,11 +42,14 @@ type use struct {
 	// temporary is set if it was handed out during the recording. Any other that an operation names carries data
 	// into or out of each replay, and is never handed out again.
 	temporary bool
+	// recorded is set if it was handed out during the recording, whatever has been done with it since.
+	recorded bool
 }
 
 func (c *capture) hold(a *core.Allocation) *use {
 	if c.held[a] == nil {
 		a.Hold(a.Gen)
+		a.Captures.Add(1)
 		c.held[a], c.order = &use{Allocation: a}, append(c.order, a)
 	}
 	return c.held[a]
@@ -55,7 +58,7 @@ func (c *capture) hold(a *core.Allocation) *use {
 func (c *capture) adopt(a *core.Allocation) {
 	if key := (shape{a.Size, a.Mode, a.Traits}); a.Size > 0 {
 		u := c.hold(a)
-		u.temporary, c.reusable[key] = c.recording, append(c.reusable[key], u)
+		u.temporary, u.recorded, c.reusable[key] = c.recording, c.recording, append(c.reusable[key], u)
 	}
 }
 
@@ -68,7 +71,7 @@ func (c *capture) reuse(r *core.Request, table *core.Table, supply core.Supply) 
 	for _, u := range slices.Backward(c.reusable[key]) {
 		if a := u.Allocation; (u.temporary || !u.named) && a.Abandoned() {
 			supply.Renew(a)
-			u.temporary, u.written, u.shared = c.recording, false, u.named
+			u.temporary, u.recorded, u.written, u.shared = c.recording, c.recording, false, u.named
 			a.Label, a.Site = r.Label, r.Site
 			return a.NewOwner(), true
 		}
@@ -176,12 +179,13 @@ func (s *State) EndCapture(r *core.Recording) error {
 	s.capture, r.Ops = nil, c.ops
 	for _, a := range c.order {
 		u := c.held[a]
+		a.Captures.Add(-1)
 		if !u.named {
 			a.Drop()
 			continue
 		}
 		r.Held = append(r.Held, a)
-		if u.temporary && a.Abandoned() {
+		if u.recorded && a.Abandoned() {
 			r.Temporaries = append(r.Temporaries, a)
 		}
 	}

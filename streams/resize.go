@@ -16,7 +16,8 @@ func resizer(a *core.Allocation) core.Resizer {
 func (s *State) ResizeInPlace(old core.Buffer, r *core.Request, asker *core.Table, inherit func(to *core.Allocation)) (core.Buffer, bool) {
 	from := r.Replaces
 	pool := resizer(from)
-	if pool == nil || r.Size == 0 || asker.Account != s.table.Account || !pool.CanResize(from, r.Size) || s.strands(from, r.Size) || !core.Seize(old) {
+	if pool == nil || r.Size == 0 || asker.Account != s.table.Account || !pool.CanResize(from, r.Size) ||
+		!r.AnyHole && s.strands(from, r.Size) || !core.Seize(old) {
 		return core.Buffer{}, false
 	}
 	return s.succeed(r, asker, inherit, nil), true

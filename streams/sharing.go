@@ -154,7 +154,7 @@ func (s *State) Holdings() core.Holdings {
 
 // Victim says what spilling one of the stream's allocations would gain.
 func (s *State) Victim(a *core.Allocation) core.Victim {
-	v := core.Victim{Allocation: a, Gen: a.Gen, Size: a.Size}
+	v := core.Victim{Allocation: a, Gen: a.Gen, Size: a.Size, Place: core.Hole{Page: a.Page, Offset: a.Offset, Size: a.Size}}
 	spillable, padded := a.Traits&core.Spillable != 0, core.AlignUp(a.Size, s.env.Align)
 	if spillable {
 		v.LastUse = a.Extra.LastUse.Load()
@@ -186,7 +186,7 @@ func (s *State) Leaving() (bytes int64) {
 }
 
 func (s *State) leaving(a *core.Allocation) bool {
-	return !a.Owned() && !s.env.Supply.Pinned(a) && (s.capture == nil || s.capture.held[a] == nil)
+	return !a.Owned() && !s.Kept(a)
 }
 
 // Immovable says why an allocation that has a page can never move, or returns "".
@@ -205,3 +205,6 @@ func (s *State) Immovable(a *core.Allocation) string {
 	}
 	return ""
 }
+
+// Kept reports whether a pin, a graph or a capture keeps an allocation that the caller holds, whatever its owners do.
+func (s *State) Kept(a *core.Allocation) bool { return a.Captures.Load() > 0 || s.env.Supply.Pinned(a) }

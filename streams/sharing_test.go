@@ -65,7 +65,7 @@ func TestASpilledAllocationIsLiveAndItsHiddenPlaceIsNot(t *testing.T) {
 
 	hidden := core.AllocationOf(place)
 	a.Page, a.Offset, a.Extra.Host, hidden.Page = hidden.Page, hidden.Offset, nil, nil
-	r.Restored(a, hidden)
+	r.Restored(a, hidden, new(core.HostCopy))
 	r.expect(place.Release(), nil)
 	r.expectUsage("after the restore", core.Usage{Buffers: 1, Live: 1000, Padding: 24, Reserved: 4096})
 

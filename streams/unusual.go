@@ -40,7 +40,7 @@ func (s *State) issueUnusual(a *core.Allocation, r *core.Request, asker *core.Ta
 func (s *State) collectUnusual(a *core.Allocation) {
 	if a.Extra.Host != nil {
 		s.countSpilled(a, -1)
-		s.env.Supply.Unspill(a.Size)
+		s.unspill(a, a.Extra.Host)
 		a.Extra.Host.Release()
 	}
 	s.countUnreported(a, -1)
@@ -70,11 +70,17 @@ func (s *State) Spilled(a *core.Allocation) {
 }
 
 // Restored gives a spilled allocation the slice of a hidden one, whose address the timeline has passed to it.
-func (s *State) Restored(a, hidden *core.Allocation) {
+func (s *State) Restored(a, hidden *core.Allocation, host *core.HostCopy) {
 	resizer(a).Reassign(hidden, a)
 	s.countSpilled(a, -1)
 	if a.Traits&core.Lent != 0 {
 		a.Extra.For.Borrowed.CountSpilled(a, -1)
 	}
-	s.env.Supply.Unspill(a.Size)
+	s.unspill(a, host)
+}
+
+func (s *State) unspill(a *core.Allocation, host *core.HostCopy) {
+	if !host.Passing {
+		s.env.Supply.Unspill(a.Size)
+	}
 }

@@ -75,7 +75,7 @@ func (s *Actor) Holdings(exact bool, replaced *core.Allocation) (held broker.Hol
 			s.state.CollectAll() // so that whatever was not seen leaving has left
 		}
 		held.Holdings = s.state.Holdings()
-		if replaced != nil && replaced.Table == s.table && !s.timeline.Pinned(replaced) {
+		if replaced != nil && replaced.Table == s.table && !s.state.Kept(replaced) {
 			held.Replaced = s.state.Victim(replaced)
 		}
 	})
@@ -204,7 +204,8 @@ func (s *Actor) RetireEmptyDynamicPages() {
 func (s *Actor) Dispose() (gone bool) {
 	if s.ended.Load() {
 		s.visit(func() {
-			gone = s.state.Empty()
+			// An account finds its graphs, pins and work by way of its streams.
+			gone = s.state.Empty() && (s.Account() == nil || s.timeline.Vacant(s.work, &s.graphs))
 			if gone {
 				s.state.Cleanup(core.Explicit)
 			}

@@ -55,9 +55,19 @@ func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) 
 		return b, nil
 	}
 	s.state.EndReplacing()
-	// It may have been spilled to make room. If it cannot come back now, its next use tries again.
-	if room, _ := s.peers.Device.Ledger.SpillRoom(); room < 0 || from.Traits&core.Spillable == 0 {
+	// It may have gone to host memory to make room. If it cannot come back now, its next use tries again.
+	passing := false
+	s.box.Park(func() { ownerOf(from).visit(func() { passing = from.Spilled() != nil && from.Spilled().Passing }) })
+	if passing {
 		_ = s.prefetch(c, op)
+	}
+	// Stranding the rest of its slice is better than refusing to shrink it.
+	r.AnyHole = true
+	if errors.Is(err, device.ErrOutOfMemory) && size < from.Size {
+		if b, done := s.resizeInPlace(old, r); done {
+			op.Accesses = op.Accesses[:0]
+			return b, nil
+		}
 	}
 	return core.Buffer{}, err
 }
@@ -93,7 +103,7 @@ func (s *Actor) resizeByCopy(c core.Cancel, op *core.Op, old core.Buffer, r *cor
 
 func (s *Actor) resizeInPlace(old core.Buffer, r *core.Request) (b core.Buffer, done bool) {
 	from, owner := r.Replaces, ownerOf(r.Replaces)
-	r.Room = policy.Room(r.Size, r.Mode, 0, 0)
+	r.Room, _ = policy.Room(r.Size, r.Mode, 0, 0)
 	s.endingOld(from, true, func() {
 		b, done = owner.state.ResizeInPlace(old, r, s.table, func(to *core.Allocation) { s.timeline.Inherit(s.work, to, from) })
 	})
@@ -178,7 +188,7 @@ func (s *Actor) resizeByMapping(c core.Cancel, old core.Buffer, r *core.Request)
 func (s *Actor) allocateWithRoom(c core.Cancel, r *core.Request) (core.Buffer, error) {
 	r.Room = 0
 	if r.Size > r.Replaces.Size && (r.Mode != core.Auto || s.state.Dynamic().Adaptive()) {
-		s.box.Park(func() { r.Room = s.peers.Broker.Room(r) })
+		s.box.Park(func() { r.Room, r.ViaHost = s.peers.Broker.Room(r) })
 	}
 	b, err := s.allocate(c, r)
 	if errors.Is(err, device.ErrOutOfMemory) && r.Room > r.Size {

@@ -54,10 +54,16 @@ func (s *Actor) Evict(ask broker.Eviction) error {
 	if !resident {
 		return nil
 	}
-	if err := ledger.ReserveSpill(a.Size, ask.Passing); err != nil {
+	budgeted := a.Size
+	if ask.Passing {
+		budgeted = 0
+	}
+	if err := ledger.ReserveSpill(budgeted); err != nil {
 		return err
 	}
-	sp := &timeline.Spill{Allocations: []*core.Allocation{a}, Helper: s.timeline.NewHelper(s.table, ask.For), Evicts: !ask.Passing && !ask.Asked}
+	sp := &timeline.Spill{
+		Allocations: []*core.Allocation{a}, Helper: s.timeline.NewHelper(s.table, ask.For), Evicts: !ask.Passing && !ask.Asked, Passing: ask.Passing,
+	}
 	// The backend may keep what it pins, which is not worth it for bytes that only pass through.
 	if a.Size >= staging.ChunkSize && !ask.Passing {
 		sp.Slots = s.peers.Device.TakeSpill(ask.Cancel, a.Size)
@@ -67,7 +73,7 @@ func (s *Actor) Evict(ask broker.Eviction) error {
 		unused.Unref()
 	}
 	if err != nil {
-		ledger.Unspill(a.Size)
+		ledger.Unspill(budgeted)
 		return err
 	}
 	defer s.timeline.EndSpill(sp)
@@ -148,7 +154,7 @@ func (s *Actor) Shrink(ask broker.Emptying) (shrunk bool, failure error) {
 	if e == nil {
 		return false, nil
 	}
-	sp, bytes := &timeline.Spill{Allocations: e.Residents, Helper: s.timeline.NewHelper(s.table, ask.For)}, e.Bytes()
+	sp, bytes := &timeline.Spill{Allocations: e.Residents, Helper: s.timeline.NewHelper(s.table, ask.For), Passing: true}, e.Bytes()
 	if bytes == 0 {
 		s.visit(e.Commit)
 		ledger.Retire(e.Page)
@@ -161,7 +167,6 @@ func (s *Actor) Shrink(ask broker.Emptying) (shrunk bool, failure error) {
 	for _, a := range sp.Allocations {
 		a.Hold(a.Gen)
 		defer a.Drop()
-		_ = ledger.ReserveSpill(a.Size, true) // what is passing is never refused
 	}
 	defer s.timeline.EndSpill(sp)
 	s.visit(func() {
@@ -215,7 +220,7 @@ func (s *Actor) bringBack(c core.Cancel, helper *timeline.Stream, all []*core.Al
 			}
 			if err == nil {
 				s.timeline.CommitRestore(a, place)
-				s.state.Restored(a, place)
+				s.state.Restored(a, place, copies[i])
 			}
 			_ = places[i].Release() // it fails only once the service has closed
 		}

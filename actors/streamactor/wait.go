@@ -31,7 +31,9 @@ func (s *Actor) AllocWait(ctx context.Context, r core.Request) (b core.Buffer, e
 		request.AtLimit = atLimit
 	}
 	start, w := time.Now(), queue.Join(request, arrival)
+	wait := s.work.BeginWait("wait for memory", r.Size)
 	b, err = s.waitForRoom(c, r, w)
+	wait.End(err)
 	queue.Leave(w)
 	err = s.settle(err)
 	if s.peers.Monitor != nil {
@@ -86,8 +88,8 @@ func (s *Actor) worthWaiting(err error) (again, atLimit bool) {
 	if _, full := errors.AsType[*core.AccountFullError](err); full {
 		return true, true
 	}
-	_, refused := errors.AsType[*core.NoMemoryError](err)
-	return refused && s.peers.Broker.Lasts(err), false
+	refusal, refused := errors.AsType[*core.NoMemoryError](err)
+	return refused && s.peers.Broker.Lasts(refusal), false
 }
 
 // settle gives the last error of a request that would have waited its public form.

@@ -48,7 +48,9 @@ type Allocation struct {
 
 	// Tainted is set while the error graph may have a taint for it.
 	Tainted atomic.Bool
-	others  atomic.Int32 // owners besides the first, or revoked
+	// Captures counts the warm-ups and recordings that hold it.
+	Captures atomic.Int32
+	others   atomic.Int32 // owners besides the first, or revoked
 }
 
 // Traits mark the allocations that need more than the usual bookkeeping.
@@ -78,7 +80,9 @@ type Extra struct {
 // HostCopy is the contents of a spilled allocation, which never change. They are in Bytes or in Parts, or in neither
 // if it had never been used.
 type HostCopy struct {
-	Bytes []byte
+	// Passing is set if they were only meant to pass through host memory, and so are outside the spill budget.
+	Passing bool
+	Bytes   []byte
 	// Parts are staging slots that the device copies to and from, each with a reference. All but the last are full chunks.
 	Parts []HostPart
 	// Size is the bytes that the parts hold.

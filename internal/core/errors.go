@@ -53,6 +53,8 @@ type NoMemoryError struct {
 	Requested int64
 	Stream    string
 	Cause     error
+	// Page is the size of the least page that would have served.
+	Page int64
 }
 
 func (e *NoMemoryError) Error() string { return e.Cause.Error() }

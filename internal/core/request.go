@@ -30,6 +30,8 @@ type Request struct {
 	// to grow to, or 0.
 	Replaces *Allocation
 	Room     int64
+	// ViaHost is set if the old one should rather go to host memory than have other pages compacted for its copy.
+	ViaHost bool
 	// Replacement becomes the asker's [Table.Replacing] when the request is served.
 	Replacement *Replacement
 	AllocFlags
@@ -172,6 +174,8 @@ type Victim struct {
 	Gen, LastUse uint64
 	// Gain is the most that spilling its Size bytes takes off Needed.
 	Size, Gain int64
+	// Place is where it lies, unless it is on its way back from host memory.
+	Place Hole
 	// HoleIn is set if its page is pinned. It then gains nothing, but leaves a hole in this pool.
 	HoleIn Grower
 }

@@ -106,7 +106,7 @@ func (b *Broker) Find(d *Demand) error {
 	}
 	wait.End(err)
 	if refused(err) {
-		return &core.NoMemoryError{Requested: d.Bytes, Stream: d.Name, Cause: err}
+		return &core.NoMemoryError{Requested: d.Bytes, Stream: d.Name, Cause: err, Page: d.Want.Min}
 	}
 	return err
 }

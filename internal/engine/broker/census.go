@@ -66,14 +66,30 @@ func (b *Broker) census(d *Demand, exact bool) census {
 			v.Gain = d.Want.Min // the demand can take its place
 		}
 	}
-	c.victims = slices.DeleteFunc(c.victims, func(v core.Victim) bool {
-		if v.Gain == 0 || v.Size > room || v.Allocation == c.replaced.Allocation {
-			return true
-		}
-		room -= v.Size
-		return false
-	})
+	all := slices.DeleteFunc(c.victims, func(v core.Victim) bool { return v.Gain == 0 || v.Allocation == c.replaced.Allocation })
+	if r := d.Request; r != nil && r.Waits && len(all) > 0 {
+		// What is admitted must be able to run, and one buffer goes out before another comes back.
+		room -= slices.MaxFunc(all, bySize).Size
+	}
+	c.victims = within(all, room)
+	if len(c.victims) < len(all) && c.hopeless(d) {
+		// Small, cold buffers may have taken the room that a large one needs.
+		slices.SortStableFunc(all, func(a, b core.Victim) int { return bySize(b, a) })
+		c.victims = within(all, room)
+	}
 	return c
+}
+
+func bySize(a, b core.Victim) int { return cmp.Compare(a.Size, b.Size) }
+
+// within returns each victim in turn that still fits in so many bytes.
+func within(all []core.Victim, room int64) (chosen []core.Victim) {
+	for _, v := range all {
+		if v.Size <= room {
+			chosen, room = append(chosen, v), room-v.Size
+		}
+	}
+	return chosen
 }
 
 func (d *Demand) replaces() *core.Allocation {
@@ -117,13 +133,14 @@ func (b *Broker) refuseIfHopeless(d *Demand) error {
 	return residency.BudgetError(budget)
 }
 
-// Room returns the size that the buffer of a resize should be able to grow to.
-func (b *Broker) Room(r *core.Request) int64 {
+// Room returns the size that the buffer of a resize should be able to grow to, and its [core.Request.ViaHost].
+func (b *Broker) Room(r *core.Request) (room int64, viaHost bool) {
 	var needed int64
 	if b.Ledger.Budget() > 0 {
 		needed = max(b.census(&Demand{}, false).needed-r.Replaces.Size, 0) + r.Size
 	}
-	return min(policy.Room(r.Size, r.Mode, needed, b.Ledger.Budget()), b.Shared.MaxPage())
+	room, viaHost = policy.Room(r.Size, r.Mode, needed, b.Ledger.Budget())
+	return min(room, b.Shared.MaxPage()), viaHost
 }
 
 // FreeSpillRoom has every stream collect what was released, if the spill budget seems to lack so many bytes. A spilled

@@ -23,12 +23,12 @@ func overBudget(err error) bool {
 	return is
 }
 
-// Lasts reports whether a refusal by [Broker.Find] will stand until memory is released. One that comes of a failure may
+// Lasts reports whether a refusal by [Broker.Find] will stand until memory is released, and no longer. One that comes of a failure may
 // not, and nor may the driver's while the budget has room.
-func (b *Broker) Lasts(refusal error) bool {
+func (b *Broker) Lasts(refusal *core.NoMemoryError) bool {
 	stalled, _ := errors.AsType[*stalledError](refusal)
-	if b.Ledger.Budget() > 0 {
-		return overBudget(refusal) && (stalled == nil || stalled.failure == nil)
+	if budget := b.Ledger.Budget(); budget > 0 {
+		return refusal.Page <= budget && overBudget(refusal) && (stalled == nil || stalled.failure == nil)
 	}
 	owned, _ := b.Ledger.Reserved()
 	return owned > 0
@@ -185,7 +185,7 @@ func (b *Broker) step(d *Demand, c *census, stuck obstacles) (cleared, error) {
 	if len(c.victims) > 0 && (best == policy.Create || policy.Evicts(needed, c.budget, c.spilling)) {
 		return b.evict(d, c.victims, c.budget, stuck), nil
 	}
-	if c.replaced.Gain > 0 && !stuck.buffers[c.replaced.Allocation] && (best == policy.Create || needed > c.budget) {
+	if c.replaced.Gain > 0 && !stuck.buffers[c.replaced.Allocation] && (best == policy.Create || needed > c.budget || d.Request.ViaHost) {
 		err := owner(c.replaced).Evict(Eviction{Cancel: d.Cancel, Victim: c.replaced, For: d.Work, Passing: true})
 		stuck.buffers[c.replaced.Allocation] = true
 		return cleared{emptied: err == nil, failure: err}, nil
@@ -208,9 +208,11 @@ const batchFraction = 64
 
 // evict spills the coldest victims. There must be one.
 func (b *Broker) evict(d *Demand, victims []core.Victim, total int64, stuck obstacles) (step cleared) {
+	// A buffer with a long queue of work only looks cold, and its spill would have to wait for all that.
+	victims = victims[max(slices.IndexFunc(victims, func(v core.Victim) bool { return !b.Timeline.Backlogged(v.Place) }), 0):]
 	var evicted int64
 	for i, v := range victims {
-		if i > 0 && evicted+v.Size > total/batchFraction {
+		if i > 0 && (evicted+v.Size > total/batchFraction || b.Timeline.Backlogged(v.Place)) {
 			break
 		}
 		if err := owner(v).Evict(Eviction{Cancel: d.Cancel, Victim: v, For: d.Work}); err != nil {

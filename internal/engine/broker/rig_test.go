@@ -139,8 +139,10 @@ func (s *fakeStream) Shrink(e broker.Emptying) (shrunk bool, failure error) {
 
 func (s *fakeStream) Evict(e broker.Eviction) error {
 	page := e.Victim.Allocation.Page
-	if err := s.rig.Ledger.ReserveSpill(e.Victim.Size, e.Passing); err != nil {
-		return err
+	if !e.Passing {
+		if err := s.rig.Ledger.ReserveSpill(e.Victim.Size); err != nil {
+			return err
+		}
 	}
 	s.rig.did("evict", page)
 	s.pages[s.find(page)].Used -= e.Victim.Size

@@ -40,15 +40,22 @@ func Evicts(needed, budget int64, spilling bool) bool {
 
 // Room returns the size that a buffer which has grown to size bytes should be able to reach without moving. All
 // buffers together need so many bytes of the budget, which may be 0, and could each have as large a share of the rest.
-func Room(size int64, mode core.Mode, needed, budget int64) int64 {
+//
+// Some of the rest is left for the second copy of whichever moves next. If that would leave too little to share, buffers
+// move by way of the host instead: taking the others' room for a copy would only make them move in turn.
+func Room(size int64, mode core.Mode, needed, budget int64) (room int64, viaHost bool) {
 	share := 0.24 // with a quarter, its page would be just sparse enough to be compacted
 	if mode != core.Auto {
 		share = 0.125 // this room is stranded
 	}
-	if budget > 0 {
-		share = max(min(share, 0.9*float64(budget-needed)/float64(needed)), 0)
+	if spare := float64(budget - needed); budget > 0 {
+		viaHost = spare < 1.5*float64(size)
+		if !viaHost {
+			spare -= float64(size)
+		}
+		share = max(min(share, 0.8*spare/float64(needed)), 0)
 	}
-	return size + int64(share*float64(size))
+	return size + int64(share*float64(size)), viaHost
 }
 
 // MappedRoom is Room for a buffer that grows by mapping. That is cheap, so it only keeps the mappings few.

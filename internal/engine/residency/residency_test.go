@@ -150,23 +150,21 @@ func TestPlannedPagesAreCountedUntilTheyRetire(t *testing.T) {
 	}
 }
 
-func TestOnlyBytesThatPassThroughMayExceedTheSpillBudget(t *testing.T) {
+func TestTheSpillBudgetIsNeverExceeded(t *testing.T) {
 	r := newRig(t)
 	for _, c := range []struct {
 		bytes, room int64
-		passing     bool
 		want        error
 	}{
-		{300, 200, false, nil}, {201, 200, false, device.ErrOutOfMemory}, {200, 0, false, nil},
-		{400, -400, true, nil}, {1, -400, false, device.ErrOutOfMemory},
+		{300, 200, nil}, {201, 200, device.ErrOutOfMemory}, {200, 0, nil}, {1, 0, device.ErrOutOfMemory},
 	} {
-		err := r.ReserveSpill(c.bytes, c.passing)
+		err := r.ReserveSpill(c.bytes)
 		if room, spilling := r.SpillRoom(); !errors.Is(err, c.want) || room != c.room || !spilling {
 			t.Errorf("%+v gave %v, and left room for %d", c, err, room)
 		}
 	}
 	r.expectRoom("beside spilled bytes", 1000, false)
-	r.Unspill(900)
+	r.Unspill(500)
 	if room, spilling := r.SpillRoom(); room != 500 || spilling {
 		t.Errorf("with everything back there is room for %d, and spilling is %t", room, spilling)
 	}

@@ -12,12 +12,11 @@ func (l *Ledger) SpillRoom() (room int64, spilling bool) {
 	return l.spillBudget - l.spilled, l.spilled > 0
 }
 
-// ReserveSpill takes bytes from the spill budget until [Ledger.Unspill]. Those that only pass through host memory on
-// their way to another page are never refused.
-func (l *Ledger) ReserveSpill(bytes int64, passing bool) error {
+// ReserveSpill takes bytes from the spill budget until [Ledger.Unspill].
+func (l *Ledger) ReserveSpill(bytes int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !passing && bytes > l.spillBudget-l.spilled {
+	if bytes > l.spillBudget-l.spilled {
 		return core.Errorf(device.ErrOutOfMemory, "cannot spill %s: SpillBudget is %s, of which %s is taken",
 			core.Bytes(bytes), core.Bytes(l.spillBudget), core.Bytes(l.spilled))
 	}

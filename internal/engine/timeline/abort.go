@@ -11,7 +11,7 @@ func (t *Timeline) Abort(s *Stream, cause error) {
 		return
 	}
 	for e := s.held; e != nil; e = e.next {
-		if e.runs && e.read == nil {
+		if e.runs && e.read == nil && !e.zeroes {
 			t.fail(e, cause)
 		}
 	}

@@ -50,6 +50,8 @@ type entryFlags struct {
 	runs bool
 	// void is set once it is known to produce nothing. Its outputs are already tainted.
 	void bool
+	// zeroes is set for the fill of a new allocation, which no abort drops.
+	zeroes bool
 	// uncovered is set once a program has cleared a taint that it left. It then no longer hides earlier failures.
 	uncovered bool
 	// needed is set once an entry of another stream needs it.

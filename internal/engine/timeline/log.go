@@ -225,7 +225,12 @@ func (t *Timeline) Zero(s *Stream, op *core.Op, w *Waiter) error {
 			return nil
 		}
 	}
-	return t.log(s, op, nil, w)
+	last := t.last
+	err := t.log(s, op, nil, w)
+	if err == nil && t.last != last {
+		s.newest.zeroes = true
+	}
+	return err
 }
 
 // Renew clears the taints of an allocation that passes to a new owner without ending, those of failures that are

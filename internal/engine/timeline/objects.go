@@ -186,6 +186,18 @@ func (t *Timeline) FirstIdle(s *Stream, holes []core.Hole, size int64) int {
 	})
 }
 
+// Backlogged reports whether more than a moment's work is held back that must run before a range is free. Its page may
+// be nil, or have been destroyed.
+func (t *Timeline) Backlogged(r core.Hole) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r.Page == nil {
+		return false
+	}
+	p := t.pages[r.Page.Index]
+	return p != nil && p.Page == r.Page && t.anyUse(p, r.Offset, r.Size, func(m Mark) bool { return behindBacklog(m, nil) })
+}
+
 // TakeUnused returns what is ready to be destroyed, and forgets it.
 func (t *Timeline) TakeUnused() (unused Unused) {
 	t.mu.Lock()

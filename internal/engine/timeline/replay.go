@@ -22,11 +22,20 @@ func (t *Timeline) AddRecording(s *Stream, r *core.Recording, w *Waiter) (shared
 		return false, err
 	}
 	r.Refs = 1
+	// Only another stream can have put anything in a buffer while it was being recorded, and that must last.
+	r.Temporaries = slices.DeleteFunc(r.Temporaries, func(a *core.Allocation) bool { return a.Flags&core.UsedElsewhere != 0 })
 	t.cut(r)
 	for _, a := range r.Held {
 		t.pin(a)
 	}
 	return t.shareTemporaries(r), nil
+}
+
+// Vacant reports whether a stream has no unfinished work, no pin and none of a group's graphs.
+func (t *Timeline) Vacant(s *Stream, g *core.GraphGroup) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return s.oldest == nil && s.pins == 0 && len(g.Recordings) == 0
 }
 
 // Recordings returns those of a group that have not ended.

@@ -69,6 +69,8 @@ type Spill struct {
 	Helper      *Stream
 	// Evicts is set if a caller's wish to keep one resident is to be honoured.
 	Evicts bool
+	// Passing is that of the copies.
+	Passing bool
 	// Slots, unless nil, have room for the only allocation. BeginSpill takes them if there are bytes to copy.
 	Slots []*staging.Slot
 
@@ -114,7 +116,7 @@ func (t *Timeline) BeginSpill(sp *Spill, w *Waiter) error {
 		a.Flags |= core.WriteLocked
 		t.writers[a] = sp.Helper
 		fence.useRange(p, a.Offset, a.Size, core.Reads)
-		sp.Copies = append(sp.Copies, new(core.HostCopy))
+		sp.Copies = append(sp.Copies, &core.HostCopy{Passing: sp.Passing})
 	}
 	t.add(fence)
 	sp.Lazy = p.state == core.Lazy

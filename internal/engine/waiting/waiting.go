@@ -23,7 +23,7 @@ type Queue struct {
 	list []*Waiter
 	// releases counts the times that the budget may have come to have room.
 	releases uint64
-	// changed is closed when what Waiters returns has changed. It is nil if nobody has asked.
+	// changed is closed when what Waiters returns has changed, or a release has not been enough. It is nil if nobody has asked.
 	changed chan struct{}
 	// atLimit is reused for the accounts whose waiters hold up no others.
 	atLimit []*core.Account
@@ -71,6 +71,10 @@ func (q *Queue) Join(r Request, arrival uint64) *Waiter {
 	})
 	q.list = slices.Insert(q.list, at, w)
 	q.shared.Waiting.Store(true)
+	// Since it last tried, the first waiter's account may have come to its limit, and it would then hold nobody up.
+	if slices.ContainsFunc(q.list[:at], func(ahead *Waiter) bool { return ahead.refused && !ahead.AtLimit && ahead.Account != nil }) {
+		q.releases++
+	}
 	q.announce()
 	q.passTurn()
 	return w
@@ -83,7 +87,8 @@ func (w *Waiter) Turn() <-chan struct{} { return w.turn }
 func (q *Queue) Refused(w *Waiter, atLimit bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if atLimit != w.AtLimit {
+	// A scheduler that has evicted must hear that it was not enough.
+	if w.refused || atLimit != w.AtLimit {
 		q.announce()
 	}
 	w.trying, w.refused, w.AtLimit = false, true, atLimit
