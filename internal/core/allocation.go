@@ -149,6 +149,8 @@ const (
 	Used UseFlags = 1 << iota
 	// UsedElsewhere is set by the first operation of a stream that did not allocate it.
 	UsedElsewhere
+	// WrittenElsewhere is set when such an operation writes it, and cleared when a capture hands it out again.
+	WrittenElsewhere
 	// Written is set by every operation that writes it. A move clears it, to learn whether its copy is stale.
 	Written
 	// WriteLocked keeps all operations waiting while a large write is partly logged, or a spill is under way.

@@ -159,6 +159,9 @@ func (t *Timeline) useAll(e *entry, accesses []core.Access) {
 		}
 		if a.Table != e.stream.table {
 			flags |= core.UsedElsewhere
+			if access.Direction&core.Writes != 0 && access.Size > 0 {
+				flags |= core.WrittenElsewhere
+			}
 		}
 		a.Flags = flags
 	}

@@ -239,6 +239,7 @@ func (t *Timeline) Renew(s *Stream, a *core.Allocation) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.renew(s, a)
+	a.Flags &^= core.WrittenElsewhere
 }
 
 func whole(direction core.Direction, all ...*core.Allocation) []core.Access {

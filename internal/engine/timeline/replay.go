@@ -23,7 +23,7 @@ func (t *Timeline) AddRecording(s *Stream, r *core.Recording, w *Waiter) (shared
 	}
 	r.Refs = 1
 	// Only another stream can have put anything in a buffer while it was being recorded, and that must last.
-	r.Temporaries = slices.DeleteFunc(r.Temporaries, func(a *core.Allocation) bool { return a.Flags&core.UsedElsewhere != 0 })
+	r.Temporaries = slices.DeleteFunc(r.Temporaries, func(a *core.Allocation) bool { return a.Flags&core.WrittenElsewhere != 0 })
 	t.cut(r)
 	for _, a := range r.Held {
 		t.pin(a)

@@ -89,6 +89,7 @@ func (w *world) alloc(s stream, r request) *owner {
 	o := w.own(&owner{allocation: a, buffer: b, reach: a.extents()})
 	for _, e := range o.reach {
 		e.set(unspecified)
+		e.written = false
 		if r.zeroed && s.recording() {
 			s.capture.record(w.fillOf(e, 0), nil)
 		} else if r.zeroed {

@@ -12,10 +12,9 @@ type capture struct {
 	held, named []*allocation
 	// clobbered has what was handed out again after a command named it, and has not been written since.
 	clobbered []*allocation
-	// handed has what was handed out during the recording, and not read before it was written. unwritten has what no
-	// command has written since it was handed out.
-	handed, unwritten []*allocation
-	commands          []*command
+	// handed has what was handed out during the recording.
+	handed   []*allocation
+	commands []*command
 	// A recording is doomed if a command was rejected or read what is clobbered. It is at risk if one read a taint,
 	// which the service may not have found yet.
 	doomed, atRisk bool
@@ -32,7 +31,7 @@ func (c *capture) hold(a *allocation) {
 func (c *capture) hand(a *allocation) {
 	c.hold(a)
 	if c.recording {
-		c.handed, c.unwritten = append(c.handed, a), append(c.unwritten, a)
+		c.handed = append(c.handed, a)
 	}
 	if slices.Contains(c.named, a) {
 		c.clobbered = append(c.clobbered, a)
@@ -44,12 +43,9 @@ func (c *capture) record(command *command, err error) {
 	c.doomed = c.doomed || err != nil
 	for _, in := range command.inputs[:len(command.inputs)-command.updates] {
 		c.doomed = c.doomed || slices.Contains(c.clobbered, in.allocation)
-		if slices.Contains(c.unwritten, in.allocation) {
-			c.handed = without(c.handed, in.allocation)
-		}
 	}
 	for _, out := range command.outputs {
-		c.clobbered, c.unwritten = without(c.clobbered, out.allocation), without(c.unwritten, out.allocation)
+		c.clobbered = without(c.clobbered, out.allocation)
 	}
 	c.atRisk = c.atRisk || slices.ContainsFunc(command.inputs, extent.tainted)
 	for _, e := range command.named() {

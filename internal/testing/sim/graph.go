@@ -29,7 +29,7 @@ type group struct {
 func (w *world) keepGraph(s *stream, handle *tarn.Graph) {
 	g := &graph{Graph: handle, capture: s.capture, group: s.group}
 	for _, a := range g.named {
-		if a.holds == 1 && slices.Contains(g.handed, a) {
+		if a.holds == 1 && slices.Contains(g.handed, a) && !a.written {
 			g.temporaries = append(g.temporaries, a)
 		} else {
 			g.kept = append(g.kept, a)

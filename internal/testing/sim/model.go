@@ -46,6 +46,10 @@ type allocation struct {
 	owners, holds, pins int
 	// resized is set from the start of a resize that ends it.
 	spillable, resized bool
+	// written is set once anything has written it since it was handed out.
+	written bool
+	// mayBePassing is set if a fault may have left it in host memory, outside the spill budget.
+	mayBePassing bool
 }
 
 const sampleSize = 512
@@ -88,6 +92,7 @@ func (e extent) overlaps(other extent) bool {
 }
 
 func (e extent) set(m mark) {
+	e.written = e.written || e.len > 0
 	marks := e.marks()
 	for i := range marks {
 		marks[i] = m

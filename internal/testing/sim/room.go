@@ -35,7 +35,7 @@ type occupancy struct {
 func (w *world) immovable(p *place) bool { return p.mode != tarn.Auto || w.allocation(p.id).pins > 0 }
 
 func (w *world) occupancy(d demand) (o occupancy) {
-	spillRoom, spillable := w.spillBudget-w.usage().Spilled, int64(0)
+	spillRoom, spillable := w.spillBudget-w.budgetedSpills(), int64(0)
 	for _, pg := range w.pages {
 		tenants := slices.DeleteFunc(slices.Clone(pg.tenants), func(p *place) bool { return d.replaced != nil && p.id == d.replaced.id })
 		fixed := pg.plan != 0 && (len(tenants) > 0 || pg.plan == w.plan) || slices.ContainsFunc(tenants, w.immovable)
@@ -63,7 +63,7 @@ func (w *world) occupancy(d demand) (o occupancy) {
 			}
 		}
 	}
-	if spillable > spillRoom {
+	if spillable > w.spillBudget-w.usage().Spilled {
 		o.surelyEvictable = 0
 	}
 	return o

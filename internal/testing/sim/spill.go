@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/tarn/tarn"
@@ -46,7 +47,8 @@ func (w *world) restored(e tarn.Event) {
 // checkSpills checks what a step has left in host memory. Only a fault may leave there what was merely passing through.
 func (w *world) checkSpills() {
 	for _, a := range w.newlySpilled {
-		switch spilled := w.usage().Spilled; {
+		a.mayBePassing = a.resized || w.faulted || w.capacity > 0
+		switch spilled := w.budgetedSpills(); {
 		case !w.isSpilled(a) || a.resized:
 		case w.faulted || w.capacity > 0:
 			if !a.spillable {
@@ -54,18 +56,18 @@ func (w *world) checkSpills() {
 			}
 		case !a.spillable:
 			w.failf("buffer %d is not spillable, and was left in host memory", a.id)
-		case spilled-w.spilledByResizes() > w.spillBudget:
+		case spilled > w.spillBudget:
 			w.failf("%d bytes are spilled, over the budget of %d", spilled, w.spillBudget)
 		}
 	}
 	w.newlySpilled, w.faulted = nil, false
 }
 
-// spilledByResizes returns the bytes of the buffers that a resize has ended by way of host memory, and that a capture
-// still holds there.
-func (w *world) spilledByResizes() (bytes int64) {
+// budgetedSpills returns the bytes that surely count against the spill budget. What a fault has left in host memory
+// on its way through does not.
+func (w *world) budgetedSpills() (bytes int64) {
 	for _, a := range w.allocations {
-		if a.resized && w.isSpilled(a) {
+		if !a.mayBePassing && w.isSpilled(a) {
 			bytes += a.size
 		}
 	}
@@ -93,14 +95,15 @@ func (w *world) spill(s stream, v view) {
 	w.tell("%s: spill %v", s.Name(), v.extent)
 	a, since := v.allocation, w.disturbances
 	resident := a.size > 0 && !w.isSpilled(a)
-	full := resident && w.usage().Spilled+a.size > w.spillBudget
+	full := resident && w.budgetedSpills()+a.size > w.spillBudget
+	mayBeFull := resident && w.usage().Spilled+a.size > w.spillBudget
 	err := s.Spill(v.buffer)
 	switch {
 	case s.recording():
 		w.expect(err, tarn.ErrCapture)
 	case !a.spillable:
 		w.expect(err, tarn.ErrInvalid)
-	case full:
+	case full || mayBeFull && errors.Is(err, tarn.ErrOutOfMemory):
 		w.expect(err, tarn.ErrOutOfMemory)
 		w.counts["spills past the spill budget"]++
 	case resident && a.pins > 0:

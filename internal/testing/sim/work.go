@@ -121,6 +121,7 @@ func (w *world) copyOf(to, from extent) *command {
 	return &command{name: "copy", inputs: []extent{from}, outputs: []extent{to}, apply: func(_ string, own *root) {
 		copy(to.data(), from.data())
 		copy(to.marks(), from.marks())
+		to.written = to.written || to.len > 0
 		if own != nil {
 			to.set(w.late(own))
 		}
