@@ -18,23 +18,33 @@ func (b *Backend) load(source device.Source) (cudadriver.Module, error) {
 	if strings.ContainsRune(source.PTX, 0) || strings.ContainsRune(source.CUDA, 0) {
 		return 0, fmt.Errorf("%w: the source has a zero byte; a cubin belongs in Source.Cubin", device.ErrCompile)
 	}
+	var forms []func() (string, error)
 	if len(source.Cubin) > 0 {
 		if err := checkCubin(source.Cubin); err != nil {
 			return 0, fmt.Errorf("%w: Source.Cubin is no whole cubin: %w", device.ErrCompile, err)
 		}
-		module, err := b.loadImage(string(source.Cubin))
-		if cudadriver.CodeOf(err) != cudadriver.NoBinaryForGPU || source.PTX == "" && source.CUDA == "" {
-			return module, err
-		}
+		forms = append(forms, func() (string, error) { return string(source.Cubin), nil })
 	}
 	if source.PTX != "" {
-		return b.loadImage(source.PTX)
+		forms = append(forms, func() (string, error) { return source.PTX, nil })
 	}
-	image, err := b.compileC(source)
-	if err != nil {
-		return 0, err
+	if source.CUDA != "" {
+		forms = append(forms, func() (string, error) { return b.compileC(source) })
 	}
-	return b.loadImage(image)
+	// The driver calls a cubin from a newer toolkit invalid, and PTX for a newer GPU too, so any refusal leads to the next.
+	var refusals []error
+	for _, form := range forms {
+		var module cudadriver.Module
+		image, err := form()
+		if err == nil {
+			module, err = b.loadImage(image)
+		}
+		if !errors.Is(err, device.ErrCompile) && !errors.Is(err, device.ErrUnsupported) {
+			return module, err
+		}
+		refusals = append(refusals, err)
+	}
+	return 0, errors.Join(refusals...)
 }
 
 func (b *Backend) loadImage(image string) (cudadriver.Module, error) {

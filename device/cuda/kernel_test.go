@@ -113,6 +113,15 @@ func TestCUDACRunsWithNVRTCAndSaysSoWithout(t *testing.T) {
 	wantError(t, err, device.ErrUnsupported, "NVRTC")
 }
 
+func TestPTXThatIsTooNewYieldsToCUDAC(t *testing.T) {
+	cudatest.Compiler(t)
+	source := device.Source{PTX: ".version 99.0\n.target sm_60\n.address_size 64\n", CUDA: tripleInC, Block: device.Block{X: 1}}
+	checkTriples(t, source)
+	source.CUDA = "int x = nowhere;"
+	_, _, err := newRig(t, cudatest.Library(t)).Compile(source)
+	wantError(t, err, device.ErrCompile, "cuModuleLoadDataEx", `"nowhere" is undefined`)
+}
+
 func TestACubinRunsOnItsOwnArchitectureAndYieldsOnOthers(t *testing.T) {
 	compiler := cudatest.Compiler(t)
 	own, other := must(cuda.Devices(cuda.Options{Library: cudatest.Library(t)}))[0].Architecture, 75

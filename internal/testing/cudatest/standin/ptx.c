@@ -208,6 +208,8 @@ int cuModuleLoadDataEx(Module **m, const char *image, unsigned count, const int 
     ENTER;
     awaitEverything();
     if (!strncmp(image, "\177ELF", 4)) return NO_BINARY;
+    const char *version = strstr(image, ".version ");
+    if (version && atoi(version + strlen(".version ")) > 9) return UNSUPPORTED_PTX_VERSION;
     char *text = strdup(image);
     int line = parse(*m = calloc(1, sizeof **m), text);
     free(text);
