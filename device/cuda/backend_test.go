@@ -53,7 +53,8 @@ func TestAnIndexOrAUUIDChoosesTheGPU(t *testing.T) {
 	library := cudatest.Library(t)
 	devices := must(cuda.Devices(cuda.Options{Library: library}))
 	last := devices[len(devices)-1]
-	for _, options := range []cuda.Options{{Index: last.Index}, {UUID: last.UUID}, {UUID: strings.ToUpper(last.UUID[len("GPU-"):])}} {
+	bare := last.UUID[len("GPU-"):]
+	for _, options := range []cuda.Options{{Index: last.Index}, {UUID: last.UUID}, {UUID: strings.ToUpper(bare)}, {UUID: "MIG-" + bare}} {
 		options.Library = library
 		gpu := must(cuda.Open(options))
 		if info := gpu.Info(); info.Name != "cuda: "+last.Name || last.Memory-info.Limits.MaxBuffer >= 2<<20 {

@@ -25,7 +25,7 @@ var (
 type Options struct {
 	// Index chooses the GPU, among those that CUDA_VISIBLE_DEVICES leaves.
 	Index int
-	// UUID, unless empty, chooses the GPU instead. It is written as nvidia-smi -L does, with or without "GPU-".
+	// UUID, unless empty, chooses the GPU instead. It is written as nvidia-smi -L does, with or without "GPU-" or "MIG-".
 	UUID string
 	// Lanes is the number of CUDA streams, 24 by default. A sixth of them have a high priority, and a sixth a low one.
 	Lanes int
@@ -80,7 +80,10 @@ func discover(options Options) (*cudadriver.Driver, []cudadriver.Properties, err
 func choose(all []cudadriver.Properties, options Options) (cudadriver.Properties, error) {
 	index, wanted := options.Index, fmt.Sprint("index ", options.Index)
 	if options.UUID != "" {
-		bare := func(id string) string { return strings.TrimPrefix(strings.ToLower(id), "gpu-") }
+		// The driver gives a MIG instance its own UUID, which nvidia-smi writes with another prefix.
+		bare := func(id string) string {
+			return strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(id), "gpu-"), "mig-")
+		}
 		index = slices.IndexFunc(all, func(p cudadriver.Properties) bool { return bare(p.UUID) == bare(options.UUID) })
 		wanted = fmt.Sprintf("UUID %q", options.UUID)
 		if options.Index != 0 && options.Index != index {
