@@ -88,7 +88,7 @@ func (b *Backend) start(lanes int) error {
 	}
 	largest := b.gpu.Memory / granule * granule
 	b.vram = vram{driver: b.driver, device: b.gpu.Device, granule: granule, largest: largest, spans: map[cudadriver.Address]int64{}}
-	b.pinned = pinnedPool{driver: b.driver, idle: map[int64][]cudadriver.Address{}}
+	b.pinned = pinnedPool{driver: b.driver, idle: map[int64][]cudadriver.Address{}, sizes: map[cudadriver.Address]int64{}}
 	b.info = device.Info{Name: "cuda: " + b.gpu.Name, Limits: device.Limits{
 		Alignment: alignment, MaxBuffer: largest, MaxBinding: largest,
 		// A kernel may load a float4 from any pointer that it gets, and a misaligned load loses the device.

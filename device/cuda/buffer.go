@@ -84,7 +84,7 @@ func (b *Backend) free(old buffer) error {
 	if old.kind == device.Main {
 		return b.vram.free(old.address, old.size)
 	}
-	b.pinned.free(old.address, old.size)
+	b.pinned.free(old.address)
 	return nil
 }
 

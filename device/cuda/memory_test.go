@@ -112,3 +112,15 @@ func TestFreeingWaitsForNoKernelAndPinnedMemoryIsReused(t *testing.T) {
 		t.Errorf("%d bytes were pinned for one buffer at a time", n)
 	}
 }
+
+func TestIdlePinnedMemoryServesASmallerBufferWhenNoMoreCanBePinned(t *testing.T) {
+	r := newRig(t, cudatest.StandIn(t, "PINNABLE=4"))
+	r.Destroy(r.create(device.Spill, 4<<20).Buffer)
+	small, err := r.Create(device.Download, 4)
+	check(t, err)
+	_, err = r.Create(device.Upload, 4)
+	wantError(t, err, device.ErrOutOfMemory)
+	r.Destroy(small)
+	_, err = r.Create(device.Spill, 4<<20)
+	check(t, err)
+}

@@ -134,6 +134,7 @@ int cuMemUnmap(uintptr_t at, size_t size) {
 
 int cuMemHostAlloc(uintptr_t *at, size_t size, unsigned flags) {
     ENTER;
+    if (pinnedBytes + size > (size_t)setting("PINNABLE", 65536) << 20) return OUT_OF_MEMORY;
     int result = addRegion(at, size, 1);
     if (!result) pinnedBytes += size;
     return result;
