@@ -20,6 +20,12 @@ import (
 )
 
 func TestConformance(t *testing.T) {
+	// The real driver is slow to create and destroy a context, which it would do for every check if no other backend
+	// were open. The stand-in looks for leaks when the context ends, so there each check has its own.
+	if cudatest.Real() {
+		keeper := must(cuda.Open(cuda.Options{Library: cudatest.Library(t), Lanes: 1}))
+		defer func() { check(t, keeper.Close()) }()
+	}
 	devicetest.Run(t, func(t *testing.T) device.Storage { return cudatest.Open(t) })
 }
 
