@@ -20,6 +20,12 @@ import (
 )
 
 func TestConformance(t *testing.T) {
+	// The real driver is slow to create and destroy a context, which it would do for every check if no other backend
+	// were open. The stand-in looks for leaks when the context ends, so there each check has its own.
+	if cudatest.Real() {
+		keeper := must(cuda.Open(cuda.Options{Library: cudatest.Library(t), Lanes: 1}))
+		defer func() { check(t, keeper.Close()) }()
+	}
 	devicetest.Run(t, func(t *testing.T) device.Storage { return cudatest.Open(t) })
 }
 
@@ -53,7 +59,8 @@ func TestAnIndexOrAUUIDChoosesTheGPU(t *testing.T) {
 	library := cudatest.Library(t)
 	devices := must(cuda.Devices(cuda.Options{Library: library}))
 	last := devices[len(devices)-1]
-	for _, options := range []cuda.Options{{Index: last.Index}, {UUID: last.UUID}, {UUID: strings.ToUpper(last.UUID[len("GPU-"):])}} {
+	bare := last.UUID[len("GPU-"):]
+	for _, options := range []cuda.Options{{Index: last.Index}, {UUID: last.UUID}, {UUID: strings.ToUpper(bare)}, {UUID: "MIG-" + bare}} {
 		options.Library = library
 		gpu := must(cuda.Open(options))
 		if info := gpu.Info(); info.Name != "cuda: "+last.Name || last.Memory-info.Limits.MaxBuffer >= 2<<20 {
