@@ -98,7 +98,7 @@ func New(driver Driver, limits *device.Limits, lanes int) *Memory {
 	m.inline = newPool(transfers, device.Upload, 32*InlineSize)
 	m.upload = newPool(transfers, device.Upload, 6*ChunkSize)
 	m.download = newPool(transfers, device.Download, 8*ChunkSize)
-	m.spill = newPool("memory for spilling", device.Spill, math.MaxInt64) // the spill budget bounds it
+	m.spill = newPool("memory for spilling", device.Spill, math.MaxInt64) // the spill budget bounds it, but for rounding
 	m.uniform, m.scratch = newPool(arguments, device.Uniform, 0), newPool(arguments, device.Main, 0)
 	return m
 }
