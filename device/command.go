@@ -51,8 +51,8 @@ type Op uint8
 
 const (
 	// Copy copies Src to Dst. Both have the same positive size. It goes from Main or Upload to Main or Uniform, at
-	// any offset and size, or from Main to Download in multiples of 4. The ranges may share a buffer and overlap:
-	// Dst gets what Src held before.
+	// any offset and size, between Main and Spill likewise, or from Main to Download in multiples of 4. The ranges may
+	// share a buffer and overlap: Dst gets what Src held before.
 	Copy Op = iota + 1
 	// Fill repeats the four little-endian bytes of Pattern over Dst, a Main range of any offset and positive size.
 	Fill

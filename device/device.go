@@ -34,7 +34,7 @@ type Storage interface {
 	// Destroy frees a buffer that no unfinished batch names. Once the device is lost, no batch counts as unfinished.
 	Destroy(Buffer)
 
-	// Map returns the bytes of an Upload or Download buffer that no unfinished batch names. Any goroutine may use
+	// Map returns the bytes of an Upload, Download or Spill buffer that no unfinished batch names. Any goroutine may use
 	// them until the buffer is next named in a batch, or destroyed.
 	Map(Buffer) ([]byte, error)
 
