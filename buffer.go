@@ -11,6 +11,12 @@ type Buffer core.Buffer
 // Size returns the number of bytes.
 func (b Buffer) Size() int64 { return core.Buffer(b).Size() }
 
+// Label returns the name that the buffer was given with [Label]. It is empty if the handle is no longer valid.
+func (b Buffer) Label() string { return core.Buffer(b).Label() }
+
+// String describes any handle, as in: buffer "logits" of 12 bytes.
+func (b Buffer) String() string { return core.Buffer(b).String() }
+
 // Release gives up this owner's claim. It never waits, and is safe straight after queuing work on the buffer.
 func (b Buffer) Release() error { return core.Buffer(b).Release() }
 

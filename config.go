@@ -1,6 +1,7 @@
 package tarn
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -63,6 +64,14 @@ const (
 	// Dedicated allocations each have a device buffer, which goes when they do.
 	Dedicated Mode = Mode(core.Dedicated)
 )
+
+// String returns "auto", "persistent" or "dedicated". In JSON a Mode is a number.
+func (m Mode) String() string {
+	if m > Dedicated {
+		return "mode " + strconv.Itoa(int(m))
+	}
+	return [...]string{"auto", "persistent", "dedicated"}[m]
+}
 
 // Persistence says how far Persistent windows are honoured. Dedicated windows always are.
 type Persistence uint8

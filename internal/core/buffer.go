@@ -1,5 +1,7 @@
 package core
 
+import "math"
+
 // Buffer is what tarn.Buffer is made of, which documents its methods.
 type Buffer struct {
 	owner        *owner
@@ -25,8 +27,11 @@ func (b Buffer) Size() int64 { return b.size }
 
 // Slice returns a view.
 func (b Buffer) Slice(offset, size int64) (Buffer, error) {
-	if err := b.check(); err != nil {
+	if err := b.check(); err != nil && !IsPlaceholder(b) {
 		return Buffer{}, err
+	}
+	if IsPlaceholder(b) && b.gen&isView == 0 {
+		b.size = math.MaxInt64 // the view is checked against the buffer once that exists
 	}
 	if offset < 0 || size < 0 || offset > b.size || size > b.size-offset {
 		return Buffer{}, Errorf(ErrRange, "a view of %d bytes at offset %d does not fit in %d bytes", size, offset, b.size)
@@ -141,6 +146,8 @@ func AllocationOf(b Buffer) *Allocation { return b.owner.of }
 func (b Buffer) check() error {
 	t := b.owner
 	switch {
+	case t == nil && b.gen != 0:
+		return ErrPlaceholder
 	case t == nil:
 		return errZeroBuffer
 	case t.of.Table.Shared.closed.Load():

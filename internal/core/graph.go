@@ -5,6 +5,8 @@ import "sync/atomic"
 // GraphHandle is what tarn.Graph is made of. It shows programs none of the fields of its Recording.
 type GraphHandle struct {
 	r Recording
+	// maker is nil unless this is a placeholder.
+	maker *int
 }
 
 // Recording is a recorded sequence of launches, copies and fills.
