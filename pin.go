@@ -29,8 +29,10 @@ func (s *Stream) Pin(arg Arg) (*Pin, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Pin{Range: pin.Range, Lane: pin.Lane, pin: pin}, nil
+	return publicPin(pin), nil
 }
+
+func publicPin(pin *streamactor.Pin) *Pin { return &Pin{Range: pin.Range, Lane: pin.Lane, pin: pin} }
 
 // Unpin ends the pin, once the framework's work has finished or has been submitted to the device's queue. tarn puts
 // a fence behind that work, and keeps the memory until it has passed.

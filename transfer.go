@@ -2,6 +2,7 @@ package tarn
 
 import (
 	"context"
+	"io"
 	"unsafe"
 
 	"github.com/tarn/tarn/internal/core"
@@ -12,6 +13,18 @@ func (s *Stream) Write(dst Buffer, data []byte) error {
 	op := s.newOp()
 	op.SetPrefix(core.Write, s.shared, core.Buffer(dst), core.Writes, int64(len(data)))
 	return s.do(op, data)
+}
+
+// WriteFrom fills dst with the next dst.Size() bytes of r, through a few MiB of host memory. It is a series of writes,
+// between which the stream's other calls go on, so work that is queued meanwhile may see only some of them.
+//
+// If r fails or ends early ([io.ErrUnexpectedEOF]), ctx ends or the stream is aborted, the bytes that were not written
+// are tainted with that error. Nothing interrupts a call of r.
+func (s *Stream) WriteFrom(ctx context.Context, dst Buffer, r io.Reader) error {
+	op := s.newOp()
+	defer recycle(op)
+	op.SetPrefix(core.Write, s.shared, core.Buffer(dst), core.Writes, dst.Size())
+	return s.actor.WriteFrom(ctx, op, r)
 }
 
 // Copy copies all of src to the start of dst. They may overlap. Taints are copied with the bytes.
@@ -52,6 +65,16 @@ func (s *Stream) ReadAsync(ctx context.Context, dst []byte, src Buffer) <-chan e
 		outcome <- err
 	}
 	return outcome
+}
+
+// ReadTo sends all of src to w, through a few MiB of host memory. If earlier work has tainted any of src, w gets nothing.
+// It is a series of reads, so what is written to src meanwhile may show in the later ones.
+//
+// It stops if w fails, ctx ends or the stream is aborted, and w may then have part of src. Nothing interrupts a call of w.
+func (s *Stream) ReadTo(ctx context.Context, w io.Writer, src Buffer) error {
+	op := s.bufferOp(core.Check, src)
+	defer recycle(op)
+	return s.actor.ReadTo(ctx, op, w)
 }
 
 func (s *Stream) readOp(dst []byte, src Buffer) *core.Op {

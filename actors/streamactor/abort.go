@@ -2,15 +2,39 @@ package streamactor
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/timeline"
 )
 
+// epoch is the time from one abort to the next. A wait or a transfer may outlast an abort's place in the mailbox, and
+// learns from the epoch in which it was sent that it has been aborted.
+type epoch struct {
+	// aborted ends with the abort's cause. So does open, unless the stream's closing ends it first.
+	aborted, open       context.Context
+	endAborted, endOpen context.CancelCauseFunc
+}
+
+func (s *Actor) newEpoch() *epoch {
+	e := new(epoch)
+	e.aborted, e.endAborted = context.WithCancelCause(context.Background())
+	e.open, e.endOpen = context.WithCancelCause(s.open)
+	return e
+}
+
+func (s *Actor) endEpoch(cause error) {
+	e := s.epoch.Swap(s.newEpoch())
+	e.endAborted(cause)
+	e.endOpen(cause)
+}
+
+var errNoCause = core.Errorf(core.ErrInvalid, "Abort needs a cause")
+
 // Abort drops the work that has not reached the device, that of the messages already sent included.
 func (s *Actor) Abort(cause error) error {
 	if cause == nil {
-		return core.Errorf(core.ErrInvalid, "Abort needs a cause")
+		return errNoCause
 	}
 	abort, c := &cause, s.untilClosed()
 	s.beginAbort(abort)
@@ -22,6 +46,7 @@ func (s *Actor) Abort(cause error) error {
 // that the stream handles are rejected.
 func (s *Actor) beginAbort(cause *error) {
 	s.aborting.Store(cause)
+	s.endEpoch(*cause)
 	if s.open.Err() == nil {
 		s.timeline.Abort(s.work, *cause)
 		s.peers.Device.AttendLater()

@@ -93,6 +93,7 @@ func CloseAccount(peers *Peers, account *core.Account) {
 		s.aborting.Store(&cause)
 		s.timeline.Abort(s.work, cause)
 		s.endOpen(cause)
+		s.endEpoch(cause)
 	}
 	peers.Device.AttendLater()
 	for _, s := range streams {

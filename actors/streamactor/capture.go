@@ -8,12 +8,14 @@ import (
 // PrepareCapture starts a warm-up. A graph will keep its pages in place, so outdated ones are emptied first.
 func (s *Actor) PrepareCapture() error {
 	c := s.untilClosed()
-	return s.call(c, func() error {
-		if !s.state.Capturing() && len(s.state.Dynamic().OutdatedPages()) > 0 {
-			s.box.Park(func() { s.emptyOutdated(c, core.CapturePrepared, true) })
-		}
-		return s.state.PrepareCapture()
-	})
+	return s.call(c, func() error { return s.prepareCapture(c) })
+}
+
+func (s *Actor) prepareCapture(c core.Cancel) error {
+	if !s.state.Capturing() && len(s.state.Dynamic().OutdatedPages()) > 0 {
+		s.box.Park(func() { s.emptyOutdated(c, core.CapturePrepared, true) })
+	}
+	return s.state.PrepareCapture()
 }
 
 // BeginCapture starts the recording.
@@ -53,31 +55,34 @@ func (s *Actor) record(op *core.Op) error {
 
 // EndCapture ends the capture, and fills in its graph. If the recording has failed, it taints the recorded outputs.
 func (s *Actor) EndCapture(g *core.GraphHandle) error {
-	c, d, r := s.untilClosed(), s.peers.Device, core.RecordingOf(g)
-	return s.call(c, func() error {
-		err, shared := s.state.EndCapture(r), false
-		r.Shared, r.Group, r.Free = s.shared, &s.graphs, func() {
-			d.Timeline.UnrefRecording(r)
-			d.DestroyUnused()
+	c := s.untilClosed()
+	return s.call(c, func() error { return s.endCapture(c, g) })
+}
+
+func (s *Actor) endCapture(c core.Cancel, g *core.GraphHandle) error {
+	d, r := s.peers.Device, core.RecordingOf(g)
+	err, shared := s.state.EndCapture(r), false
+	r.Shared, r.Group, r.Free = s.shared, &s.graphs, func() {
+		d.Timeline.UnrefRecording(r)
+		d.DestroyUnused()
+	}
+	if err == nil {
+		err = s.log(c, func(w *timeline.Waiter) (err error) {
+			shared, err = s.timeline.AddRecording(s.work, r, w)
+			return err
+		})
+	}
+	if err != nil {
+		if failed := core.Outputs(core.Captured, r.Ops, err); len(failed.Accesses) > 0 {
+			s.timeline.Reject(s.work, failed)
 		}
-		if err == nil {
-			err = s.log(c, func(w *timeline.Waiter) (err error) {
-				shared, err = s.timeline.AddRecording(s.work, r, w)
-				return err
-			})
-		}
-		if err != nil {
-			if failed := core.Outputs(core.Captured, r.Ops, err); len(failed.Accesses) > 0 {
-				s.timeline.Reject(s.work, failed)
-			}
-			s.discard(r.Ops, r.Held)
-		}
-		if shared {
-			// The next graph's inputs would otherwise land in the pages that were saved, and pin them.
-			s.state.Collect()
-			s.state.FreeAll()
-			s.state.Dynamic().Cleanup(core.Explicit)
-		}
-		return err
-	})
+		s.discard(r.Ops, r.Held)
+	}
+	if shared {
+		// The next graph's inputs would otherwise land in the pages that were saved, and pin them.
+		s.state.Collect()
+		s.state.FreeAll()
+		s.state.Dynamic().Cleanup(core.Explicit)
+	}
+	return err
 }

@@ -19,6 +19,17 @@ func (s *Actor) DryRun(change int32) {
 	s.afterDryRun()
 }
 
+// postedDryRun is the handler of a message that begins or ends a dry run. It ends only those that messages began.
+func (s *Actor) postedDryRun(change int32) error {
+	if s.postedDryRuns+int(change) < 0 {
+		return core.Errorf(core.ErrInvalid, "no message has begun a dry run on stream %q", s.Name())
+	}
+	s.postedDryRuns += int(change)
+	s.dryRuns.Add(change)
+	s.box.Park(s.afterDryRun)
+	return nil
+}
+
 // DryRunAll adds to the number of dry runs that cover all streams.
 func DryRunAll(peers *Peers, change int32) {
 	for _, s := range peers.Streams() {

@@ -1,26 +1,75 @@
 package streamactor
 
 import (
+	"context"
+
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/timeline"
 )
 
 // Job is one request of a message. One of its methods sets it up in the sender's goroutine, where it is checked and
 // takes hold of its buffers, kernel and graph. A job on which none is called is already done.
+//
+// A job belongs to whoever has its message: the sender, then the mailbox, and in between a goroutine that waits for room.
 type Job struct {
-	// These are the answer.
+	// These are the answer, with Results.
 	Buffer core.Buffer
 	Data   []byte
 	Err    error
 
-	stream  *Actor
-	kind    jobKind
-	op      core.Op
-	request core.Request
-	data    []byte      // of a write
-	old     core.Buffer // of a resize
-	replay  timeline.Replay
-	program *core.Program // to which it has a reference
+	message *posted
+	// epoch is nil unless it is work that an abort drops.
+	epoch *epoch
+	index int32 // in its message
+	kind  jobKind
+	makes product
+	// ended is set once a later job has ended what it made.
+	ended bool
+	// unresolved is set if it was set up with a placeholder.
+	unresolved bool
+	op         core.Op
+	request    core.Request
+	data       []byte // of a write, or the room for a read
+	replay     timeline.Replay
+	program    *core.Program // to which it has a reference
+	extra      *extra
+}
+
+// extra is the part of a job that the common ones do without, so that a batch of those stays small.
+type extra struct {
+	Results
+	// handler runs a jobHandler or a jobRelease.
+	handler func() error
+	// wait is set by a handler whose buffer is still to come. It runs without the turn.
+	wait func() (core.Buffer, error)
+	// ctx ends a read.
+	ctx context.Context
+	// abort is the cause of one that has begun.
+	abort    *error
+	deferred *deferred
+}
+
+// Results is the part of the answer that few jobs have.
+type Results struct {
+	Graph  *core.GraphHandle
+	Pin    *Pin
+	Usage  *core.Usage
+	Report *core.StreamReport
+}
+
+// Results returns nil if there are none.
+func (j *Job) Results() *Results {
+	if j.extra == nil {
+		return nil
+	}
+	return &j.extra.Results
+}
+
+func (j *Job) needExtra() *extra {
+	if j.extra == nil {
+		j.extra = new(extra)
+	}
+	return j.extra
 }
 
 type jobKind uint8
@@ -33,130 +82,174 @@ const (
 	jobReplay
 	jobRead
 	jobFlush
-	jobSpill
-	jobPrefetch
-	jobResize
+	jobHandler
+	jobRelease
 )
+
+// never is the Cancel of a job that has no context. Nothing but the service's stopping ends its waits.
+var never core.Cancel
+
+// handle makes the job run a handler.
+func (j *Job) handle(handler func(*Actor) error) {
+	j.kind, j.needExtra().handler = jobHandler, func() error { return handler(j.message.stream) }
+}
+
+// abortable notes the epoch in which the job was sent.
+func (j *Job) abortable() {
+	if j.epoch == nil {
+		j.epoch = j.message.stream.epoch.Load()
+	}
+}
+
+// Real exempts the job from dry runs. It precedes the call that sets the job up.
+func (j *Job) Real() { j.op.Scope = core.AlwaysReal }
 
 // Alloc asks for a buffer.
 func (j *Job) Alloc(size int64, label string, flags core.AllocFlags) {
-	j.kind, j.request = jobAlloc, core.Request{Size: size, Label: label, Site: j.stream.peers.Sites.Here(), AllocFlags: flags}
+	flags.Scope = j.op.Scope
+	j.kind, j.makes = jobAlloc, aBuffer
+	j.request = core.Request{Size: size, Label: label, Site: j.message.stream.peers.Sites.Here(), AllocFlags: flags}
 }
 
 // Upload asks for a buffer that holds data.
 func (j *Job) Upload(data []byte, label string, flags core.AllocFlags) {
 	j.Alloc(int64(len(data)), label, flags)
+	j.abortable()
 	j.kind, j.data = jobUpload, data
 }
 
 // Write copies data to the start of dst.
 func (j *Job) Write(dst core.Buffer, data []byte) {
+	j.abortable()
 	j.kind, j.data = jobWork, data
-	j.op.SetPrefix(core.Write, j.stream.shared, dst, core.Writes, int64(len(data)))
+	j.op.SetPrefix(core.Write, j.message.stream.shared, j.Use(dst), core.Writes, int64(len(data)))
 }
 
-// Perform runs the launch, copy or fill that set makes.
+// Perform runs the launch, copy or fill that set makes. It must pass each buffer through Use or UseArg.
 func (j *Job) Perform(set func(*core.Op, *core.Shared)) {
+	j.abortable()
 	j.kind = jobWork
-	set(&j.op, j.stream.shared)
-	if j.op.Program == nil || j.op.Err != nil {
-		return
-	}
-	j.op.Err = j.stream.timeline.RefKernel(j.op.Program)
+	set(&j.op, j.message.stream.shared)
 	if j.op.Err == nil {
+		j.op.Err = j.holdProgram()
+	}
+}
+
+func (j *Job) holdProgram() error {
+	if j.op.Program == nil || j.program != nil {
+		return nil
+	}
+	err := j.message.stream.timeline.RefKernel(j.op.Program)
+	if err == nil {
 		j.program = j.op.Program
 	}
+	return err
 }
 
 // Replay runs a graph.
 func (j *Job) Replay(g *core.GraphHandle) {
-	j.replay, j.Err = j.stream.timeline.BeginReplay(g)
+	j.abortable()
+	if index, placeholder := core.MakerOfGraph(g); placeholder {
+		j.handle(func(s *Actor) error {
+			maker, err := j.maker(index, aGraph)
+			if err == nil {
+				j.replay, err = s.timeline.BeginReplay(maker.extra.Graph)
+			}
+			if err != nil {
+				return err
+			}
+			return s.replay(never, &j.replay, j.op.Scope)
+		})
+		return
+	}
+	j.replay, j.Err = j.message.stream.timeline.BeginReplay(g)
 	if j.Err == nil {
 		j.kind = jobReplay
 	}
 }
 
-// Read asks for a buffer's bytes.
-func (j *Job) Read(src core.Buffer) {
-	j.kind = jobRead
-	j.op.SetPrefix(core.Read, j.stream.shared, src, core.Reads, src.Size())
+// Read asks for a buffer's bytes. Here and elsewhere, ctx may be nil.
+func (j *Job) Read(ctx context.Context, src core.Buffer) {
+	j.Sync(ctx)
+	src = j.Use(src)
+	j.op.SetPrefix(core.Read, j.message.stream.shared, src, core.Reads, src.Size())
+}
+
+// ReadInto asks for the first len(dst) bytes of a buffer, in dst.
+func (j *Job) ReadInto(ctx context.Context, dst []byte, src core.Buffer) {
+	j.Sync(ctx)
+	j.data = dst
+	j.op.SetPrefix(core.Read, j.message.stream.shared, j.Use(src), core.Reads, int64(len(dst)))
 }
 
 // Sync waits for the stream's earlier work, and for all work on the buffers that are added to the result.
-func (j *Job) Sync() *core.Op {
+func (j *Job) Sync(ctx context.Context) *core.Op {
 	j.kind = jobRead
-	j.op.Begin(core.Check, j.stream.shared)
+	if ctx != nil {
+		j.needExtra().ctx = ctx
+	}
+	j.op.Begin(core.Check, j.message.stream.shared)
 	return &j.op
 }
 
 // Flush submits the stream's work.
 func (j *Job) Flush() { j.kind = jobFlush }
 
-// Spill sends a buffer to host memory.
-func (j *Job) Spill(b core.Buffer) {
-	j.kind = jobSpill
-	j.op.SetBuffer(core.Spill, j.stream.shared, b)
-}
-
-// Prefetch brings a buffer back from host memory.
-func (j *Job) Prefetch(b core.Buffer) {
-	j.kind = jobPrefetch
-	j.op.SetBuffer(core.Prefetch, j.stream.shared, b)
-}
-
-// Resize asks for a buffer of size bytes in place of b.
-func (j *Job) Resize(b core.Buffer, size int64) {
-	j.kind, j.old, j.request.Size = jobResize, b, size
-	j.op.SetBuffer(core.Resize, j.stream.shared, b)
-}
-
-// run is the handler of a job. Nothing but the service's stopping ends its waits.
-func (s *Actor) run(p *posted, j *Job) (err error) {
-	var never core.Cancel
+// run is the handler of a job.
+func (s *Actor) run(j *Job) error {
+	if j.unresolved {
+		j.resolve()
+	}
+	// An abort that came while the message waited may have ended by now, and must still catch the rest of it.
+	if j.message.resumed && j.epoch != nil && j.epoch.aborted.Err() != nil {
+		cause := new(context.Cause(j.epoch.aborted))
+		s.aborting.CompareAndSwap(nil, cause)
+		defer s.aborting.CompareAndSwap(cause, nil)
+	}
 	switch j.kind {
 	case jobAlloc, jobUpload:
 		return s.runAlloc(j)
 	case jobWork:
 		return s.perform(never, &j.op, j.data)
 	case jobReplay:
-		return s.replay(never, &j.replay, core.AsStream)
+		return s.replay(never, &j.replay, j.op.Scope)
 	case jobFlush:
 		return s.flush(never)
-	case jobSpill:
-		return s.spill(never, &j.op)
-	case jobPrefetch:
-		return s.prefetch(never, &j.op)
-	case jobResize:
-		if p.sender == nil {
-			return core.Errorf(core.ErrInvalid, "a resize without a sender would lose its buffer")
-		}
-		j.Buffer, err = s.resize(never, &j.op, j.old, j.request.Size)
-		return err
+	case jobRead:
+		return s.runRead(j)
 	}
-	r, err := s.beginRead(never, &j.op)
+	return j.extra.handler()
+}
+
+func (s *Actor) runRead(j *Job) error {
+	var c core.Cancel
+	if j.extra != nil {
+		c.Call = j.extra.ctx
+	}
+	r, err := s.beginRead(c, &j.op)
 	if err != nil {
 		return err
 	}
-	var data []byte
-	if j.op.Kind == core.Read {
+	data := j.data
+	if j.op.Kind == core.Read && data == nil {
 		data = make([]byte, j.op.Accesses[0].Size)
 	}
-	p.pending.Add(1)
+	j.message.pending.Add(1)
 	s.shared.Go(func() {
-		j.Err = s.receive(never, r, data)
+		j.Err = s.receive(c, r, data)
 		if j.Err == nil {
 			j.Data = data
 		}
-		s.finishPart(p)
+		s.finishPart(j.message)
 	})
 	return nil
 }
 
 func (s *Actor) runAlloc(j *Job) error {
-	b, err := s.allocate(core.Cancel{}, &j.request)
+	b, err := s.allocate(never, &j.request)
 	if err == nil && j.kind == jobUpload {
 		j.Write(b, j.data)
-		if err := s.perform(core.Cancel{}, &j.op, j.data); err != nil {
+		if err := s.perform(never, &j.op, j.data); err != nil {
 			_ = b.Release() // the error that matters is the one in hand
 			return err
 		}
@@ -172,5 +265,11 @@ func (s *Actor) release(j *Job) {
 		s.timeline.UnrefKernel(j.program)
 	}
 	j.op.Done()
+	if j.extra != nil {
+		j.extra.deferred.drop()
+		if j.extra.abort != nil {
+			s.aborting.CompareAndSwap(j.extra.abort, nil)
+		}
+	}
 	j.kind = jobDone
 }

@@ -28,19 +28,37 @@ type Protocol interface {
 // Messages is set while package actors is initialized. A program that does not import it has no message to send.
 var Messages Protocol
 
+// PublicPin and PublicReport return a *tarn.Pin and a *tarn.StreamReport for a reply. Package tarn sets them, and this
+// package cannot name its types.
+var (
+	PublicPin    func(*Pin) any
+	PublicReport func(core.StreamReport) any
+)
+
 // posted is a message on its way through the mailbox.
 type posted struct {
+	stream  *Actor
 	message any
 	sender  *actor.PID
 	jobs    []Job
 	counted int32
 	// pending counts the reads still to finish, and the handler itself.
 	pending atomic.Int32
-	served  bool
+	// next is the index of the first job that has not been run.
+	next   int32
+	served bool
+	// resumed is set once it has left the mailbox to wait, and has been posted again.
+	resumed bool
+	// makesHandles is set if it asks for a graph or a pin. Ending one of those may call the driver, so the message's
+	// releases and its answer, which may be a dead letter, then go without the turn.
+	makesHandles bool
 }
 
 // Accept implements [mailbox.Hooks].
 func (s *Actor) Accept(envelope any) any {
+	if p, resumed := envelope.(*posted); resumed {
+		return p
+	}
 	_, message, sender := actor.UnwrapEnvelope(envelope)
 	if _, poison := message.(*actor.PoisonPill); poison {
 		s.StopPosted()
@@ -50,7 +68,7 @@ func (s *Actor) Accept(envelope any) any {
 		s.shared.Log.Warn().Type("message", message).Str("stream", s.Name()).Msg("a stream takes only the messages of package actors")
 		return nil
 	}
-	p := &posted{message: message, sender: sender}
+	p := &posted{stream: s, message: message, sender: sender}
 	jobs, counted, err := Messages.Count(message)
 	if err == nil {
 		err = s.makeRoom(int32(counted), sender)
@@ -61,7 +79,7 @@ func (s *Actor) Accept(envelope any) any {
 	}
 	p.counted, p.jobs = int32(counted), make([]Job, jobs)
 	for i := range p.jobs {
-		p.jobs[i].stream = s
+		p.jobs[i].message, p.jobs[i].index = p, int32(i)
 	}
 	Messages.SetUp(message, p.jobs)
 	p.pending.Store(1)
@@ -77,33 +95,61 @@ func (s *Actor) makeRoom(n int32, sender *actor.PID) error {
 		// Dropping the request unannounced would leave later ones to read what it should have written.
 		s.box.CatchUp(core.Cancel{})
 		if s.unanswered.Load()+n > MaxRequests {
-			time.Sleep(time.Millisecond) // what is left are reads that wait for the device
+			time.Sleep(time.Millisecond) // what is left are reads that wait for the device, and allocations that wait for room
 		}
 	}
 	return nil
 }
 
 func (s *Actor) serve(p *posted) {
-	for i := range p.jobs {
-		j := &p.jobs[i]
+	for int(p.next) < len(p.jobs) {
+		j := &p.jobs[p.next]
+		p.next++
 		if j.kind == jobDone {
 			continue
 		}
-		err := s.refusal()
-		if err == nil {
-			err = s.run(p, j)
+		if p.makesHandles && j.kind == jobRelease {
+			s.box.Park(func() { s.finish(j, nil) })
+			continue
 		}
-		if err != nil {
-			j.Err = err
+		s.finish(j, s.refusal())
+		if j.extra != nil && j.extra.wait != nil {
+			s.suspend(p, j)
+			return
 		}
-		s.release(j)
 		// A long batch must not keep its first launches from the device until its last is logged.
-		if i+1 < len(p.jobs) {
+		if int(p.next) < len(p.jobs) {
 			s.peers.Device.AttendLater()
 		}
 	}
 	p.served = true
-	s.finishPart(p)
+	if p.makesHandles {
+		s.box.Park(func() { s.finishPart(p) })
+	} else {
+		s.finishPart(p)
+	}
+}
+
+// finish runs a job unless it is refused, and lets go of what it holds. A release is never refused, since the buffer or
+// graph would leak.
+func (s *Actor) finish(j *Job, refusal error) {
+	err := refusal
+	if err == nil || j.kind == jobRelease {
+		err = s.run(j)
+	}
+	if err != nil {
+		j.Err = err
+	}
+	s.release(j)
+}
+
+// suspend takes a message out of the mailbox while one of its jobs waits, and then posts the rest of it again.
+func (s *Actor) suspend(p *posted, j *Job) {
+	p.resumed = true
+	s.shared.Go(func() {
+		j.Buffer, j.Err = j.extra.wait()
+		s.box.PostUserMessage(p)
+	})
 }
 
 // Refuse implements [mailbox.Hooks].
@@ -112,11 +158,18 @@ func (s *Actor) Refuse(message any) {
 	if !ok || p.served {
 		return
 	}
+	if p.makesHandles && p.next > 0 {
+		s.shared.Go(func() { s.refuseRest(p) })
+	} else {
+		s.refuseRest(p)
+	}
+}
+
+func (s *Actor) refuseRest(p *posted) {
 	err := cmp.Or(s.shared.Err(), s.closedError())
 	for i := range p.jobs {
 		if j := &p.jobs[i]; j.kind != jobDone {
-			s.release(j)
-			j.Err = err
+			s.finish(j, err)
 		}
 	}
 	s.finishPart(p)
@@ -133,6 +186,9 @@ func (s *Actor) finishPart(p *posted) {
 
 func (s *Actor) answer(p *posted, refusal error) {
 	s.unanswered.Add(-p.counted)
+	for i := range p.jobs {
+		p.jobs[i].forgetEnded()
+	}
 	if p.sender != nil {
 		s.peers.System.Root.Send(p.sender, Messages.Reply(p.message, p.sender, p.jobs, refusal))
 		return
@@ -142,6 +198,9 @@ func (s *Actor) answer(p *posted, refusal error) {
 		refusal = cmp.Or(refusal, j.Err)
 		if !core.IsZero(j.Buffer) {
 			_ = j.Buffer.Release() // nobody will ever have the handle
+		}
+		if results := j.Results(); results != nil && results.Graph != nil {
+			_ = results.Graph.Release() // it fails only if the service has closed
 		}
 	}
 	if refusal != nil {

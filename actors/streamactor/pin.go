@@ -21,24 +21,26 @@ var errPinEnded = core.Errorf(core.ErrReleased, "the pin has ended")
 // Pin gives the address of a buffer, once the work before it has been submitted.
 func (s *Actor) Pin(op *core.Op) (*Pin, error) {
 	c, p := s.untilClosed(), &Pin{stream: s}
-	return p, s.call(c, func() error {
-		if err := s.checkUnrecorded(op); err != nil {
-			return err
-		}
-		if err := s.log(c, func(w *timeline.Waiter) error { return s.timeline.BeginPin(s.work, op, &p.Pin, w) }); err != nil {
-			return err
-		}
-		err := s.awaitSubmitted(c, p.Before)
-		if err == nil {
-			err = s.timeline.GrantPin(&p.Pin)
-		}
-		if err != nil {
-			_ = s.timeline.Unpin(&p.Pin, nil) // the error that matters is the one in hand
-		} else if s.Account() != nil {
-			s.pins.Store(p, nil)
-		}
+	return p, s.call(c, func() error { return s.pin(c, op, p) })
+}
+
+func (s *Actor) pin(c core.Cancel, op *core.Op, p *Pin) error {
+	if err := s.checkUnrecorded(op); err != nil {
 		return err
-	})
+	}
+	if err := s.log(c, func(w *timeline.Waiter) error { return s.timeline.BeginPin(s.work, op, &p.Pin, w) }); err != nil {
+		return err
+	}
+	err := s.awaitSubmitted(c, p.Before)
+	if err == nil {
+		err = s.timeline.GrantPin(&p.Pin)
+	}
+	if err != nil {
+		_ = s.timeline.Unpin(&p.Pin, nil) // the error that matters is the one in hand
+	} else if s.Account() != nil {
+		s.pins.Store(p, nil)
+	}
+	return err
 }
 
 // End ends the pin. If cause is not nil, it taints what the framework should have written.

@@ -93,12 +93,15 @@ type Actor struct {
 	demand  broker.Demand
 	// measured is the bytes that the pools had placed when the broker last measured them.
 	measured int64
+	// postedDryRuns counts the dry runs that messages have begun.
+	postedDryRuns int
 
 	graphs core.GraphGroup
 	// pins has those that have not ended, for an account's stream.
 	pins sync.Map
 	// aborting is set while an abort waits for the messages before it.
 	aborting atomic.Pointer[error]
+	epoch    atomic.Pointer[epoch]
 	// relocating is held while one of its pages is emptied, or one of its allocations is spilled or restored.
 	relocating core.Gate
 	activity   broker.Activity
@@ -123,6 +126,7 @@ func Start(peers *Peers, config Config) (*Actor, error) {
 		return nil, err
 	}
 	s.open, s.endOpen = context.WithCancelCause(context.Background())
+	s.epoch.Store(s.newEpoch())
 	s.pid = s.box.Spawn(peers.System, s.shared, lockrank.StreamTurn, "stream", s)
 	peers.Open.Add(1)
 	return s, nil
@@ -195,12 +199,14 @@ func (s *Actor) log(c core.Cancel, step func(*timeline.Waiter) error) error {
 // SetLayout replaces the stream's dynamic pools.
 func (s *Actor) SetLayout(layout dynamic.Layout) error {
 	c := s.untilClosed()
-	return s.peers.PublicError(s.call(c, func() error {
-		if s.state.Recording() {
-			return core.Errorf(core.ErrCapture, "a layout cannot be installed while recording")
-		}
-		return s.betweenMoves(c, func() error { return s.state.Install(layout) })
-	}))
+	return s.call(c, func() error { return s.setLayout(c, layout) })
+}
+
+func (s *Actor) setLayout(c core.Cancel, layout dynamic.Layout) error {
+	if s.state.Recording() {
+		return core.Errorf(core.ErrCapture, "a layout cannot be installed while recording")
+	}
+	return s.peers.PublicError(s.betweenMoves(c, func() error { return s.state.Install(layout) }))
 }
 
 // betweenMoves runs part of a handler while no move holds any of the stream's allocations.

@@ -12,27 +12,52 @@ import (
 
 // AllocWait is Alloc, but waits for room in the budget and in the stream's account. It has the stream's turn only while
 // it tries.
-func (s *Actor) AllocWait(ctx context.Context, r core.Request) (b core.Buffer, err error) {
-	c, queue := core.Cancel{Call: ctx, Stream: s.open}, s.peers.Waiters
-	if err := c.Err(); err != nil {
+func (s *Actor) AllocWait(ctx context.Context, r core.Request) (core.Buffer, error) {
+	c := core.Cancel{Call: ctx, Stream: s.open}
+	b, w, err := caller{s, c, false}.serveOrJoin(r)
+	if w == nil {
 		return b, err
 	}
-	if !s.couldFit(&r) {
-		return s.try(c, r)
+	return s.waitInLine(c, r, w)
+}
+
+// serveOrJoin answers a request that need not wait. For any other it returns a place in the queue, for waitInLine.
+func (c caller) serveOrJoin(r core.Request) (b core.Buffer, w *waiting.Waiter, err error) {
+	if err := c.cancel.Err(); err != nil {
+		return b, nil, err
 	}
-	r.Waits = true
-	arrival, request := queue.Arrive(), waiting.Request{Stream: s.Name(), Account: s.Account(), Priority: s.Priority(), Bytes: r.Size}
-	if !s.shared.Waiting.Load() {
-		b, err = s.try(c, r)
-		again, atLimit := s.worthWaiting(err)
-		if !again {
-			return b, s.settle(err)
+	if !c.couldFit(&r) {
+		b, err = c.try(r)
+		return b, nil, err
+	}
+	queue := c.peers.Waiters
+	arrival, request := queue.Arrive(), waiting.Request{Stream: c.Name(), Account: c.Account(), Priority: c.Priority(), Bytes: r.Size}
+	if !c.shared.Waiting.Load() {
+		r.Waits = true
+		b, err = c.try(r)
+		if err == nil {
+			return b, nil, nil
 		}
-		request.AtLimit = atLimit
+		again := false
+		c.withoutTurn(func() {
+			again, request.AtLimit = c.worthWaiting(err)
+			if !again {
+				err = c.settle(err)
+			}
+		})
+		if !again {
+			return b, nil, err
+		}
 	}
-	start, w := time.Now(), queue.Join(request, arrival)
-	b, err = s.waitForRoom(c, r, w)
-	queue.Leave(w)
+	return b, queue.Join(request, arrival), nil
+}
+
+// waitInLine is called without the turn, and leaves the queue.
+func (s *Actor) waitInLine(c core.Cancel, r core.Request, w *waiting.Waiter) (core.Buffer, error) {
+	start := time.Now()
+	r.Waits = true
+	b, err := s.waitForRoom(c, r, w)
+	s.peers.Waiters.Leave(w)
 	err = s.settle(err)
 	if s.peers.Monitor != nil {
 		s.peers.Monitor.Waited(s, time.Since(start), err)
@@ -58,7 +83,7 @@ func (s *Actor) waitForRoom(c core.Cancel, r core.Request, w *waiting.Waiter) (c
 		if err := cmp.Or(s.shared.Err(), c.Err()); err != nil {
 			return core.Buffer{}, err
 		}
-		b, err := s.try(c, r)
+		b, err := caller{s, c, false}.try(r)
 		again, atLimit := s.worthWaiting(err)
 		if err == nil && s.peers.Waiters.Overtaken(w) {
 			err = b.Release()
@@ -72,10 +97,10 @@ func (s *Actor) waitForRoom(c core.Cancel, r core.Request, w *waiting.Waiter) (c
 	}
 }
 
-func (s *Actor) try(c core.Cancel, r core.Request) (b core.Buffer, err error) {
-	err = s.call(c, func() (err error) {
-		s.request = r
-		b, err = s.allocate(c, &s.request)
+func (c caller) try(r core.Request) (b core.Buffer, err error) {
+	err = c.withTurn(func() (err error) {
+		c.request = r
+		b, err = c.allocate(c.cancel, &c.request)
 		return err
 	})
 	return b, err

@@ -56,7 +56,9 @@ type Op struct {
 	Program  *Program
 	Grid     device.Grid
 	Indirect bool
-	Pattern  uint32
+	// ProgramHeld is set if the caller took a reference to Program earlier, so that its release since does not matter.
+	ProgramHeld bool
+	Pattern     uint32
 	// Data holds a launch's uniforms.
 	Data []byte
 	// Uniforms and Scratch are the bytes of each memory that a launch takes.

@@ -70,7 +70,7 @@ func (op *Op) checkKernel(args int) error {
 		return Errorf(ErrForeign, "kernel %q was compiled by another service", p.Name)
 	case p.Err != nil:
 		return p.Err
-	case p.released.Load():
+	case p.released.Load() && !op.ProgramHeld:
 		return p.Released()
 	case args > MaxArgs:
 		return Errorf(ErrLimit, "kernel %q got %d arguments, and a launch takes at most %d", p.Name, args, MaxArgs)
