@@ -66,9 +66,9 @@ func (c *carried) unreal(m *Real) bool {
 	return true
 }
 
-// unpack returns the requests that a message carries. If it is no batch, they are in room.
+// unpack returns the requests that an unwrapped message carries. If it is no batch, they are in room.
 func unpack(message Request, room *[1]Request) (requests []Request, batch bool) {
-	switch m := unwrap(message).Request.(type) {
+	switch m := message.(type) {
 	case Batch:
 		return m.Requests, true
 	case *Batch:
@@ -80,15 +80,18 @@ func unpack(message Request, room *[1]Request) (requests []Request, batch bool) 
 
 func (protocol) Count(message any) (jobs, counted int, err error) {
 	request, _ := message.(Request)
-	if isNil(unwrap(request).Request) {
+	request = unwrap(request).Request
+	if isNil(request) {
 		return 0, 0, core.Errorf(core.ErrInvalid, "a stream takes no message of type %T, and no nil", message)
 	}
-	requests, _ := unpack(request, new([1]Request))
+	requests, batch := unpack(request, new([1]Request))
 	if len(requests) > MaxRequests {
 		return 0, 0, core.Errorf(core.ErrLimit, "a batch has %d requests, and may have %d", len(requests), MaxRequests)
 	}
 	for i, r := range requests {
-		r = unwrap(r).Request
+		if batch {
+			r = unwrap(r).Request
+		}
 		if isNil(r) {
 			return 0, 0, core.Errorf(core.ErrInvalid, "request %d of the batch is nil", i+1)
 		}
@@ -103,16 +106,19 @@ func (protocol) Count(message any) (jobs, counted int, err error) {
 
 func (protocol) SetUp(message any, jobs []streamactor.Job) {
 	request, _ := message.(Request)
-	requests, _ := unpack(request, new([1]Request))
-	allReal := unwrap(request).real
+	whole := unwrap(request)
+	requests, batch := unpack(whole.Request, new([1]Request))
 	for i := range requests {
-		r, j := unwrap(requests[i]), &jobs[i]
-		if allReal || r.real {
+		r, j := whole, &jobs[i]
+		if batch {
+			r = unwrap(requests[i])
+		}
+		if whole.real || r.real {
 			j.Real()
 		}
 		r.setUp(j)
 		if j.Unresolved() {
-			j.Defer(r.Request.setUp)
+			j.Defer(r.setUp)
 		}
 	}
 }
@@ -124,7 +130,7 @@ func (protocol) Reply(message any, sender *actor.PID, jobs []streamactor.Job, er
 	if err != nil {
 		return reply
 	}
-	requests, batch := unpack(request, new([1]Request))
+	requests, batch := unpack(reply.Request, new([1]Request))
 	if !batch {
 		reply.answer(&jobs[0])
 		return reply

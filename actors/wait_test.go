@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 	"testing"
 
 	"github.com/tarn/tarn"
@@ -92,6 +93,52 @@ func TestAbortTakesEffectWhenItIsSentAndSparesWhatFollows(t *testing.T) {
 		l.plus(a, a, 4), actors.Read{Buffer: a}))
 	l.each(reply, errGone, io.EOF, tarn.ErrInvalid, nil, nil, nil, nil)
 	l.gives(&reply.Replies[6], 5)
+}
+
+func TestAbortFinishesWithAWaitingBatchBeforeWhatFollows(t *testing.T) {
+	l := newLauncher(t)
+	b := l.upload(1)
+	l.limit()
+	l.own(l.ask(actors.Alloc{Size: 8}))
+	for range 20 {
+		l.root.Send(l.stream.PID(), batch(actors.AllocWait{Size: 8}, l.plus(b, b, 1)))
+		l.ok(l.ask(actors.Sync{}).Err)
+		reply := l.ask(batch(actors.Abort{Cause: errGone}, actors.Read{Buffer: b}, actors.Write{Buffer: b, Data: []byte{5}}))
+		l.each(reply, nil, errGone, nil)
+		l.gives(l.ask(actors.Read{Buffer: b}), 5)
+	}
+}
+
+func TestEveryBatchIsAnsweredOnceAmidAbortsAndAClose(t *testing.T) {
+	const senders, each = 3, 100
+	l := newLauncher(t)
+	l.limit()
+	made := actors.BufferFrom(0)
+	var running sync.WaitGroup
+	for range senders {
+		running.Go(func() {
+			for i := range byte(each) {
+				l.send(actors.Tagged{Tag: uint64(i), Request: batch(actors.AllocWait{Size: 5}, actors.Fill{Buffer: made, Pattern: uint32(i)},
+					l.plus(made, made, 1), actors.AllocWait{Size: 3}, actors.Read{Buffer: made}, actors.Release{Buffer: made},
+					actors.Release{Buffer: actors.BufferFrom(3)})})
+				if i%25 == 10 {
+					l.root.Send(l.stream.PID(), actors.Abort{Cause: errGone})
+				}
+			}
+		})
+	}
+	running.Wait()
+	l.root.Send(l.stream.PID(), actors.Close{})
+	for range senders * each {
+		reply := l.next()
+		if reply.Err != nil && !errors.Is(reply.Err, errGone) && !errors.Is(reply.Err, tarn.ErrClosed) {
+			t.Fatal(reply.Err)
+		}
+		if read := reply.Replies[4]; read.Err == nil && read.Data[0] != byte(reply.Tag)+1 {
+			t.Fatalf("batch %d read %v", reply.Tag, read.Data)
+		}
+	}
+	l.buffers(0)
 }
 
 func TestContextEndsAReadAndASync(t *testing.T) {

@@ -8,8 +8,7 @@ import (
 	"github.com/tarn/tarn/internal/engine/timeline"
 )
 
-// epoch is the time from one abort to the next. A wait or a transfer may outlast an abort's place in the mailbox, and
-// learns from the epoch in which it was sent that it has been aborted.
+// epoch is the time from one abort to the next. An abort ends the waits and transfers that were sent in its epoch.
 type epoch struct {
 	// aborted ends with the abort's cause. So does open, unless the stream's closing ends it first.
 	aborted, open       context.Context
@@ -55,6 +54,8 @@ func (s *Actor) beginAbort(cause *error) {
 
 // endAbort is the handler of an abort. It drops what was on its way into the queue when that began.
 func (s *Actor) endAbort(cause *error) {
+	s.aborting.CompareAndSwap(nil, cause) // an abort that began later may have ended first
+	s.resumeAborted()
 	s.timeline.Abort(s.work, *cause)
 	s.aborting.CompareAndSwap(cause, nil)
 }

@@ -18,11 +18,9 @@ type Job struct {
 	Err    error
 
 	message *posted
-	// epoch is nil unless it is work that an abort drops.
-	epoch *epoch
-	index int32 // in its message
-	kind  jobKind
-	makes product
+	index   int32 // in its message
+	kind    jobKind
+	makes   product
 	// ended is set once a later job has ended what it made.
 	ended bool
 	// unresolved is set if it was set up with a placeholder.
@@ -44,6 +42,8 @@ type extra struct {
 	wait func() (core.Buffer, error)
 	// ctx ends a read.
 	ctx context.Context
+	// epoch is that in which a wait or a transfer was sent.
+	epoch *epoch
 	// abort is the cause of one that has begun.
 	abort    *error
 	deferred *deferred
@@ -94,13 +94,6 @@ func (j *Job) handle(handler func(*Actor) error) {
 	j.kind, j.needExtra().handler = jobHandler, func() error { return handler(j.message.stream) }
 }
 
-// abortable notes the epoch in which the job was sent.
-func (j *Job) abortable() {
-	if j.epoch == nil {
-		j.epoch = j.message.stream.epoch.Load()
-	}
-}
-
 // Real exempts the job from dry runs. It precedes the call that sets the job up.
 func (j *Job) Real() { j.op.Scope = core.AlwaysReal }
 
@@ -114,20 +107,17 @@ func (j *Job) Alloc(size int64, label string, flags core.AllocFlags) {
 // Upload asks for a buffer that holds data.
 func (j *Job) Upload(data []byte, label string, flags core.AllocFlags) {
 	j.Alloc(int64(len(data)), label, flags)
-	j.abortable()
 	j.kind, j.data = jobUpload, data
 }
 
 // Write copies data to the start of dst.
 func (j *Job) Write(dst core.Buffer, data []byte) {
-	j.abortable()
 	j.kind, j.data = jobWork, data
 	j.op.SetPrefix(core.Write, j.message.stream.shared, j.Use(dst), core.Writes, int64(len(data)))
 }
 
 // Perform runs the launch, copy or fill that set makes. It must pass each buffer through Use or UseArg.
 func (j *Job) Perform(set func(*core.Op, *core.Shared)) {
-	j.abortable()
 	j.kind = jobWork
 	set(&j.op, j.message.stream.shared)
 	if j.op.Err == nil {
@@ -148,7 +138,6 @@ func (j *Job) holdProgram() error {
 
 // Replay runs a graph.
 func (j *Job) Replay(g *core.GraphHandle) {
-	j.abortable()
 	if index, placeholder := core.MakerOfGraph(g); placeholder {
 		j.handle(func(s *Actor) error {
 			maker, err := j.maker(index, aGraph)
@@ -199,12 +188,6 @@ func (j *Job) Flush() { j.kind = jobFlush }
 func (s *Actor) run(j *Job) error {
 	if j.unresolved {
 		j.resolve()
-	}
-	// An abort that came while the message waited may have ended by now, and must still catch the rest of it.
-	if j.message.resumed && j.epoch != nil && j.epoch.aborted.Err() != nil {
-		cause := new(context.Cause(j.epoch.aborted))
-		s.aborting.CompareAndSwap(nil, cause)
-		defer s.aborting.CompareAndSwap(cause, nil)
 	}
 	switch j.kind {
 	case jobAlloc, jobUpload:

@@ -22,16 +22,23 @@ func (j *Job) AllocWait(ctx context.Context, size int64, label string, flags cor
 		j.Buffer = b
 		if w != nil {
 			j.extra.wait = func() (core.Buffer, error) {
-				return s.waitInLine(core.Cancel{Call: ctx, Stream: j.epoch.open}, j.request, w)
+				return s.waitInLine(core.Cancel{Call: ctx, Stream: j.extra.epoch.open}, j.request, w)
 			}
 		}
 		return err
 	})
 }
 
+// abortable notes the epoch in which the job was sent, and keeps that if the job is set up again.
+func (j *Job) abortable() {
+	if j.needExtra().epoch == nil {
+		j.extra.epoch = j.message.stream.epoch.Load()
+	}
+}
+
 // caller is for the handler of an abortable job.
 func (j *Job) caller(ctx context.Context) caller {
-	return caller{j.message.stream, core.Cancel{Call: ctx, Stream: j.epoch.aborted}, true}
+	return caller{j.message.stream, core.Cancel{Call: ctx, Stream: j.extra.epoch.aborted}, true}
 }
 
 // WriteFrom fills dst from r.

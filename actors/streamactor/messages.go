@@ -47,8 +47,6 @@ type posted struct {
 	// next is the index of the first job that has not been run.
 	next   int32
 	served bool
-	// resumed is set once it has left the mailbox to wait, and has been posted again.
-	resumed bool
 	// makesHandles is set if it asks for a graph or a pin. Ending one of those may call the driver, so the message's
 	// releases and its answer, which may be a dead letter, then go without the turn.
 	makesHandles bool
@@ -56,8 +54,8 @@ type posted struct {
 
 // Accept implements [mailbox.Hooks].
 func (s *Actor) Accept(envelope any) any {
-	if p, resumed := envelope.(*posted); resumed {
-		return p
+	if _, ours := envelope.(*suspension); ours {
+		return envelope
 	}
 	_, message, sender := actor.UnwrapEnvelope(envelope)
 	if _, poison := message.(*actor.PoisonPill); poison {
@@ -114,7 +112,7 @@ func (s *Actor) serve(p *posted) {
 		}
 		s.finish(j, s.refusal())
 		if j.extra != nil && j.extra.wait != nil {
-			s.suspend(p, j)
+			s.suspend(j)
 			return
 		}
 		// A long batch must not keep its first launches from the device until its last is logged.
@@ -143,17 +141,11 @@ func (s *Actor) finish(j *Job, refusal error) {
 	s.release(j)
 }
 
-// suspend takes a message out of the mailbox while one of its jobs waits, and then posts the rest of it again.
-func (s *Actor) suspend(p *posted, j *Job) {
-	p.resumed = true
-	s.shared.Go(func() {
-		j.Buffer, j.Err = j.extra.wait()
-		s.box.PostUserMessage(p)
-	})
-}
-
 // Refuse implements [mailbox.Hooks].
 func (s *Actor) Refuse(message any) {
+	if w, ok := message.(*suspension); ok && !w.claimed.Swap(true) {
+		message = w.job.message
+	}
 	p, ok := message.(*posted)
 	if !ok || p.served {
 		return

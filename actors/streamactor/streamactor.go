@@ -95,6 +95,8 @@ type Actor struct {
 	measured int64
 	// postedDryRuns counts the dry runs that messages have begun.
 	postedDryRuns int
+	// suspended has the messages that wait for room, oldest first.
+	suspended []*suspension
 
 	graphs core.GraphGroup
 	// pins has those that have not ended, for an account's stream.
@@ -137,6 +139,8 @@ func (s *Actor) Receive(ctx actor.Context) {
 	switch message := ctx.Message().(type) {
 	case *posted:
 		s.serve(message)
+	case *suspension:
+		s.resume(message)
 	case *actor.Stopping:
 		s.shut()
 	}

@@ -30,7 +30,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, out io.Writer) error {
+func run(ctx context.Context, out io.Writer) (err error) {
 	weights := make([]uint32, weightsSize/4)
 	for i := range weights {
 		weights[i] = rand.Uint32()
@@ -39,8 +39,7 @@ func run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
-	defer file.Close()
+	defer func() { err = errors.Join(err, file.Close(), os.Remove(file.Name())) }()
 	if _, err := file.WriteAt(tarn.AsBytes(weights), 0); err != nil {
 		return err
 	}
