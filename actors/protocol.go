@@ -36,6 +36,15 @@ func unwrap(r Request) carried {
 	return c
 }
 
+// carries is small enough to be inlined, so a plain request costs no call.
+func carries(r Request) bool {
+	switch r.(type) {
+	case Tagged, *Tagged, Real, *Real:
+		return true
+	}
+	return false
+}
+
 func (c *carried) unwrapOne() bool {
 	switch m := c.Request.(type) {
 	case Tagged:
@@ -89,7 +98,7 @@ func (protocol) Count(message any) (jobs, counted int, err error) {
 		return 0, 0, core.Errorf(core.ErrLimit, "a batch has %d requests, and may have %d", len(requests), MaxRequests)
 	}
 	for i, r := range requests {
-		if batch {
+		if carries(r) && batch {
 			r = unwrap(r).Request
 		}
 		if isNil(r) {
@@ -109,9 +118,9 @@ func (protocol) SetUp(message any, jobs []streamactor.Job) {
 	whole := unwrap(request)
 	requests, batch := unpack(whole.Request, new([1]Request))
 	for i := range requests {
-		r, j := whole, &jobs[i]
-		if batch {
-			r = unwrap(requests[i])
+		r, j := carried{Request: requests[i]}, &jobs[i]
+		if carries(r.Request) && batch {
+			r = unwrap(r.Request)
 		}
 		if whole.real || r.real {
 			j.Real()
@@ -145,8 +154,11 @@ func (protocol) Reply(message any, sender *actor.PID, jobs []streamactor.Job, er
 }
 
 func (r *Reply) address(request Request) {
-	c := unwrap(request)
-	r.Request, r.Tag = c.Request, c.tag
+	r.Request = request
+	if carries(request) {
+		c := unwrap(request)
+		r.Request, r.Tag = c.Request, c.tag
+	}
 }
 
 func (r *Reply) answer(j *streamactor.Job) {

@@ -21,8 +21,6 @@ type Job struct {
 	index   int32 // in its message
 	kind    jobKind
 	makes   product
-	// ended is set once a later job has ended what it made.
-	ended bool
 	// unresolved is set if it was set up with a placeholder.
 	unresolved bool
 	op         core.Op

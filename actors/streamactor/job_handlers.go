@@ -84,7 +84,7 @@ func (j *Job) Resize(b core.Buffer, size int64) {
 		}
 		j.Buffer, err = s.resize(never, &j.op, old, size)
 		if err == nil && core.IsPlaceholder(b) {
-			j.message.jobs[core.MakerOf(b)].ended = true
+			j.message.ended = append(j.message.ended, &j.message.jobs[core.MakerOf(b)])
 		}
 		return err
 	})

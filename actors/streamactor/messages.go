@@ -41,6 +41,8 @@ type posted struct {
 	message any
 	sender  *actor.PID
 	jobs    []Job
+	// ended has the jobs whose buffer or graph a later job has ended.
+	ended   []*Job
 	counted int32
 	// pending counts the reads still to finish, and the handler itself.
 	pending atomic.Int32
@@ -178,8 +180,8 @@ func (s *Actor) finishPart(p *posted) {
 
 func (s *Actor) answer(p *posted, refusal error) {
 	s.unanswered.Add(-p.counted)
-	for i := range p.jobs {
-		p.jobs[i].forgetEnded()
+	for _, j := range p.ended {
+		j.forgetMade()
 	}
 	if p.sender != nil {
 		s.peers.System.Root.Send(p.sender, Messages.Reply(p.message, p.sender, p.jobs, refusal))

@@ -120,11 +120,8 @@ func (j *Job) maker(index int, want product) (*Job, error) {
 	return maker, nil
 }
 
-// forgetEnded keeps out of the answer what a later job has ended. Until then, its handle tells further users so.
-func (j *Job) forgetEnded() {
-	if !j.ended {
-		return
-	}
+// forgetMade keeps out of the answer what a later job has ended. Until then, its handle tells further users so.
+func (j *Job) forgetMade() {
 	j.Buffer = core.Buffer{}
 	if j.extra != nil {
 		j.extra.Graph = nil
@@ -161,7 +158,9 @@ func (j *Job) releaseMade(index int, want product, release func(maker *Job) erro
 		maker, err := j.maker(index, want)
 		if err == nil {
 			err = release(maker)
-			maker.ended = maker.ended || err == nil
+		}
+		if err == nil {
+			j.message.ended = append(j.message.ended, maker)
 		}
 		return err
 	}
