@@ -16,6 +16,11 @@ type Batch struct {
 	// queues run in order can ignore it.
 	After    Fence
 	Commands []Command
+	// Times is empty unless the backend declares [Abilities.Timing] and the batch is to be timed. It then has a zero
+	// Interval for each command, and belongs to the backend until a poll reports the batch finished. By then the backend
+	// has set that of each launch that ran with a direct grid, unless the device refused, and of any other commands that
+	// it can time. It may run such a batch more slowly, so as to tell its commands apart.
+	Times []Interval
 	// Deferrable lets the backend hand the batch to its device after Submit has returned, with no further call.
 	// A backend that does so catches up in the Submit of any other batch, which then also reports the commands that
 	// were refused on the way.
@@ -25,7 +30,15 @@ type Batch struct {
 	// Needs lists batches of other lanes, at most one for each, that must finish before this one starts. They have
 	// all been submitted. One that has a failed command counts as finished like any other.
 	Needs []LaneFence
+	// Graph, unless 0, says that the commands are likely to be those of the last batch, on any lane, that had the same
+	// number. The backend must check: ranges and uniforms may differ, and commands may be missing. See [Abilities.Graphs].
+	Graph Graph
+	// EndedGraphs lists numbers that neither this batch nor any later one has.
+	EndedGraphs []Graph
 }
+
+// Graph names a sequence of commands that is submitted again and again. tarn chooses the number.
+type Graph uint64
 
 // Range is part of a buffer.
 type Range struct {

@@ -54,12 +54,26 @@ func (s *Actor) Evict(ask broker.Eviction) error {
 	if !resident {
 		return nil
 	}
-	if err := ledger.ReserveSpill(a.Size, ask.Passing); err != nil {
+	budgeted := a.Size
+	if ask.Passing {
+		budgeted = 0
+	}
+	if err := ledger.ReserveSpill(budgeted); err != nil {
 		return err
 	}
-	sp := &timeline.Spill{Allocations: []*core.Allocation{a}, Helper: s.timeline.NewHelper(s.table, ask.For), Evicts: !ask.Passing && !ask.Asked}
-	if err := s.download(ask.Cancel, sp); err != nil {
-		ledger.Unspill(a.Size)
+	sp := &timeline.Spill{
+		Allocations: []*core.Allocation{a}, Helper: s.timeline.NewHelper(s.table, ask.For), Evicts: !ask.Passing && !ask.Asked, Passing: ask.Passing,
+	}
+	// The backend may keep what it pins, which is not worth it for bytes that only pass through.
+	if a.Size >= staging.ChunkSize && !ask.Passing {
+		sp.Slots = s.peers.Device.TakeSpill(ask.Cancel, a.Size)
+	}
+	err := s.download(ask.Cancel, sp)
+	for _, unused := range sp.Slots {
+		unused.Unref()
+	}
+	if err != nil {
+		ledger.Unspill(budgeted)
 		return err
 	}
 	defer s.timeline.EndSpill(sp)
@@ -78,21 +92,37 @@ func (s *Actor) download(c core.Cancel, sp *timeline.Spill) error {
 	if err := d.AwaitWithoutReclaim(c, func(w *timeline.Waiter) error { return s.timeline.BeginSpill(sp, w) }); err != nil {
 		return err
 	}
+	span := s.beginMemorySpan("spill", sp.Allocations)
 	var err error
 	for i := 0; i < len(sp.Reads) && err == nil; i++ {
 		r := new(timeline.Read)
 		err = d.AwaitWithoutReclaim(c, func(w *timeline.Waiter) error { return s.timeline.BeginRead(sp.Helper, sp.Reads[i].Op, r, w) })
 		if err == nil {
-			err = s.receive(c, r, sp.Reads[i].Into)
+			err = s.copyChunks(c, r, sp.Reads[i].Into)
 		}
 	}
 	if err == nil {
 		err = s.outcome(c, sp.Helper)
 	}
+	span.End(err)
 	if err != nil {
+		sp.Copies[0].Release() // No other can have parts.
 		s.timeline.EndSpill(sp)
 	}
 	return err
+}
+
+// beginMemorySpan starts the span of a copy of allocations that the caller holds. It has a label if there is just one.
+func (s *Actor) beginMemorySpan(name string, all []*core.Allocation) core.OpenSpan {
+	var label string
+	var bytes int64
+	for _, a := range all {
+		bytes += a.Size
+	}
+	if len(all) == 1 {
+		label = all[0].Label
+	}
+	return s.table.BeginSpan(core.MemorySpan, name, label, bytes)
 }
 
 func (s *Actor) outcome(c core.Cancel, helper *timeline.Stream) error {
@@ -124,7 +154,7 @@ func (s *Actor) Shrink(ask broker.Emptying) (shrunk bool, failure error) {
 	if e == nil {
 		return false, nil
 	}
-	sp, bytes := &timeline.Spill{Allocations: e.Residents, Helper: s.timeline.NewHelper(s.table, ask.For)}, e.Bytes()
+	sp, bytes := &timeline.Spill{Allocations: e.Residents, Helper: s.timeline.NewHelper(s.table, ask.For), Passing: true}, e.Bytes()
 	if bytes == 0 {
 		s.visit(e.Commit)
 		ledger.Retire(e.Page)
@@ -137,7 +167,6 @@ func (s *Actor) Shrink(ask broker.Emptying) (shrunk bool, failure error) {
 	for _, a := range sp.Allocations {
 		a.Hold(a.Gen)
 		defer a.Drop()
-		_ = ledger.ReserveSpill(a.Size, true) // what is passing is never refused
 	}
 	defer s.timeline.EndSpill(sp)
 	s.visit(func() {
@@ -174,12 +203,14 @@ func (s *Actor) refill(sp *timeline.Spill, e *heap.Evacuation, bytes int64) erro
 // bringBack writes spilled allocations' bytes into hidden ones, and gives each its hidden one's place. It releases
 // those in any case. The caller is in the relocating gate.
 func (s *Actor) bringBack(c core.Cancel, helper *timeline.Stream, all []*core.Allocation, copies []*core.HostCopy, places []core.Buffer) (err error) {
+	span := s.beginMemorySpan("restore", all)
 	for i := 0; i < len(all) && err == nil; i++ {
-		err = s.upload(c, helper, core.AllocationOf(places[i]), copies[i].Bytes)
+		err = s.uploadCopy(c, helper, core.AllocationOf(places[i]), copies[i])
 	}
 	if err == nil {
 		err = s.outcome(c, helper)
 	}
+	span.End(err)
 	s.visit(func() {
 		s.state.EndRefill()
 		for i, a := range all {
@@ -189,7 +220,7 @@ func (s *Actor) bringBack(c core.Cancel, helper *timeline.Stream, all []*core.Al
 			}
 			if err == nil {
 				s.timeline.CommitRestore(a, place)
-				s.state.Restored(a, place)
+				s.state.Restored(a, place, copies[i])
 			}
 			_ = places[i].Release() // it fails only once the service has closed
 		}
@@ -198,6 +229,17 @@ func (s *Actor) bringBack(c core.Cancel, helper *timeline.Stream, all []*core.Al
 }
 
 var errPlaceLost = core.Errorf(device.ErrOutOfMemory, "the driver refused a page while the buffer was on its way back")
+
+// uploadCopy logs, on a helper, the write of a spilled allocation's contents into its new place.
+func (s *Actor) uploadCopy(c core.Cancel, helper *timeline.Stream, to *core.Allocation, host *core.HostCopy) error {
+	if host.Parts == nil {
+		return s.upload(c, helper, to, host.Bytes)
+	}
+	return s.peers.Device.AwaitWithoutReclaim(c, func(w *timeline.Waiter) error {
+		w.NotRestored = errPlaceLost
+		return s.timeline.WriteParts(helper, to, host, w)
+	})
+}
 
 // upload logs, on a helper, the write of a new allocation's first bytes.
 func (s *Actor) upload(c core.Cancel, helper *timeline.Stream, to *core.Allocation, data []byte) error {

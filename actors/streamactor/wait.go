@@ -56,7 +56,9 @@ func (c caller) serveOrJoin(r core.Request) (b core.Buffer, w *waiting.Waiter, e
 func (s *Actor) waitInLine(c core.Cancel, r core.Request, w *waiting.Waiter) (core.Buffer, error) {
 	start := time.Now()
 	r.Waits = true
+	wait := s.work.BeginWait("wait for memory", r.Size)
 	b, err := s.waitForRoom(c, r, w)
+	wait.End(err)
 	s.peers.Waiters.Leave(w)
 	err = s.settle(err)
 	if s.peers.Monitor != nil {
@@ -111,8 +113,8 @@ func (s *Actor) worthWaiting(err error) (again, atLimit bool) {
 	if _, full := errors.AsType[*core.AccountFullError](err); full {
 		return true, true
 	}
-	_, refused := errors.AsType[*core.NoMemoryError](err)
-	return refused && s.peers.Broker.Lasts(err), false
+	refusal, refused := errors.AsType[*core.NoMemoryError](err)
+	return refused && s.peers.Broker.Lasts(refusal), false
 }
 
 // settle gives the last error of a request that would have waited its public form.

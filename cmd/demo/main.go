@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/cuda"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/wgpu"
 )
@@ -27,7 +28,7 @@ type options struct {
 	device                   string
 	streams, requests, lanes int
 	fail, capture, json      bool
-	view                     string
+	view, timeline           string
 }
 
 func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
@@ -42,19 +43,12 @@ func run(args []string, stdout, stderr io.Writer) int {
 		fmt.Fprintf(stderr, "demo: %v\nRun 'demo --help' for usage.\n", err)
 		return 2
 	}
-	var page *os.File
-	if o.view != "" {
-		page, err = os.Create(o.view)
-		if err != nil {
-			fmt.Fprintln(stderr, "demo:", err)
-			return 2
-		}
-	}
-	err = demo(o, page, stdout)
-	if page != nil {
-		err = errors.Join(err, page.Close())
-	}
+	files, err := createRecordings(o)
 	if err != nil {
+		fmt.Fprintln(stderr, "demo:", err)
+		return 2
+	}
+	if err := errors.Join(demo(o, files, stdout), files.close()); err != nil {
 		fmt.Fprintln(stderr, "demo:", err)
 		return 1
 	}
@@ -64,13 +58,14 @@ func run(args []string, stdout, stderr io.Writer) int {
 func parse(args []string, help io.Writer) (o options, err error) {
 	flags := flag.NewFlagSet("demo", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.StringVar(&o.device, "device", "auto", "`auto|wgpu|host`; auto is the GPU if there is one")
+	flags.StringVar(&o.device, "device", "auto", "`auto|cuda|wgpu|host`; auto is the first of those that works")
 	flags.IntVar(&o.streams, "streams", 4, "number of streams, each with a launcher actor")
 	flags.IntVar(&o.lanes, "lanes", 1, "number of queues that run side by side, with --device host")
 	flags.IntVar(&o.requests, "requests", 200, "number of requests")
 	flags.BoolVar(&o.fail, "fail", false, "make one request fail, and show how its error spreads")
 	flags.BoolVar(&o.capture, "capture", false, "serve requests of one shape by replaying captured graphs")
 	flags.StringVar(&o.view, "view", "", "draw the memory's history in an HTML `file`")
+	flags.StringVar(&o.timeline, "timeline", "", "time each kernel, and write a Chrome trace for Perfetto to a `file`")
 	flags.BoolVar(&o.json, "json", false, "print one JSON object")
 	err = flags.Parse(args)
 	switch {
@@ -81,10 +76,12 @@ func parse(args []string, help io.Writer) (o options, err error) {
 	case err != nil:
 	case flags.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case !slices.Contains([]string{"auto", "wgpu", "host"}, o.device):
-		err = fmt.Errorf("--device is %q, and must be auto, wgpu or host", o.device)
+	case !slices.Contains([]string{"auto", "cuda", "wgpu", "host"}, o.device):
+		err = fmt.Errorf("--device is %q, and must be auto, cuda, wgpu or host", o.device)
 	case o.view == "-":
 		err = errors.New("--view needs a file, since the figures go to standard output")
+	case o.timeline == "-":
+		err = errors.New("--timeline needs a file, since the figures go to standard output")
 	case o.streams < 1 || o.streams > maxStreams:
 		err = fmt.Errorf("--streams is %d, and must be from 1 to %d", o.streams, maxStreams)
 	case o.lanes < 1 || o.lanes > device.MaxLanes:
@@ -97,20 +94,13 @@ func parse(args []string, help io.Writer) (o options, err error) {
 	return o, err
 }
 
-func demo(o options, page *os.File, stdout io.Writer) error {
-	var backend device.Storage // nil leaves the choice to tarn
-	switch o.device {
-	case "host":
-		backend = host.New(host.Options{Lanes: o.lanes})
-	case "wgpu":
-		gpu, err := wgpu.Open(wgpu.Options{})
-		if err != nil {
-			return fmt.Errorf("%w\nRun 'go run ./cmd/tarn doctor' to see what is missing", err)
-		}
-		backend = gpu
+func demo(o options, files recordings, stdout io.Writer) error {
+	backend, err := openDevice(o)
+	if err != nil {
+		return fmt.Errorf("%w\nRun 'go run ./cmd/tarn doctor' to see what is missing", err)
 	}
 	w := newWorkload(o)
-	out, err := serve(backend, w, o, page)
+	out, err := serve(backend, w, o, files)
 	if err != nil {
 		return err
 	}
@@ -121,4 +111,20 @@ func demo(o options, page *os.File, stdout io.Writer) error {
 		_, err = io.WriteString(stdout, r.String())
 	}
 	return errors.Join(wrong, err)
+}
+
+// openDevice returns nil to leave the choice to tarn, which never chooses CUDA.
+func openDevice(o options) (device.Storage, error) {
+	switch o.device {
+	case "host":
+		return host.New(host.Options{Lanes: o.lanes}), nil
+	case "wgpu":
+		return wgpu.Open(wgpu.Options{})
+	case "cuda":
+		return cuda.Open(cuda.Options{})
+	}
+	if gpu, err := cuda.Open(cuda.Options{}); err == nil {
+		return gpu, nil
+	}
+	return nil, nil
 }

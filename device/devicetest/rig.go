@@ -27,14 +27,18 @@ type rig struct {
 	buffers map[device.Buffer]modelBuffer
 	kernels map[device.Kernel]device.HostFunc
 
-	// These four make the next batch. The model runs each command when it is queued, so a check that uses several
+	// These make the next batch. The model runs each command when it is queued, so a check that uses several
 	// lanes must give each batch the needs that make this order the only possible one.
-	commands   []device.Command
-	deferrable bool
-	lane       int
-	needs      []device.LaneFence
+	commands    []device.Command
+	deferrable  bool
+	lane        int
+	needs       []device.LaneFence
+	graph       device.Graph
+	endedGraphs []device.Graph
 
 	lanes []rigLane
+	// timed has the timed batches that no poll has reported. It is nil unless the check is about timing.
+	timed map[device.LaneFence]timedBatch
 	// expected has the commands that must fail, and reported those that have.
 	expected, reported []place
 }

@@ -24,6 +24,8 @@ type Timeline struct {
 	limits *device.Limits
 	taints Taints
 	bursts bool
+	// measures is set if the backend can time its commands.
+	measures bool
 	// startTimer has [Timeline.Tick] called after the flush delay. It is nil if there is none.
 	startTimer func()
 
@@ -36,9 +38,9 @@ type Timeline struct {
 	// oldest and newest are the ends of the logical order, and last is the number of the latest entry.
 	oldest, newest *entry
 	last           uint64
-	// Entries up to flushed may be submitted.
-	flushed      uint64
-	timerStarted bool
+	// Entries up to flushed may be submitted, and unflushedLanes counts the lanes of the others.
+	flushed, unflushedLanes uint64
+	timerStarted            bool
 	// unfinished counts the entries, unsubmitted those that the backend has not got, and places the room of all.
 	unfinished, unsubmitted, places int
 
@@ -51,6 +53,7 @@ type Timeline struct {
 	// lent counts the chunks that readers are copying out of staging.
 	lent int
 	objects
+	graphs
 	index useIndex
 
 	spareEntries *entry
@@ -66,9 +69,12 @@ func New(shared *core.Shared, taints Taints, abilities device.Abilities, startTi
 		shared: shared, limits: &shared.Limits, taints: taints, startTimer: startTimer,
 		lanes: make([]lane, abilities.Lanes), bursts: abilities.Bursts, writers: map[*core.Allocation]*Stream{}, queued: map[*core.Allocation]int{},
 	}
-	t.mu.Rank = lockrank.Timeline
+	t.mu.Rank, t.measures = lockrank.Timeline, abilities.Timing
+	if abilities.Graphs {
+		t.segments = map[*core.Recording][]segment{}
+	}
 	for i := range t.lanes {
-		t.lanes[i].index = i
+		t.lanes[i].index, t.lanes[i].priority = i, lanePriority(abilities, i)
 	}
 	return t
 }
@@ -161,7 +167,7 @@ func (t *Timeline) holdsFlushedWork() bool { return t.unsubmitted > int(t.last-t
 // flush lets all entries so far be submitted. What an entry needs is older, so it is flushed too.
 func (t *Timeline) flush() {
 	if t.flushed != t.last {
-		t.flushed = t.last
+		t.flushed, t.unflushedLanes = t.last, 0
 		t.due.Store(true)
 	}
 }

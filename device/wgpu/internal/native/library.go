@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"reflect"
 	"runtime"
+
+	"github.com/tarn/tarn/internal/clib"
 )
 
 // Version is the one release whose struct layouts, messages and faults this package was written against.
@@ -54,6 +56,7 @@ type functions struct {
 	DeviceCreateCommandEncoder  uintptr
 	DeviceCreateComputePipeline uintptr
 	DeviceCreatePipelineLayout  uintptr
+	DeviceCreateQuerySet        uintptr
 	DeviceCreateShaderModule    uintptr
 
 	BufferDestroy             uintptr
@@ -67,6 +70,7 @@ type functions struct {
 	BindGroupRelease       uintptr
 	ComputePipelineRelease uintptr
 	PipelineLayoutRelease  uintptr
+	QuerySetRelease        uintptr
 	ShaderModuleRelease    uintptr
 
 	CommandBufferRelease             uintptr
@@ -75,6 +79,7 @@ type functions struct {
 	CommandEncoderCopyBufferToBuffer uintptr
 	CommandEncoderFinish             uintptr
 	CommandEncoderRelease            uintptr
+	CommandEncoderResolveQuerySet    uintptr
 
 	ComputePassEncoderDispatchWorkgroups         uintptr
 	ComputePassEncoderDispatchWorkgroupsIndirect uintptr
@@ -84,6 +89,7 @@ type functions struct {
 	ComputePassEncoderSetPipeline                uintptr
 
 	QueueAddRef              uintptr
+	QueueGetTimestampPeriod  uintptr
 	QueueOnSubmittedWorkDone uintptr
 	QueueRelease             uintptr
 	QueueSubmit              uintptr
@@ -99,7 +105,7 @@ func Load(path string) (*Library, error) {
 	if err != nil {
 		return nil, err
 	}
-	getVersion, err := findSymbol(handle, "wgpuGetVersion")
+	getVersion, err := clib.Symbol(handle, "wgpuGetVersion")
 	if err != nil {
 		return nil, fmt.Errorf("not wgpu-native: %w", err)
 	}
@@ -109,7 +115,7 @@ func Load(path string) (*Library, error) {
 	}
 	lib := &Library{Path: loadedPath(handle, getVersion, path)}
 	for field, value := range reflect.ValueOf(&lib.fn).Elem().Fields() {
-		address, err := findSymbol(handle, "wgpu"+field.Name)
+		address, err := clib.Symbol(handle, "wgpu"+field.Name)
 		if err != nil {
 			return nil, fmt.Errorf("incomplete wgpu-native: %w", err)
 		}
