@@ -114,7 +114,7 @@ func (s *Stream) Sync(ctx context.Context, buffers ...Buffer) error {
 // already sent to it included. What they should have written is tainted with cause, and so is whatever any stream makes
 // from that. Other data is unharmed, and the stream stays usable. Abort does not wait for the work that is running,
 // unless a message before it does, such as a resize. A call that is under way meanwhile may return cause. Abort ends no
-// [Stream.AllocWait]: its context does.
+// call of [Stream.AllocWait], whose context does, but it ends an AllocWait message, with the work in the rest of its batch.
 func (s *Stream) Abort(cause error) error { return s.actor.Abort(cause) }
 
 // ClearTaint makes a buffer or a view readable again without writing it, for a caller who knows that its bytes are good.
