@@ -79,7 +79,7 @@ func TestAResizeIsChargedOnlyForTheNewSize(t *testing.T) {
 	f.holds(f.view(b, 0, MiB), 7)
 
 	other := f.account("other", 9*MiB)
-	b = f.keep(f.streamOf(other, 0).Resize(b, 9*MiB))
+	f.keep(f.streamOf(other, 0).Resize(b, 9*MiB))
 	f.equal("bytes left with the first account", f.liveIn(a), 0)
 	f.equal("bytes of the account that resized", f.liveIn(other), 9*MiB)
 }

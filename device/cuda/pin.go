@@ -1,6 +1,10 @@
 package cuda
 
-import "github.com/tarn/tarn/device"
+import (
+	"fmt"
+
+	"github.com/tarn/tarn/device"
+)
 
 // Pointer returns the CUdeviceptr of a tarn.Pin's Range, which holds until the pin ends. It is 0 for the zero Range.
 // Any goroutine may call it.
@@ -24,6 +28,9 @@ func (b *Backend) Pointer(r device.Range) (uintptr, error) {
 // Queue work only inside OnStream, and do not keep the stream: at other times tarn's own work may not have reached it.
 // Any goroutine may call it, but not beside Close.
 func (b *Backend) OnStream(lane int, work func(stream uintptr) error) error {
+	if work == nil {
+		return fmt.Errorf("%w: OnStream needs a function", device.ErrUnsupported)
+	}
 	l, err := b.lane(lane)
 	if err != nil {
 		return err
