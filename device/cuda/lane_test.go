@@ -110,6 +110,7 @@ func TestPointerAndOnStreamRefuseWhatIsNoPin(t *testing.T) {
 	work := func(uintptr) error { return own }
 	wantError(t, r.OnStream(-1, work), device.ErrUnsupported, "lane -1")
 	wantError(t, r.OnStream(0, work), own)
+	wantError(t, r.OnStream(0, nil), device.ErrUnsupported, "function")
 	check(t, r.Close())
 	wantError(t, r.OnStream(0, work), device.ErrLost, "closed")
 }
