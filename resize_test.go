@@ -328,11 +328,15 @@ func TestStreamsResizeAtOnceUnderATightBudget(t *testing.T) {
 }
 
 func TestAPersistentBufferShrinksThoughTheBudgetIsFull(t *testing.T) {
-	f := onHost.start(t, hardware{}, tarn.Config{Budget: MiB})
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 4 * MiB})
 	s := f.s.Window(tarn.Persistent)
 	b := f.filled(s, 64*KiB, 1)
-	for range 15 {
-		f.alloc(s, 64*KiB)
+	for size := int64(64 * KiB); size > KiB; {
+		if filler, err := s.Alloc(size); err == nil {
+			f.keep(filler, nil)
+		} else {
+			size /= 2
+		}
 	}
 	f.holds(f.keep(s.Resize(b, 32*KiB)), 1)
 }
