@@ -31,6 +31,8 @@ type session struct {
 	tenant string
 	// The client cancels step cancelAt once, and asks again. The launcher panics at step crashAt, unless that is 0.
 	cancelAt, crashAt int
+	// A hasty client cancels before its step has been sent. Any other's step may finish first.
+	hasty bool
 
 	rows      []uint32
 	cancelled int
@@ -49,7 +51,7 @@ type launcher struct {
 func (l *launcher) Receive(ctx actor.Context) {
 	switch message := ctx.Message().(type) {
 	case *actor.Started:
-		ctx.Request(l.stream, actors.Tagged{Tag: tagCache, Request: actors.AllocWait{Size: rowSize, Label: "cache", Zeroed: true, Spillable: true}})
+		ctx.Request(l.stream, actors.Tagged{Tag: tagCache, Request: actors.AllocWait{Size: promptSize, Label: "cache", Zeroed: true, Spillable: true}})
 	case *actors.Reply:
 		if message.Tag == tagAbort {
 			return
@@ -85,13 +87,13 @@ func (l *launcher) take(reply *actors.Reply) error {
 
 // sendStep sends a whole step as one message, which waits until there is room for its workspace.
 func (l *launcher) sendStep(ctx actor.Context) error {
-	work, cache, used := actors.BufferFrom(atWorkspace), actors.BufferFrom(atCache), int64(l.step+1)*rowSize
+	work, cache, used := actors.BufferFrom(atWorkspace), actors.BufferFrom(atCache), promptSize+int64(l.step)*rowSize
 	past, errPast := cache.Slice(0, used)
 	row, errRow := cache.Slice(used, rowSize)
 	if err := errors.Join(errPast, errRow); err != nil {
 		return err
 	}
-	ctx.Request(l.stream, actors.Tagged{Tag: tagStep, Request: actors.Batch{Requests: []actors.Request{
+	requests := []actors.Request{
 		atWorkspace: actors.AllocWait{Size: workspaceSize, Label: "workspace"},
 		atCache:     actors.Resize{Buffer: l.cache, Size: used + rowSize},
 		actors.Launch{
@@ -101,7 +103,12 @@ func (l *launcher) sendStep(ctx actor.Context) error {
 		actors.Launch{Kernel: l.attend, Grid: tarn.Grid{X: rowWords / workgroup}, Args: []tarn.Arg{tarn.In(work), tarn.In(past), tarn.Out(row)}},
 		atRead: actors.Read{Buffer: row},
 		actors.Release{Buffer: work},
-	}}})
+	}
+	if l.step == l.cancelAt && l.hasty {
+		l.cancelAt = -1
+		requests = append(requests, actors.Abort{Cause: errCancelled})
+	}
+	ctx.Request(l.stream, actors.Tagged{Tag: tagStep, Request: actors.Batch{Requests: requests}})
 	if l.step == l.cancelAt {
 		l.cancelAt = -1
 		ctx.Request(l.stream, actors.Tagged{Tag: tagAbort, Request: actors.Abort{Cause: errCancelled}})

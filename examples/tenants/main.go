@@ -1,6 +1,6 @@
-// Tenants is an actor scheduler for three tenants, of different priorities and limits, that together want twice the
-// budget. They share weights that are read from a file. Their caches grow and spill, their clients cancel requests, and
-// one launcher panics.
+// Tenants is an actor scheduler for three tenants, of different priorities and limits, that together want over twice
+// the budget. They share weights that are read from a file. Their caches grow and spill, their clients cancel requests,
+// and one launcher panics.
 //
 // It has no memory management of its own: it never counts bytes, retries an allocation, evicts, or cleans up after
 // the crash.
@@ -21,7 +21,7 @@ import (
 	"github.com/tarn/tarn"
 )
 
-// budget has room for the weights, four of the nine workspaces, and five of the nine caches.
+// budget has room for the weights, four of the nine workspaces, and one of the nine caches.
 const budget = 32 << 20
 
 func main() {
@@ -44,7 +44,7 @@ func run(ctx context.Context, out io.Writer) (err error) {
 		return err
 	}
 
-	svc, err := tarn.Open(tarn.Config{Budget: budget, SpillBudget: budget})
+	svc, err := tarn.Open(tarn.Config{Budget: budget, SpillBudget: 2 * budget})
 	if err != nil {
 		return err
 	}

@@ -14,9 +14,9 @@ func TestTenantsAreServedThroughSpillsCancellationsAndACrash(t *testing.T) {
 	}
 	for pattern, least := range map[string]int{
 		`(chat  |search) session \d: 7 steps correct, \d cancelled, finished`: 6,
-		`batch  session 6: 4 steps correct, \d cancelled, crashed`:            1,
-		`1 cancelled`:                   1,
-		`and [1-9]\d* KiB were spilled`: 1,
+		`batch  session 6: 4 steps correct, 1 cancelled, crashed`:             1,
+		`session [036]: \d steps correct, 1 cancelled`:                        3,
+		`and [1-9]\d* KiB were spilled`:                                       1,
 	} {
 		if n := len(regexp.MustCompile(pattern).FindAllString(out.String(), -1)); n < least {
 			t.Errorf("%d lines match %q, want at least %d, in:\n%s", n, pattern, least, &out)
@@ -27,6 +27,13 @@ func TestTenantsAreServedThroughSpillsCancellationsAndACrash(t *testing.T) {
 func TestDemandIsTwiceTheBudget(t *testing.T) {
 	if demand := weightsSize + len(tenants)*sessionsEach*(workspaceSize+cacheSize); demand < 2*budget {
 		t.Errorf("the demand is %d bytes, and the budget %d", demand, budget)
+	}
+}
+
+// The caches of the tenants that do not crash stay to the end, so the last of their steps finds them all.
+func TestSpillIsCertainInAnyOrder(t *testing.T) {
+	if last := weightsSize + workspaceSize + (len(tenants)-1)*sessionsEach*cacheSize; last <= budget {
+		t.Errorf("the last step needs %d bytes, and the budget has %d", last, budget)
 	}
 }
 

@@ -9,9 +9,10 @@ const (
 	rowWords      = 32 << 10
 	rowSize       = 4 * rowWords
 	steps         = 7
-	// cacheSize is that of a finished session, whose cache began as one row of zeros.
-	cacheSize = (steps + 1) * rowSize
-	workgroup = 256
+	// A cache begins as promptSize bytes of zeros, and has cacheSize when its session has finished.
+	promptSize = 25 * rowSize
+	cacheSize  = promptSize + steps*rowSize
+	workgroup  = 256
 )
 
 var project = tarn.Source{
@@ -39,12 +40,12 @@ var attend = tarn.Source{
 		@group(0) @binding(1) var<storage, read> past: array<u32>;
 		@group(0) @binding(2) var<storage, read_write> row: array<u32>;
 		@compute @workgroup_size(256) fn main(@builtin(global_invocation_id) id: vec3u) {
-			row[id.x] = work[id.x * 47] + 31 * past[id.x * 7 % arrayLength(&past)];
+			row[id.x] = work[id.x * 47] + 31 * past[arrayLength(&past) - 1 - id.x * 23];
 		}`,
 	Host: func(_ tarn.Grid, args [][]byte) error {
 		work, past, row := tarn.As[uint32](args[0]), tarn.As[uint32](args[1]), tarn.As[uint32](args[2])
 		for i := range row {
-			row[i] = work[i*47] + 31*past[i*7%len(past)]
+			row[i] = work[i*47] + 31*past[len(past)-1-i*23]
 		}
 		return nil
 	},
@@ -61,13 +62,13 @@ func tokenOf(session, step int) uint32 { return uint32(1000*session + 2*step + 1
 
 // reference returns the rows that a session adds to its cache, without tarn.
 func reference(weights []uint32, session int) []uint32 {
-	cache := make([]uint32, rowWords)
+	cache := make([]uint32, promptSize/4)
 	for step := range steps {
 		past := cache
 		for i := range rowWords {
 			work := weights[i*47%len(weights)]*tokenOf(session, step) + uint32(i*47)
-			cache = append(cache, work+31*past[i*7%len(past)])
+			cache = append(cache, work+31*past[len(past)-1-i*23])
 		}
 	}
-	return cache[rowWords:]
+	return cache[promptSize/4:]
 }

@@ -72,7 +72,7 @@ func (s *scheduler) start(ctx actor.Context, t tenant) error {
 		}
 	}
 	for i, stream := range streams {
-		l := &launcher{session: &session{id: len(s.sessions), tenant: t.name, cancelAt: 1 + i}, model: s.model, stream: stream.PID()}
+		l := &launcher{session: &session{id: len(s.sessions), tenant: t.name, cancelAt: 1 + i, hasty: i == 0}, model: s.model, stream: stream.PID()}
 		if i == 0 {
 			l.crashAt = t.crashAt
 		}
