@@ -39,7 +39,7 @@ func (c caller) writeFrom(rest core.Access, r io.Reader) (err error) {
 	for chunk := make([]byte, min(size, transferSize)); rest.Size > 0 && err == nil; {
 		data, done := chunk[:min(rest.Size, transferSize)], size-rest.Size
 		err = c.callProgram(func() error {
-			n, err := io.ReadFull(r, data)
+			n, err := io.ReadFull(whileWanted{c, r}, data)
 			if errors.Is(err, io.EOF) {
 				err = io.ErrUnexpectedEOF
 			}
@@ -63,6 +63,20 @@ func (c caller) writeFrom(rest core.Access, r io.Reader) (err error) {
 	}
 	failure = err
 	return err
+}
+
+// whileWanted stops calling a reader once its transfer has ended. A slow one takes many calls to fill a chunk, and what
+// it has after the transfer's answer may belong to the program's next request.
+type whileWanted struct {
+	caller caller
+	reader io.Reader
+}
+
+func (w whileWanted) Read(p []byte) (int, error) {
+	if err := cmp.Or(w.caller.shared.Err(), w.caller.cancel.Err()); err != nil {
+		return 0, err
+	}
+	return w.reader.Read(p)
 }
 
 // ReadTo sends the range of a check to w.
