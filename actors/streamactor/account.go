@@ -84,10 +84,14 @@ func AccountUsage(peers *Peers, account *core.Account) (usage core.Usage) {
 	return usage
 }
 
+func accountClosedError(account *core.Account) error {
+	return core.Errorf(core.ErrClosed, "account %q has been closed", account.Name)
+}
+
 // CloseAccount aborts and closes the streams of an account that is marked as closed, and ends their pins, graphs and
 // buffers.
 func CloseAccount(peers *Peers, account *core.Account) {
-	streams, cause := streamsOf(peers, account), core.Errorf(core.ErrClosed, "account %q has been closed", account.Name)
+	streams, cause := streamsOf(peers, account), accountClosedError(account)
 	// All are aborted before any is waited for, since one's work may be what another's call is waiting behind.
 	for _, s := range streams {
 		s.aborting.Store(&cause)

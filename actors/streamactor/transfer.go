@@ -142,6 +142,10 @@ func (c caller) callProgram(step func() error) (err error) {
 	if !c.posted {
 		return step()
 	}
+	// The closing of an account ends only the epoch that it finds, and this message may have been sent since.
+	if account := c.Account(); account != nil && account.Closed.Load() {
+		return accountClosedError(account)
+	}
 	outcome := make(chan error, 1)
 	go func() {
 		defer func() {
