@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/actors"
+	"github.com/tarn/tarn/device/host"
 )
 
 func batch(requests ...actors.Request) actors.Batch { return actors.Batch{Requests: requests} }
@@ -242,5 +243,34 @@ func TestMessagesForTheRemainingMethods(t *testing.T) {
 		actors.WriteFrom{Buffer: l.slice(b, 1, 1), Reader: bytes.NewReader([]byte{9})}, actors.ReadTo{Buffer: b, Writer: &out})), cause, nil, nil, nil)
 	if !bytes.Equal(out.Bytes(), []byte{1, 9, 3}) {
 		t.Errorf("the writer got %v", out.Bytes())
+	}
+}
+
+func TestServiceThatClosesUnderABatchFindsNoLeak(t *testing.T) {
+	for name, then := range map[string]actors.Request{"released": actors.Release{Buffer: actors.BufferFrom(0)}, "no sender": actors.Flush{}} {
+		t.Run(name, func(t *testing.T) {
+			svc, err := tarn.Open(tarn.Config{Backend: host.New(host.Options{}), Budget: 1 << 20})
+			if err != nil {
+				t.Fatal(err)
+			}
+			s, err := svc.NewStream("work")
+			if err != nil {
+				t.Fatal(err)
+			}
+			request, root := batch(actors.Alloc{Size: 1000}, actors.AllocWait{Size: 1 << 20}, then), svc.ActorSystem().Root
+			if name == "no sender" {
+				root.Send(s.PID(), request)
+			} else {
+				root.RequestFuture(s.PID(), request, -1)
+			}
+			for waiters := range svc.WatchWaiters(t.Context()) {
+				if len(waiters) > 0 {
+					break
+				}
+			}
+			if err := svc.Close(); err != nil {
+				t.Error(err)
+			}
+		})
 	}
 }

@@ -231,7 +231,7 @@ func (s *Actor) runAlloc(j *Job) error {
 	if err == nil && j.kind == jobUpload {
 		j.Write(b, j.data)
 		if err := s.perform(never, &j.op, j.data); err != nil {
-			_ = b.Release() // the error that matters is the one in hand
+			_ = core.Discard(b) // the error that matters is the one in hand
 			return err
 		}
 	}

@@ -191,7 +191,7 @@ func (s *Actor) answer(p *posted, refusal error) {
 		j := &p.jobs[i]
 		refusal = cmp.Or(refusal, j.Err)
 		if !core.IsZero(j.Buffer) {
-			_ = j.Buffer.Release() // nobody will ever have the handle
+			_ = core.Discard(j.Buffer) // nobody will ever have the handle
 		}
 		if results := j.Results(); results != nil && results.Graph != nil {
 			_ = results.Graph.Release() // it fails only if the service has closed

@@ -139,7 +139,7 @@ func (j *Job) Release(b core.Buffer) {
 		if err != nil {
 			return err
 		}
-		return made.Release()
+		return core.Discard(made)
 	})
 }
 

@@ -1,6 +1,9 @@
 package core
 
-import "math"
+import (
+	"errors"
+	"math"
+)
 
 // Buffer is what tarn.Buffer is made of, which documents its methods.
 type Buffer struct {
@@ -94,6 +97,24 @@ func (b Buffer) releaseShared() error {
 		}
 		a.Drop()
 	case !a.orphan(b.gen):
+		return errReleased
+	}
+	return nil
+}
+
+// Discard releases a first owner that the program was never given. It does so even once the service has closed, which
+// would otherwise report it as the program's leak.
+func Discard(b Buffer) error {
+	err := b.Release()
+	if !errors.Is(err, ErrServiceClosed) || b.gen&isView != 0 {
+		return err
+	}
+	a := b.owner.of
+	if !a.Hold(b.gen) {
+		return errReleased
+	}
+	defer a.Drop()
+	if !a.orphan(b.gen) {
 		return errReleased
 	}
 	return nil
