@@ -15,7 +15,18 @@ import (
 	"github.com/tarn/tarn/device/host"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// suite outwaits the goroutine that Proto.Actor keeps for a second after a dead letter, which goleak alone does not.
+type suite struct{ *testing.M }
+
+func (s suite) Run() int {
+	code := s.M.Run()
+	for deadline := time.Now().Add(5 * time.Second); goleak.Find() != nil && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return code
+}
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(suite{m}) }
 
 // launcher is an actor that sends to one stream, and passes its replies to the test.
 type launcher struct {
