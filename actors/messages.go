@@ -76,7 +76,9 @@ type Upload struct {
 }
 
 // Resize asks for a buffer of Size bytes with the contents of Buffer, which it ends. The new one comes in
-// [Reply.Buffer], so this request needs a sender, unless its batch made Buffer.
+// [Reply.Buffer], so this request needs a sender, unless its batch made Buffer. Do not release Buffer before the reply.
+// Later requests must name the new buffer, as [BufferFrom] does: one that is sent with the old handle before this has
+// been handled gets the old bytes, and what it writes is lost.
 type Resize struct {
 	Buffer tarn.Buffer
 	Size   int64
