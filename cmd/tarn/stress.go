@@ -31,8 +31,9 @@ func stressCommand() *cobra.Command {
 		Use:   "stress",
 		Short: "Check every read while many launchers share a device",
 		Long: "Run concurrent launchers of every priority that share buffers under a tight budget, and check every read.\n" +
-			"The status is 1 after a wrong read, a refusal of what fits, a leak, a misuse of the device, or a hang,\n" +
-			"which prints every goroutine.",
+			"Then run tenants that wait for memory, abort their work and close their accounts.\n" +
+			"The status is 1 after a wrong read, a refusal of what fits, a limit passed, a leak, a misuse of the device,\n" +
+			"or a hang, which prints every goroutine.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return s.run(cmd) },
 	}
@@ -86,6 +87,11 @@ func writeStress(w io.Writer, r stress.Result) error {
 		{"spilled", bytesText(r.SpilledBytes)},
 		{"replays", humanize.Comma(r.Replays)},
 		{"plan hits", humanize.Comma(r.PlanHits)},
+		{"waits", humanize.Comma(r.Waits)},
+		{"cancelled waits", humanize.Comma(r.CancelledWaits)},
+		{"at a limit", humanize.Comma(r.AtLimit)},
+		{"aborted", humanize.Comma(r.Aborted)},
+		{"closed accounts", humanize.Comma(r.ClosedAccounts)},
 		{"wrong reads", humanize.Comma(r.WrongReads)},
 		{"leaked", bytesText(r.LeakedBytes)},
 	} {

@@ -30,7 +30,7 @@ type Options struct {
 	Backend device.Storage
 	// Streams is the number of launchers, from 1 to MaxStreams. Each has a stream, and all share one more.
 	Streams int
-	// The run lasts until Duration has passed and it has made Operations.
+	// The launchers run for two thirds of Duration and at least Operations, and then the tenants for half as much.
 	Duration   time.Duration
 	Operations int64
 	// Seed decides what each launcher does, but not how they interleave.
@@ -58,6 +58,13 @@ type Result struct {
 	SpilledBytes    int64 `json:"spilled_bytes"`
 	Replays         int64 `json:"replays"`
 	PlanHits        int64 `json:"plan_hits"`
+	// Waits were served and CancelledWaits were not. AtLimit counts refusals by an account, and Aborted the aborts that
+	// dropped work.
+	Waits          int64 `json:"waits"`
+	CancelledWaits int64 `json:"cancelled_waits"`
+	AtLimit        int64 `json:"at_limit"`
+	Aborted        int64 `json:"aborted"`
+	ClosedAccounts int64 `json:"closed_accounts"`
 }
 
 var faultRates = devicetest.Rates{
@@ -77,6 +84,7 @@ type run struct {
 	affine, planted *tarn.Kernel
 	cells           []cell
 	watchdog
+	tenantCounts
 
 	operations, wrongReads, leaked, rightReads, explained, outOfMemory, moves, replays, planHits atomic.Int64
 	resizes, spilled                                                                             atomic.Int64
@@ -107,6 +115,8 @@ func Run(ctx context.Context, options Options) (Result, error) {
 		WrongReads: r.wrongReads.Load(), LeakedBytes: r.leaked.Load(), RightReads: r.rightReads.Load(),
 		ExplainedErrors: r.explained.Load(), OutOfMemory: r.outOfMemory.Load(), Moves: r.moves.Load(),
 		Replays: r.replays.Load(), PlanHits: r.planHits.Load(), Resizes: r.resizes.Load(), SpilledBytes: r.spilled.Load(),
+		Waits: r.waits.Load(), CancelledWaits: r.cancelledWaits.Load(), AtLimit: r.atLimit.Load(), Aborted: r.aborted.Load(),
+		ClosedAccounts: r.closedAccounts.Load(),
 	}, errors.Join(r.problems...)
 }
 
@@ -168,13 +178,17 @@ func (r *run) perform(ctx context.Context) (err error) {
 	if err := r.settle(pulse); err != nil {
 		return err
 	}
+	r.runTenants(ctx, pulse)
+	if err := r.settle(pulse); err != nil {
+		return err
+	}
 	if r.Faults {
 		r.loseDevice(pulse)
 	}
 	return nil
 }
 
-// runLaunchers holds refusals to the guarantee for three quarters of the run. The rest has no observer, since one keeps
+// runLaunchers holds refusals to the guarantee for three quarters of its time. The rest has no observer, since one keeps
 // allocations off their fastest path.
 func (r *run) runLaunchers(ctx context.Context, pulse *pulse) error {
 	r.gauge = newGauge(r.budget, r.service.Device().Limits.Alignment)
@@ -185,7 +199,7 @@ func (r *run) runLaunchers(ctx context.Context, pulse *pulse) error {
 	start := time.Now()
 	past := func(quarters int64) func() bool {
 		return func() bool {
-			return ctx.Err() != nil || time.Since(start) >= r.Duration/4*time.Duration(quarters) && r.operations.Load() >= r.Operations*quarters/4
+			return ctx.Err() != nil || time.Since(start) >= r.Duration/6*time.Duration(quarters) && r.operations.Load() >= r.Operations*quarters/4
 		}
 	}
 	defer r.start(0)()
@@ -261,7 +275,7 @@ func (r *run) emptyCells() {
 // loseDevice stalls the device until the launchers are waiting for it, and then loses it. The watchdog sees to it
 // that they are all answered.
 func (r *run) loseDevice(pulse *pulse) {
-	stop, from := r.start(1), r.operations.Load()
+	stop, stopTenants, from := r.start(1), r.startTenants(1), r.operations.Load()
 	r.waitUntil(pulse, func() bool { return r.operations.Load() > from+20*int64(r.Streams) })
 	r.faulty.Hold()
 	for before := int64(0); before != r.operations.Load(); pulse.beat() {
@@ -271,6 +285,7 @@ func (r *run) loseDevice(pulse *pulse) {
 	r.losing.Store(true)
 	r.faulty.Lose()
 	stop()
+	stopTenants()
 	_, err := tarn.Upload(r.common, []byte{1})
 	if !errors.Is(errors.Join(err, r.common.Flush()), tarn.ErrDeviceLost) {
 		r.problem(fmt.Errorf("after the device was lost, an upload gave %v", err)) //nolint:errorlint // it may be nil

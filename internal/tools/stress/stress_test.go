@@ -38,7 +38,7 @@ func TestConcurrentLaunchersReadTheRightBytesOrAnExplainedError(t *testing.T) {
 				}
 				t.Logf("%+v", result)
 				if result.RightReads == 0 || result.ExplainedErrors == 0 || result.Replays == 0 || result.Resizes == 0 ||
-					result.SpilledBytes == 0 || result.FaultsInjected > 0 != faults {
+					result.SpilledBytes == 0 || result.Waits == 0 || result.Aborted == 0 || result.FaultsInjected > 0 != faults {
 					t.Errorf("the run missed some of its purpose: %+v", result)
 				}
 			})

@@ -1,0 +1,89 @@
+package stress
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/tarn/tarn"
+)
+
+var errAborted = errors.New("aborted on purpose")
+
+// abort overwrites the start of a buffer several times, each with another value, and aborts that meanwhile or afterwards.
+// The last value must then be there, or the bytes are tainted with the cause and have an earlier one.
+func (c *client) abort() {
+	h, s := c.anyHolding(), c.stream()
+	if c.fill(h); h.known == 0 {
+		return
+	}
+	view, err := h.Slice(0, min(h.Size(), []int64{1001, 256 * kib}[c.IntN(2)]))
+	if !c.ok(err) {
+		return
+	}
+	// An abort would drop the work that the client's other buffers are waiting for too.
+	for _, own := range c.streams {
+		if !c.ok(own.Sync(context.Background(), view)) {
+			return
+		}
+	}
+	values, meanwhile := []byte{h.value}, c.oneIn(2)
+	var aborter sync.WaitGroup
+	abort := func() { c.ok(s.Abort(errAborted)) }
+	if meanwhile {
+		aborter.Go(abort)
+	}
+	for i := range byte(1 + c.IntN(8)) {
+		values = append(values, c.tag|(h.value+1+i)&0x0f)
+		c.overwrite(s, view, values[i+1])
+	}
+	if !meanwhile {
+		abort()
+	}
+	aborter.Wait()
+	c.checkAborted(view, values)
+	h.known = 0
+	c.read()
+	c.fill(h)
+}
+
+func (c *client) overwrite(s *tarn.Stream, view tarn.Buffer, value byte) {
+	var err error
+	if c.oneIn(3) {
+		err = s.Write(view, bytes.Repeat([]byte{value}, int(view.Size())))
+	} else {
+		err = s.Fill(view, value)
+	}
+	if !errors.Is(err, errAborted) {
+		c.ok(err)
+	}
+	if c.oneIn(4) {
+		c.ok(s.Flush())
+	}
+}
+
+func (c *client) checkAborted(view tarn.Buffer, values []byte) {
+	last := len(values) - 1
+	got, err := c.stream().Read(context.Background(), view)
+	want := values[last:]
+	if taint, tainted := errors.AsType[*tarn.TaintError](err); tainted && errors.Is(taint.Failures[0].Cause, errAborted) {
+		c.aborted.Add(1)
+		// The read has waited for all the work, so no failure can taint the bytes again.
+		f := taint.Failures[0]
+		if view, err = view.Slice(f.Start, f.End-f.Start); !c.ok(err) || !c.ok(c.stream().ClearTaint(view)) {
+			return
+		}
+		got, err = c.stream().Read(context.Background(), view)
+		want = values[:last]
+	}
+	// An earlier write that a fault struck may have left anything.
+	if !c.ok(err) || c.Faults && len(want) == last {
+		return
+	}
+	if at := slices.IndexFunc(got, func(b byte) bool { return !slices.Contains(want, b) }); at >= 0 {
+		c.wrong(fmt.Errorf("after an abort, byte %d is %#x, and should be one of %#x", at, got[at], want))
+	}
+}
