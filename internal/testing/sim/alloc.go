@@ -67,7 +67,7 @@ func (w *world) alloc(s stream, r request) *owner {
 	if err != nil {
 		w.bury()
 		excused := r.try && (errors.Is(err, tarn.ErrNoRoom) || errors.Is(err, tarn.ErrBusy)) || s.recording() && errors.Is(err, tarn.ErrCapture)
-		if !excused {
+		if !excused && !w.atLimit(s, r.size, nil, err) {
 			w.checkRefusal(d, err)
 		}
 		return nil
@@ -94,6 +94,9 @@ func (w *world) alloc(s stream, r request) *owner {
 		} else if r.zeroed {
 			e.fill(0)
 		}
+	}
+	if !r.zeroed && s.capture == nil {
+		w.expectZeros(a, 0)
 	}
 	return o
 }

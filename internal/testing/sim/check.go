@@ -33,6 +33,7 @@ func (w *world) checkStep() {
 		}
 	}
 	w.checkSpills()
+	w.checkAccounts()
 	if w.scrutiny == eventsOnly {
 		return
 	}

@@ -25,6 +25,24 @@ type clocked struct {
 	polls           int
 	// stalled is how many more polls find that nothing has happened.
 	stalled int
+	// sees, unless it is nil, is shown each command that is submitted. uploads has the buffers that writes come from.
+	sees    func(device.Command)
+	uploads map[device.Buffer]bool
+}
+
+func newClocked(faulty devicetest.Faulty, lanes int, seed uint64, tick time.Duration, counts Counts) *clocked {
+	return &clocked{
+		Faulty: faulty, counts: counts, names: map[device.Kernel]string{}, dice: newDice(seed, 3), tick: tick,
+		submitted: make([]device.Fence, lanes), done: make([]device.Fence, lanes), uploads: map[device.Buffer]bool{},
+	}
+}
+
+func (c *clocked) Create(kind device.Kind, size int64) (device.Buffer, error) {
+	id, err := c.Faulty.Create(kind, size)
+	if err == nil {
+		c.uploads[id] = kind == device.Upload
+	}
+	return id, err
 }
 
 func (c *clocked) SimulatedTime() core.Instant {
@@ -52,6 +70,11 @@ func (c *clocked) Submit(batch device.Batch) ([]device.Failure, error) {
 	c.submitted[batch.Lane] = batch.Fence
 	if len(batch.Needs) > 0 {
 		c.counts["batches that need another lane"]++
+	}
+	if c.sees != nil {
+		for _, command := range batch.Commands {
+			c.sees(command)
+		}
 	}
 	return c.Faulty.Submit(batch)
 }

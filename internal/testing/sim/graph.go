@@ -21,8 +21,9 @@ type group struct {
 	// temporaries has those that have not ended, each with one hold and one pin.
 	temporaries []*allocation
 	// shares is set once any has ended early, and last is the graph replayed since then.
-	shares bool
-	last   *graph
+	shares  bool
+	last    *graph
+	account *account
 }
 
 // keepGraph follows a recording that has ended well.
@@ -80,12 +81,17 @@ func (w *world) releaseGraph(at int) {
 	g := w.graphs[at]
 	w.tell("release graph %d", at)
 	w.must(errors.Join(g.Release(), g.Release()))
+	w.graphs = slices.Delete(w.graphs, at, at+1)
+	w.forgetGraph(g)
+}
+
+// forgetGraph follows the end of a graph that is no longer listed.
+func (w *world) forgetGraph(g *graph) {
 	w.expect(w.auditor.Replay(g.Graph), tarn.ErrReleased)
 	for _, a := range g.kept {
 		a.holds--
 		a.pins--
 	}
-	w.graphs = slices.Delete(w.graphs, at, at+1)
 	w.followTemporaries(g.group)
 	w.bury()
 }

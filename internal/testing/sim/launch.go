@@ -28,9 +28,9 @@ func (w *world) launchOf(name string) *command {
 	return &command{name: "kernel " + strconv.Quote(name), kernel: w.kernels[name]}
 }
 
-func (w *world) stamp(s stream, dst view) {
-	c, x := w.launchOf(stampKernel), uint32(w.IntN(5))
-	c.outputs = []extent{dst.extent}
+func (w *world) stampOf(dst extent, x uint32) *command {
+	c := w.launchOf(stampKernel)
+	c.outputs = []extent{dst}
 	c.apply = func(_ string, own *root) {
 		if own != nil {
 			c.taint(w.late(own))
@@ -39,6 +39,12 @@ func (w *world) stamp(s stream, dst view) {
 			dst.set(specified)
 		}
 	}
+	return c
+}
+
+func (w *world) stamp(s stream, dst view) {
+	x := uint32(w.IntN(5))
+	c := w.stampOf(dst.extent, x)
 	w.issue(s, c, func() error { return s.Launch(c.kernel.Kernel, tarn.Grid{X: x}, tarn.Out(dst.buffer)) })
 }
 

@@ -28,6 +28,10 @@ type page struct {
 	stream  string // that last allocated in it
 	// plan numbers the plan that the page is for, or is 0.
 	plan uint32
+	// account had the last buffer that came to the page, and occupied is where its buffers have been since it took over.
+	account  *account
+	occupied []span
+	obscure  bool
 }
 
 type place struct {
@@ -37,6 +41,8 @@ type place struct {
 	offset, size int64
 	mode         tarn.Mode
 	stream       string // that asked for it
+	// inherited is where the same account had been in the page before it.
+	inherited []span
 }
 
 func (p *place) end() int64 { return p.offset + core.AlignUp(p.size, alignment) }
@@ -111,6 +117,7 @@ func (w *world) settle(p *place, e tarn.Event) bool {
 			w.note("%+v overlaps the %d bytes at %d", e, other.size, other.offset)
 		}
 	}
+	w.occupy(p)
 	p.page.tenants = append(p.page.tenants, p)
 	return true
 }

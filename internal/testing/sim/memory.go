@@ -29,6 +29,7 @@ func (w *world) allocation(id uint64) *allocation {
 // not if it comes of a resize.
 func (w *world) born(e tarn.Event) {
 	a := newAllocation(e.Buffer, e.Size, w.scale != sparse || e.Size < 8*sampleSize)
+	a.account = w.accountOf[e.Stream]
 	w.allocations, w.newest = append(w.allocations, a), a.id
 	for _, home := range w.streams {
 		if home.Name() == e.Stream && e.Stream == w.asker && home.capture != nil && e.Size > 0 {

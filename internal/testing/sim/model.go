@@ -42,6 +42,7 @@ type allocation struct {
 	id      uint64
 	size    int64
 	samples []*sample
+	account *account
 	// holds counts everything that keeps it alive, owners included. pins counts pins and graphs.
 	owners, holds, pins int
 	// resized is set from the start of a resize that ends it.

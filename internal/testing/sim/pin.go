@@ -9,6 +9,8 @@ import (
 type pin struct {
 	*tarn.Pin
 	extent
+	stream string
+	writes bool
 }
 
 func (w *world) pinStep() {
@@ -38,7 +40,7 @@ func (w *world) pinStep() {
 	w.counts["pins"]++
 	v.holds++
 	v.pins++
-	w.pins = append(w.pins, &pin{p, v.extent})
+	w.pins = append(w.pins, &pin{p, v.extent, s.Name(), writes})
 	if reads && v.tainted() {
 		w.pinnedTaint(v.extent, writes)
 		return
@@ -70,6 +72,12 @@ func (w *world) unpin(at int) {
 	p := w.pins[at]
 	w.tell("unpin %v", p.extent)
 	w.must(p.Unpin())
+	w.forgetPin(at)
+}
+
+// forgetPin follows the end of a pin.
+func (w *world) forgetPin(at int) {
+	p := w.pins[at]
 	w.expect(p.Unpin(), tarn.ErrReleased)
 	p.holds--
 	p.pins--

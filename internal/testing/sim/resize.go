@@ -48,6 +48,9 @@ func (w *world) resize(s stream, o *owner, size int64) *owner {
 		return nil
 	case err != nil:
 		w.bury()
+		if w.atLimit(s, size, old, err) {
+			return nil
+		}
 		if was.spilled {
 			d.since = w.disturbances // a buffer that a fault had left spilled is brought back all the same
 		}
@@ -66,6 +69,7 @@ func (w *world) resize(s stream, o *owner, size int64) *owner {
 	w.countResize(&was, now)
 	a.spillable = old.spillable
 	a.inherit(old, w.scale != sparse)
+	w.expectZeros(a, old.size)
 	resized := w.own(&owner{allocation: a, buffer: b, reach: a.extents()})
 	w.disown(o)
 	return resized

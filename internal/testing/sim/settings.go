@@ -55,6 +55,8 @@ type settings struct {
 	lanes   int
 	// tick is the most that a reading of the clock moves it on.
 	tick time.Duration
+	// accountLimit is the highest limit of an account, or 0 if the run has no accounts.
+	accountLimit int64
 }
 
 var layouts = []tarn.Layout{
@@ -103,6 +105,7 @@ func settingsOf(seed uint64) settings {
 		s.capacity = limit + 512*kib // a launch's scratch memory comes out of it too
 	}
 	s.lanes, s.tick = pick(r, 1, 1, 2, 3, 8), pick(r, time.Microsecond, 50*time.Microsecond, 2*time.Millisecond)
+	s.accountLimit = pick(r, 0, 0, limit/2, 2*limit)
 	return s
 }
 

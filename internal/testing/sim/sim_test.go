@@ -34,6 +34,11 @@ var required = []string{
 	"resizes of spilled buffers", "resizes from or to 0 bytes", "resizes refused", "requests at the limit",
 	"refusals held to the guarantee", "refusals with stranded bytes", "graphs that share temporaries",
 	"replays on shared temporaries",
+	"refusals by an account", "accounts filled to the limit", "buffers ended with their account",
+	"pins ended with their account", "graphs ended with their account", "pages that came to an account from others",
+	"new buffers that must have zeros", "operations dropped by an abort", "old bytes kept by an abort",
+	"aborts of work that had partly reached the device", "taints cleared",
+	"taints cleared before an earlier failure was found",
 }
 
 func TestTheServiceAgreesWithTheModel(t *testing.T) {

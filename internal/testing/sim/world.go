@@ -43,6 +43,9 @@ type world struct {
 	pins        []*pin
 	graphs      []*graph
 	endDryRuns  []func()
+	// accounts has those that are open, and accountOf that of every stream there has been, by its name.
+	accounts  []*account
+	accountOf map[string]*account
 	// pass is what the last plan was recorded from.
 	pass []passStep
 
@@ -114,7 +117,8 @@ func (w *world) unique() uint32 {
 func play(script Script, counts Counts, verbose bool) (failure *Failure) {
 	w := &world{
 		settings: settingsOf(script.Seed), counts: counts, verbose: verbose, kernels: map[string]*kernel{},
-		ledger: ledger{pages: map[uint64]*page{}, places: map[uint64]*place{}},
+		accountOf: map[string]*account{},
+		ledger:    ledger{pages: map[uint64]*page{}, places: map[uint64]*place{}},
 	}
 	w.tell("settings %+v", w.settings)
 	step := 1
@@ -148,10 +152,7 @@ func (w *world) open(seed uint64) {
 	w.faulty = devicetest.NewFaulty(w.memory, devicetest.Options{
 		Seed: seed, Rates: devicetest.Rates{devicetest.SlowCompletion: 0.1},
 	})
-	w.device = &clocked{
-		Faulty: w.faulty, counts: w.counts, names: map[device.Kernel]string{}, dice: newDice(seed, 3), tick: w.tick,
-		submitted: make([]device.Fence, w.lanes), done: make([]device.Fence, w.lanes),
-	}
+	w.device = newClocked(w.faulty, w.lanes, seed, w.tick, w.counts)
 	w.dice = newDice(seed, 4)
 	w.faulty.FailIf(devicetest.FailedEncode, func(c device.Command) bool { return w.device.launches(c, refusedKernel) })
 	w.faulty.FailIf(devicetest.LateFailure, w.failsLate)
@@ -229,7 +230,8 @@ var operations = []operation{
 	{1, (*world).floodStep, false}, {4, (*world).temporaryStep, false}, {2, (*world).handoverStep, true},
 	{2, (*world).compactionStep, true}, {2, (*world).overwriteStep, true}, {2, (*world).relayStep, false},
 	{6, (*world).spillStep, true}, {3, (*world).prefetchStep, true}, {10, (*world).resizeStep, false},
-	{5, (*world).squeezeStep, true},
+	{5, (*world).squeezeStep, true}, {4, (*world).abortStep, true}, {2, (*world).clearTaintStep, true},
+	{4, (*world).fillAccountStep, false}, {1, (*world).closeAccountStep, true},
 }
 
 func (w *world) step() {
@@ -261,10 +263,12 @@ func (w *world) openStream() {
 }
 
 func (w *world) openStreamAt(priority tarn.Priority) stream {
-	s, err := w.service.OpenStream(tarn.StreamConfig{Name: fmt.Sprint("s", w.unique()), Priority: priority})
+	a := w.anyAccount()
+	s, err := w.service.OpenStream(tarn.StreamConfig{Name: fmt.Sprint("s", w.unique()), Priority: priority, Account: a.handle()})
 	w.must(err)
-	w.tell("open %s at priority %d", s.Name(), priority)
-	w.streams = append(w.streams, &stream{Stream: s, group: &group{}})
+	w.tell("open %s at priority %d, in account %q", s.Name(), priority, a.handle().Name())
+	w.accountOf[s.Name()] = a
+	w.streams = append(w.streams, &stream{Stream: s, group: &group{account: a}})
 	return stream{Stream: s}
 }
 
@@ -272,6 +276,12 @@ func (w *world) closeStream(at int) {
 	s := w.streams[at]
 	w.tell("close %s", s.Name())
 	w.must(s.Close())
+	w.forgetStream(at)
+}
+
+// forgetStream follows the closing of a stream.
+func (w *world) forgetStream(at int) {
+	s := w.streams[at]
 	w.closedUnflushed = true
 	w.endCapture(s)
 	w.streams = slices.Delete(w.streams, at, at+1)
