@@ -29,9 +29,10 @@ func (w *world) occupy(p *place) {
 // expectZeros specifies the bytes of a new buffer, from an offset on, that cannot be its account's own.
 func (w *world) expectZeros(a *allocation, from int64) {
 	p := w.places[a.id]
-	if a.account == nil || p.page == nil || p.page.obscure {
+	if a.account == nil || p.page == nil {
 		return
 	}
+	defer func(written bool) { a.written = written }(a.written)
 	for _, e := range a.extents() {
 		if skip := max(from-e.start, 0); skip < e.len {
 			e = e.cut(skip, e.len-skip)
@@ -45,5 +46,15 @@ func (w *world) expectZeros(a *allocation, from int64) {
 				w.counts["new buffers that must have zeros"]++
 			}
 		}
+	}
+}
+
+// leavePlace follows an allocation's going elsewhere. The service need not copy one that nothing has written.
+func (a *allocation) leavePlace() {
+	if !a.written {
+		for _, e := range a.extents() {
+			e.set(unspecified)
+		}
+		a.written = false
 	}
 }

@@ -31,7 +31,6 @@ type page struct {
 	// account had the last buffer that came to the page, and occupied is where its buffers have been since it took over.
 	account  *account
 	occupied []span
-	obscure  bool
 }
 
 type place struct {
@@ -129,6 +128,7 @@ func (w *world) moved(e tarn.Event) {
 		w.note("buffer %d moved, and must not", e.Buffer)
 		return
 	}
+	a.leavePlace()
 	if w.movesFailLate && !p.page.lazy {
 		w.counts["moves that failed late"]++
 		w.failMove(a)

@@ -27,6 +27,7 @@ func (w *world) spilled(e tarn.Event) {
 	default:
 		w.counts["moves by way of host memory"]++
 	}
+	a.leavePlace()
 	p.leave()
 	p.page, p.spilled = nil, true
 	w.newlySpilled = append(w.newlySpilled, a)

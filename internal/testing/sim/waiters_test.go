@@ -85,6 +85,13 @@ func TestWaitersAreServedInOrderAsSoonAsTheyFit(t *testing.T) {
 	})
 }
 
+// quiesce returns once every waiter is blocked. The bubble's clock has to move, since the broker naps while a page is in
+// another goroutine's hands.
+func quiesce() {
+	time.Sleep(10 * time.Millisecond)
+	synctest.Wait()
+}
+
 func (w *queueWorld) tell(format string, args ...any) {
 	w.story = append(w.story, fmt.Sprintf(format, args...))
 }
@@ -137,10 +144,11 @@ func (w *queueWorld) openStream() {
 		s.account = &account{limit: pick[int64](w.dice, 0, 3, 6, 12) * w.unit}
 		s.account.Account, err = w.service.NewAccount(tarn.AccountConfig{Limit: s.account.limit})
 		w.must(err)
+		w.tell("open %s with a limit of %d", s.account.Name(), s.account.limit)
 	}
 	s.Stream, err = w.service.OpenStream(tarn.StreamConfig{Priority: s.priority, Account: s.account.handle()})
 	w.must(err)
-	w.tell("open %s at %v priority in %q, %+v", s.Name(), s.priority, s.account.handle().Name(), s.account)
+	w.tell("open %s at %v priority in %q", s.Name(), s.priority, s.account.handle().Name())
 	w.streams = append(w.streams, s)
 }
 
@@ -180,7 +188,7 @@ func (w *queueWorld) wait() {
 		c.buffer, err = c.window().AllocWait(ctx, c.size)
 		c.outcome <- err
 	}()
-	synctest.Wait()
+	quiesce()
 	if inLimit, inBudget := w.room(c, nil); !inLimit || !inBudget {
 		w.expect(w.outcomeOf(c), tarn.ErrOutOfMemory)
 		return
@@ -191,7 +199,8 @@ func (w *queueWorld) wait() {
 
 func (w *queueWorld) outcomeOf(c *claim) error {
 	if len(c.outcome) == 0 {
-		w.failf("#%d is still waiting", c.number)
+		report, err := w.service.Report()
+		w.failf("#%d is still waiting, beside\n%v%v", c.number, report, err)
 	}
 	return <-c.outcome
 }
@@ -258,7 +267,7 @@ func (w *queueWorld) cancel() {
 	c := w.waiters[at]
 	w.tell("cancel #%d", c.number)
 	c.cancel()
-	synctest.Wait()
+	quiesce()
 	w.expect(w.outcomeOf(c), context.Canceled)
 	w.waiters = slices.Delete(w.waiters, at, at+1)
 	w.counts["cancelled"]++
@@ -275,7 +284,7 @@ func (w *queueWorld) close() {
 	} else {
 		w.must(s.Close())
 	}
-	synctest.Wait()
+	quiesce()
 	closed := func(other *queueStream) bool { return other == s || whole && other.account == s.account }
 	w.streams = slices.DeleteFunc(w.streams, closed)
 	w.waiters = slices.DeleteFunc(w.waiters, func(c *claim) bool {
@@ -295,7 +304,7 @@ func (w *queueWorld) close() {
 
 // settle checks that just those waiters have been served that the model serves.
 func (w *queueWorld) settle() {
-	synctest.Wait()
+	quiesce()
 	var atLimit []*account
 	blocked := false
 	for _, c := range slices.Clone(w.waiters) {
@@ -332,7 +341,7 @@ func (w *queueWorld) releaseNothing() {
 	b, err := s.Alloc(0)
 	w.must(errors.Join(err, s.Close()))
 	w.must(b.Release())
-	synctest.Wait()
+	quiesce()
 }
 
 func (w *queueWorld) serve(c *claim, pastLimit bool) {
