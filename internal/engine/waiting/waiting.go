@@ -49,6 +49,9 @@ type Waiter struct {
 	// counts of releases are then those from before that try.
 	trying, refused           bool
 	releases, accountReleases uint64
+	// churning is set if its account refused the last try, and released more during it. That can go on for ever, so its
+	// next try holds up no other account's.
+	churning bool
 }
 
 // New returns an empty queue, which hears of a service's releases.
@@ -92,6 +95,7 @@ func (q *Queue) Refused(w *Waiter, atLimit bool) {
 		q.announce()
 	}
 	w.trying, w.refused, w.AtLimit = false, true, atLimit
+	w.churning = atLimit && w.accountReleases != w.Account.Releases.Load()
 	q.passTurn()
 }
 
@@ -152,7 +156,10 @@ func (q *Queue) passTurn() {
 			w.trying, w.releases, w.accountReleases = true, q.releases, accountReleases
 			w.turn <- struct{}{}
 		}
-		return
+		if !w.churning {
+			return
+		}
+		q.atLimit = append(q.atLimit, w.Account)
 	}
 }
 

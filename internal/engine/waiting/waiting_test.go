@@ -90,3 +90,12 @@ func TestAMoreUrgentWaiterOvertakesOneThatIsTrying(t *testing.T) {
 		t.Error("the urgent waiter is not first")
 	}
 }
+
+func TestAnAccountThatKeepsReleasingAtItsLimitHoldsUpNoOthers(t *testing.T) {
+	r, account := newRig(t), new(core.Account)
+	limited, _, _ := r.join(account, 0), r.join(account, 0), r.join(nil, 0)
+	r.turns(0)
+	r.shared.RoomMade(account)
+	r.Refused(limited, true)
+	r.turns(0, 2)
+}
