@@ -104,7 +104,11 @@ func (t *Timeline) unpin(a *core.Allocation) {
 	a.Pins--
 	if a.Pins == 0 {
 		a.Asker().Pinned.Add(-a.Size)
-		t.shared.RoomMade(nil)
+		// The end of an abandoned one wakes the waiters. Waking them sooner would let others take the room from one that
+		// waits for its account's limit.
+		if !a.Abandoned() {
+			t.shared.RoomMade(nil)
+		}
 	}
 }
 
