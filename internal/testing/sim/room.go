@@ -38,7 +38,7 @@ func (w *world) occupancy(d demand) (o occupancy) {
 	spillRoom, spillable := w.spillBudget-w.budgetedSpills(), int64(0)
 	for _, pg := range w.pages {
 		tenants := slices.DeleteFunc(slices.Clone(pg.tenants), func(p *place) bool { return d.replaced != nil && p.id == d.replaced.id })
-		fixed := pg.plan != 0 && (len(tenants) > 0 || pg.plan == w.plan) || slices.ContainsFunc(tenants, w.immovable)
+		fixed := pg.plan != 0 && (len(pg.tenants) > 0 || pg.plan == w.plan) || slices.ContainsFunc(tenants, w.immovable)
 		if fixed {
 			o.stranded += pg.size
 		}
