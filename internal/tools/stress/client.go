@@ -32,7 +32,7 @@ type holding struct {
 
 var clientOperations = []func(*client){
 	(*client).alloc, (*client).alloc, (*client).alloc, (*client).releaseOne, (*client).resize, (*client).resize,
-	(*client).spill, (*client).read, (*client).abort, (*client).askUsage,
+	(*client).spill, (*client).read, (*client).abort, (*client).askUsage, (*client).churn,
 }
 
 func (c *client) oneIn(n int) bool     { return c.IntN(n) == 0 }
@@ -198,6 +198,10 @@ func (c *client) check(h *holding) {
 func (c *client) releaseOne() {
 	h := c.anyHolding()
 	c.held = slices.DeleteFunc(c.held, func(other *holding) bool { return other == h })
+	c.release(h)
+}
+
+func (c *client) release(h *holding) {
 	c.problem(c.count(-h.Size(), 0))
 	c.ok(h.Release())
 	c.problem(c.count(0, -h.Size()))
@@ -208,10 +212,36 @@ func (c *client) resize() {
 	if c.oneIn(2) {
 		size = min(h.Size()+1+c.Int64N(h.Size()/8+64), minMaxBuffer)
 	}
+	c.resizeTo(h, size)
+	c.checkUnwritten(h)
+}
+
+func (c *client) resizeTo(h *holding, size int64) {
 	if b, err := c.charged(h.Size(), size, func() (tarn.Buffer, error) { return c.stream().Resize(h.Buffer, size) }); c.obtained(err) {
 		c.resizes.Add(1)
 		h.Buffer, h.known = b, min(h.known, size)
-		c.checkUnwritten(h)
+	}
+}
+
+// churn passes quota between streams as fast as it can, in an account whose limit is small enough for that to be quick.
+func (c *client) churn() {
+	if c.limit == 0 || c.limit > mib {
+		return
+	}
+	for range 100 {
+		size, s := c.anySize(), c.stream()
+		b, err := c.charged(0, size, func() (tarn.Buffer, error) { return s.Alloc(size) })
+		if !c.obtained(err) {
+			continue
+		}
+		h := &holding{Buffer: b}
+		if c.oneIn(2) {
+			c.resizeTo(h, c.anySize())
+		}
+		if c.oneIn(8) {
+			c.askUsage()
+		}
+		c.release(h)
 	}
 }
 
