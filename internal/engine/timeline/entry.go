@@ -153,6 +153,7 @@ func (t *Timeline) useAll(e *entry, accesses []core.Access) {
 		u.allocation, u.label, u.page = a, a.Label, p
 		u.gen, u.id, u.start, u.atEnd = a.Gen, a.ID, a.Offset+access.Offset, access.Offset+access.Size == a.Size || access.Padded
 		flags := a.Flags | core.Used
+		// A fresh output may be given a spare buffer's bytes, which no account may see.
 		u.fresh = access.Direction&core.Writes != 0 && flags != a.Flags && !private && a.Table.Account == nil
 		if access.Direction&core.Writes != 0 {
 			flags |= core.Written

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/actors"
 )
 
 var errAborted = errors.New("aborted on purpose")
@@ -44,6 +45,7 @@ func (c *client) abort() {
 		abort()
 	}
 	aborter.Wait()
+	c.ok(s.Flush()) // another stream's read is ordered only after the messages that have been handled
 	c.checkAborted(view, values)
 	h.known = 0
 	c.read()
@@ -52,9 +54,13 @@ func (c *client) abort() {
 
 func (c *client) overwrite(s *tarn.Stream, view tarn.Buffer, value byte) {
 	var err error
-	if c.oneIn(3) {
+	switch c.IntN(3) {
+	case 0:
 		err = s.Write(view, bytes.Repeat([]byte{value}, int(view.Size())))
-	} else {
+	case 1:
+		// Nothing waits for this one, so the abort can find it in the mailbox.
+		c.service.ActorSystem().Root.Send(s.PID(), &actors.Fill{Buffer: view, Pattern: uint32(value) * 0x01010101})
+	default:
 		err = s.Fill(view, value)
 	}
 	if !errors.Is(err, errAborted) {

@@ -110,7 +110,7 @@ func (c *client) wait() {
 func (c *client) charged(from, to int64, call func() (tarn.Buffer, error)) (tarn.Buffer, error) {
 	gain, loss := max(to-from, 0), max(from-to, 0)
 	c.problem(c.count(-loss, gain))
-	wasTight := c.tenant.watch()
+	wasTight := c.watchLimit()
 	b, err := call()
 	if err == nil {
 		c.problem(c.count(gain, -loss))

@@ -42,8 +42,8 @@ func (t *tenant) count(least, most int64) error {
 	return nil
 }
 
-// watch returns a function that reports whether the account may have been at its limit at any moment since now.
-func (t *tenant) watch() (wasTight func() bool) {
+// watchLimit returns a function that reports whether the account may have been at its limit at any moment since now.
+func (t *tenant) watchLimit() (wasTight func() bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	since, over := t.tight, t.most > t.limit
