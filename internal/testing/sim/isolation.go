@@ -51,10 +51,14 @@ func (w *world) expectZeros(a *allocation, from int64) {
 
 // leavePlace follows an allocation's going elsewhere. The service need not copy one that nothing has written.
 func (a *allocation) leavePlace() {
-	if !a.written {
-		for _, e := range a.extents() {
-			e.set(unspecified)
+	if a.written {
+		return
+	}
+	for _, s := range a.samples {
+		for i, m := range s.marks {
+			if m == specified {
+				s.marks[i] = unspecified
+			}
 		}
-		a.written = false
 	}
 }
