@@ -137,7 +137,8 @@ type ReadInto struct {
 	Data    []byte
 }
 
-// ReadTo sends Buffer to Writer. It occupies the stream as [WriteFrom] does.
+// ReadTo sends Buffer to Writer. It occupies the stream as [WriteFrom] does. After an error of Context or an abort, one
+// last call of Writer may be under way or about to begin.
 type ReadTo struct {
 	Context context.Context
 	Buffer  tarn.Buffer
@@ -161,6 +162,7 @@ type ReleaseGraph struct{ Graph *tarn.Graph }
 
 // Abort drops the stream's work that has not reached the device, and taints its outputs with Cause. It takes effect on
 // the requests before it when it is sent, and ends their waits for room and their transfers. It spares those after it.
+// Cause must not be nil.
 type Abort struct{ Cause error }
 
 // ClearTaint makes a buffer or a view readable again without writing it.
@@ -214,7 +216,7 @@ type Batch struct{ Requests []Request }
 
 // BufferFrom returns a placeholder for the buffer that the request at an index of a batch makes. The later requests of
 // that batch may use it, and views of it from its Slice method, wherever they take a buffer. If the buffer could not be
-// made they fail with that cause, and taint their other outputs. Anywhere else it gives tarn.ErrInvalid.
+// made they fail with that cause, and taint their other outputs. Anywhere else it gives tarn.ErrInvalid. Its Size is 0.
 func BufferFrom(index int) tarn.Buffer { return tarn.Buffer(core.BufferPlaceholder(index)) }
 
 // GraphFrom is [BufferFrom] for the graph of an [EndCapture].

@@ -44,6 +44,32 @@ func TestAllocWaitHoldsUpItsBatchAndNotItsStream(t *testing.T) {
 	l.buffers(1)
 }
 
+func TestWaitingBatchFailsIfADryRunOrACaptureBeginsMeanwhile(t *testing.T) {
+	for _, c := range []struct {
+		begin, end actors.Request
+		want       error
+	}{
+		{actors.BeginDryRun{}, actors.EndDryRun{}, tarn.ErrInvalid},
+		{batch(actors.PrepareCapture{}, actors.BeginCapture{}), actors.AbandonCapture{}, tarn.ErrCapture},
+	} {
+		l := newLauncher(t)
+		b, replayed := l.upload(1), l.upload(1)
+		graph := l.ask(l.capturing(replayed)).Replies
+		g := graph[len(graph)-1].Graph
+		account := l.limit()
+		hog := l.own(l.ask(actors.Alloc{Size: 8}))
+		waiting, stop := context.WithCancel(t.Context())
+		l.send(batch(actors.AllocWait{Context: waiting, Size: 8}, l.plus(b, b, 1), actors.Replay{Graph: g}))
+		l.ok(l.ask(c.begin).Err)
+		stop()
+		l.each(l.next(), context.Canceled, c.want, c.want)
+		l.ok(l.ask(c.end).Err)
+		l.is(l.ask(actors.Read{Buffer: b}).Err, c.want)
+		l.is(l.ask(actors.Read{Buffer: replayed}).Err, c.want)
+		l.ok(errors.Join(hog.Release(), g.Release(), account.Close()))
+	}
+}
+
 func TestWaitingBatchEndsAndLeaksNothing(t *testing.T) {
 	type ending struct {
 		end func(*launcher, context.CancelFunc)

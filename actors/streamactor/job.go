@@ -145,7 +145,7 @@ func (j *Job) Replay(g *core.GraphHandle) {
 			if err != nil {
 				return err
 			}
-			return s.replay(never, &j.replay, j.op.Scope)
+			return s.runReplay(j)
 		})
 		return
 	}
@@ -191,15 +191,27 @@ func (s *Actor) run(j *Job) error {
 	case jobAlloc, jobUpload:
 		return s.runAlloc(j)
 	case jobWork:
+		if err := j.message.rejection; err != nil {
+			return s.reject(&j.op, err)
+		}
 		return s.perform(never, &j.op, j.data)
 	case jobReplay:
-		return s.replay(never, &j.replay, j.op.Scope)
+		return s.runReplay(j)
 	case jobFlush:
 		return s.flush(never)
 	case jobRead:
 		return s.runRead(j)
 	}
 	return j.extra.handler()
+}
+
+func (s *Actor) runReplay(j *Job) error {
+	if err := j.message.rejection; err != nil {
+		j.replay.Aborted = true
+		s.timeline.EndReplay(s.work, &j.replay, err)
+		return err
+	}
+	return s.replay(never, &j.replay, j.op.Scope)
 }
 
 func (s *Actor) runRead(j *Job) error {

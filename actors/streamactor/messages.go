@@ -42,8 +42,10 @@ type posted struct {
 	sender  *actor.PID
 	jobs    []Job
 	// ended has the jobs whose buffer or graph a later job has ended.
-	ended   []*Job
-	counted int32
+	ended []*Job
+	// rejection is why its remaining launches, copies, fills, writes and replays must not run.
+	rejection error
+	counted   int32
 	// pending counts the reads still to finish, and the handler itself.
 	pending atomic.Int32
 	// next is the index of the first job that has not been run.

@@ -3,6 +3,8 @@ package streamactor
 import (
 	"slices"
 	"sync/atomic"
+
+	"github.com/tarn/tarn/internal/core"
 )
 
 // suspension is a message that has left the mailbox while one of its jobs waits for room. It is posted when the wait ends.
@@ -12,10 +14,12 @@ type suspension struct {
 	waited chan struct{}
 	// claimed is set by whoever takes on the rest of the message: its own delivery or refusal, or an abort.
 	claimed atomic.Bool
+	// dry and recording are as the stream was when the wait began.
+	dry, recording bool
 }
 
 func (s *Actor) suspend(j *Job) {
-	w := &suspension{job: j, waited: make(chan struct{})}
+	w := &suspension{job: j, waited: make(chan struct{}), dry: s.dry(core.AsStream), recording: s.state.Recording()}
 	s.suspended = append(s.suspended, w)
 	s.shared.Go(func() {
 		j.Buffer, j.Err = j.extra.wait()
@@ -30,6 +34,9 @@ func (s *Actor) resume(w *suspension) {
 		return
 	}
 	s.suspended = slices.DeleteFunc(s.suspended, func(other *suspension) bool { return other == w })
+	if p := w.job.message; p.rejection == nil {
+		p.rejection = s.changeSince(w)
+	}
 	handled := false
 	defer func() {
 		if !handled {
@@ -38,6 +45,17 @@ func (s *Actor) resume(w *suspension) {
 	}()
 	s.serve(w.job.message)
 	handled = true
+}
+
+// changeSince returns an error if the work of a message would no longer be run, dropped or recorded as its sender meant.
+func (s *Actor) changeSince(w *suspension) error {
+	switch {
+	case s.state.Recording() != w.recording:
+		return core.Errorf(core.ErrCapture, "a capture began or ended on stream %q while this batch waited for memory", s.Name())
+	case s.dry(core.AsStream) != w.dry:
+		return core.Errorf(core.ErrInvalid, "a dry run began or ended on stream %q while this batch waited for memory", s.Name())
+	}
+	return nil
 }
 
 // resumeAborted serves the rest of each message whose wait an abort has ended. Left to come back by itself, its work could
