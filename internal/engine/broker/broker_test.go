@@ -25,7 +25,7 @@ func TestAPageWithAnotherStreamsWorkIsAdoptedOnlyForLackOfRoom(t *testing.T) {
 	for budget, adopted := range map[int64]bool{0: false, 4 * mib: true} {
 		r := newRig(t, budgets{device: budget}, true)
 		busy := r.give(4*mib, 0)
-		released := &core.Allocation{Page: busy, Size: 8}
+		released := &core.Allocation{Table: new(core.Table), Page: busy, Size: 8}
 		fill := &core.Op{Kind: core.Fill, Accesses: []core.Access{{Allocation: released, Size: 8, Direction: core.Writes}}}
 		if err := r.Timeline.Log(r.other.work, fill, nil, nil); err != nil {
 			t.Fatal(err)
