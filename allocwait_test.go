@@ -36,8 +36,11 @@ func (f *fixture) waiters(n int) []tarn.Waiter {
 // waitFor starts an AllocWait, and returns once there are n waiters.
 func (f *fixture) waitFor(ctx context.Context, s *tarn.Stream, size int64, n int) <-chan allocated {
 	f.t.Helper()
-	outcome := make(chan allocated, 1)
+	outcome, returned := make(chan allocated, 1), make(chan struct{})
+	// The test's context ends before its cleanups. A waiter that had not noticed could take what those release.
+	f.t.Cleanup(func() { <-returned })
 	go func() {
+		defer close(returned)
 		b, err := s.AllocWait(ctx, size)
 		outcome <- allocated{b, err}
 	}()

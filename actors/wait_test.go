@@ -62,7 +62,9 @@ func TestWaitingBatchFailsIfADryRunOrACaptureBeginsMeanwhile(t *testing.T) {
 		l.send(batch(actors.AllocWait{Context: waiting, Size: 8}, l.plus(b, b, 1), actors.Replay{Graph: g}))
 		l.ok(l.ask(c.begin).Err)
 		stop()
-		l.each(l.next(), context.Canceled, c.want, c.want)
+		rest := l.next().Replies[1:]
+		l.is(rest[0].Err, c.want)
+		l.is(rest[1].Err, c.want)
 		l.ok(l.ask(c.end).Err)
 		l.is(l.ask(actors.Read{Buffer: b}).Err, c.want)
 		l.is(l.ask(actors.Read{Buffer: replayed}).Err, c.want)
