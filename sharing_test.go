@@ -303,7 +303,8 @@ func TestAStreamThatKeepsFlushingStarvesNobody(t *testing.T) {
 			}
 		})
 		synctest.Wait()
-		f.atMost("kernels waited for", f.probe(f.s), 40)
+		// Each of a probe's three operations may find the 32 flushes that a stream can have in the queue.
+		f.atMost("kernels waited for", f.probe(f.s), 3*32)
 	})
 }
 
