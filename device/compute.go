@@ -22,6 +22,9 @@ type Source struct {
 	WGSL string
 	// Entry names the entry point. It may be empty if there is only one.
 	Entry string
+	// Overrides gives values to the override declarations of WGSL, as WebGPU's pipeline constants do. A key is a
+	// declaration's name or, in decimal, its @id. A bool takes 0 or 1. The other forms do not see these values.
+	Overrides map[string]float64
 	// Host is the kernel as a Go function.
 	Host HostFunc
 	// Params lists the parameters of a kernel without WGSL, so that launches can be checked. It is optional.
