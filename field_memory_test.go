@@ -92,7 +92,7 @@ func TestTheErrorSaysWhatIsStrandedAndByWhat(t *testing.T) {
 	want := []tarn.Stranding{
 		{Reason: "pinned", Label: "shared", Pages: 1, Bytes: 39 * MiB}, {Reason: "persistent", Label: "bias", Pages: 1, Bytes: 255 * KiB},
 	}
-	if !ok || !slices.Equal(refusal.StrandedBy, want) || !strings.Contains(err.Error(), `stranded by "pinned shared": 40.89 MB`) {
+	if !ok || !slices.Equal(refusal.StrandedBy, want) || !strings.Contains(err.Error(), `stranded by "pinned shared": 39 MiB`) {
 		t.Fatalf("got %v", err)
 	}
 	f.equal("stranded bytes", refusal.Stranded, 39*MiB+255*KiB)

@@ -133,8 +133,8 @@ func TestReportAddsUpAndPrints(t *testing.T) {
 	if err != nil || usageErr != nil || fmt.Sprint(own) != fmt.Sprint(report.Streams[0]) || ownUsage != own.Usage {
 		t.Errorf("the stream reports %v (%v) and %v (%v)", own, err, ownUsage, usageErr)
 	}
-	f.mentions(report.String(), "device host", "main: 2 buffers, 1.02 KB live, 1.28 KB reserved (80.00% efficient), 256 B padding (25.00%)",
-		"budget: 67.11 MB", "2 pages created", "failures: 1 live", `stream "a\nb" (closed)`, "  dedicated pool\n")
+	f.mentions(report.String(), "device host", "main: 2 buffers, 1 KiB live, 1.25 KiB reserved (80.00% efficient), 256 B padding (25.00%)",
+		"budget: 64 MiB", "2 pages created", "failures: 1 live", `stream "a\nb" (closed)`, "  dedicated pool\n")
 	data, err := json.Marshal(report)
 	f.ok(err)
 	f.mentions(string(data), `"budget":67108864`, `"peak_reserved":1280`, `"failures":1`, `"name":"a\nb","closed":true`)

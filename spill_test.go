@@ -358,7 +358,7 @@ func TestAFullSpillBudgetRefusesAndLosesNothing(t *testing.T) {
 	all := f.spillables(6)
 	f.spilledBytes(8 * MiB)
 	_, err := f.s.Alloc(4*MiB, tarn.Spillable())
-	if refusal, ok := errors.AsType[*tarn.OutOfMemoryError](err); !ok || refusal.Usage.Spilled != 8*MiB || !strings.Contains(err.Error(), "8.39 MB of what is live is spilled") {
+	if refusal, ok := errors.AsType[*tarn.OutOfMemoryError](err); !ok || refusal.Usage.Spilled != 8*MiB || !strings.Contains(err.Error(), "8 MiB of what is live is spilled") {
 		t.Fatalf("got %v", err)
 	}
 	err = f.s.Spill(all[5])
@@ -479,7 +479,7 @@ func TestReportsAndMetricsShowSpilledBytesApart(t *testing.T) {
 	}
 	f.equal("the spill budget", report.SpillBudget, 8*MiB)
 	f.equal("bytes ever spilled", report.Totals.BytesSpilled, 6*MiB-2)
-	for _, text := range []string{"(100.00% efficient)", ", 3.15 MB spilled", "spill budget: 8.39 MB; 6.29 MB spilled so far"} {
+	for _, text := range []string{"(100.00% efficient)", ", 3.00 MiB spilled", "spill budget: 8 MiB; 6.00 MiB spilled so far"} {
 		if !strings.Contains(report.String(), text) {
 			t.Errorf("%q is missing from %s", text, report)
 		}
@@ -689,7 +689,7 @@ func TestASmallColdBufferDoesNotTakeTheSpillRoomThatALargeOneNeeds(t *testing.T)
 	f.filled(f.s, 4*MiB, 1, tarn.Spillable())
 	f.alloc(f.s, 6*MiB)
 	_, err := f.s.Alloc(2 * MiB)
-	if refusal, ok := errors.AsType[*tarn.OutOfMemoryError](err); !ok || refusal.Spillable != KiB || !strings.Contains(err.Error(), "SpillBudget is 4.19 MB") {
+	if refusal, ok := errors.AsType[*tarn.OutOfMemoryError](err); !ok || refusal.Spillable != KiB || !strings.Contains(err.Error(), "SpillBudget is 4 MiB") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/mattn/go-isatty"
 	"github.com/schollz/progressbar/v3"
+
+	"github.com/tarn/tarn/internal/formats/units"
 )
 
 // writeJSON prints one object on one line.
@@ -18,9 +20,9 @@ func writeJSON[T any](w io.Writer, object T) error { return json.NewEncoder(w).E
 // bytesText gives a size both for people and exactly.
 func bytesText(bytes int64) string {
 	if bytes < 1024 {
-		return fmt.Sprintf("%d B", bytes)
+		return units.Format(bytes)
 	}
-	return fmt.Sprintf("%s (%s B)", humanize.IBytesN(uint64(bytes), 4), humanize.Comma(bytes))
+	return fmt.Sprintf("%s (%s B)", units.Format(bytes), humanize.Comma(bytes))
 }
 
 // newProgress returns a bar that draws on w only if that is a terminal. Finish erases it.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/formats/units"
 )
 
 // The causes that callers can tell apart. Package tarn documents them.
@@ -28,17 +29,8 @@ func Errorf(cause error, format string, args ...any) error {
 	return fmt.Errorf("tarn: %w: %w", cause, fmt.Errorf(format, args...))
 }
 
-// Bytes prints a size as "999 B", and then in powers of 1000 with two decimals.
-func Bytes(n int64) string {
-	if n < 1000 {
-		return fmt.Sprintf("%d B", n)
-	}
-	size, units := float64(n)/1000, "KMGTPE"
-	for size >= 999.995 && len(units) > 1 {
-		size, units = size/1000, units[1:]
-	}
-	return fmt.Sprintf("%.2f %cB", size, units[0])
-}
+// Bytes prints a size, as every error and report does.
+func Bytes(n int64) string { return units.Format(n) }
 
 // Count prints a number with its noun.
 func Count(n int64, noun string) string {

@@ -15,6 +15,7 @@ type Event struct {
 	Buffer, Page  uint64
 	Offset, Size  int64
 	Stream, Label string
+	Site          *Site
 	// Unplanned is set for an allocation that no plan would serve, because it is spillable or replaces another.
 	Unplanned bool
 }
@@ -38,7 +39,7 @@ const (
 
 // Allocated returns the event that announces a.
 func (a *Allocation) Allocated() Event {
-	e := Event{Kind: BufferAllocated, Buffer: a.ID, Size: a.Size, Stream: a.Asker().Stream, Label: a.Label, Mode: a.Mode}
+	e := Event{Kind: BufferAllocated, Buffer: a.ID, Size: a.Size, Stream: a.Asker().Stream, Label: a.Label, Site: a.Site, Mode: a.Mode}
 	e.Unplanned = a.Traits&Spillable != 0
 	if a.Page != nil {
 		e.Page, e.Offset = a.Page.ID, a.Offset

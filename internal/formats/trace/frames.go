@@ -1,67 +1,86 @@
 package trace
 
 import (
-	"fmt"
-	"strings"
+	"slices"
+
+	"github.com/tarn/tarn/internal/formats/stack"
 )
 
-// maxFrameText is the longest file or function name that a label is made from.
-const maxFrameText = 1024
+// maxStacks bounds the distinct stacks of a snapshot, counting each outer part of one too. Past it, a stack keeps only
+// the frame that labels it, below a frame that says so.
+const maxStacks = 1_000_000
 
-// labeller names allocations after their stacks. Events share lists of frames, and stacks share
-// frames, so it remembers both.
-type labeller struct {
-	byStack map[*any]string
-	byFrame map[frame]string
+// stackReader turns a snapshot's lists of frames into stacks. Events share those lists, and stacks share files, so it
+// remembers both.
+type stackReader struct {
+	table   stack.Table
+	byList  map[*any]*stack.Stack
+	origins map[string]stack.Origin
 }
 
-type frame struct {
-	file, function string
-	line           int64
-}
-
-// of returns "function (file:line)" for the innermost Python frame outside PyTorch, or failing
-// that inside it. C++ frames only ever name the allocator and the dispatcher.
-func (l *labeller) of(frames []any) string {
+// of returns the stack of a list whose innermost frame comes first.
+func (r *stackReader) of(frames []any) *stack.Stack {
 	if len(frames) == 0 {
-		return ""
+		return nil
 	}
-	if l.byStack == nil {
-		l.byStack, l.byFrame = map[*any]string{}, map[frame]string{}
+	if r.byList == nil {
+		r.byList, r.origins = map[*any]*stack.Stack{}, map[string]stack.Origin{}
 	}
-	label, ok := l.byStack[&frames[0]]
-	if !ok {
-		label = l.name(usefulFrame(frames))
-		l.byStack[&frames[0]] = label
+	s, known := r.byList[&frames[0]]
+	if !known {
+		s = r.read(frames)
+		r.byList[&frames[0]] = s
 	}
-	return label
+	return s
 }
 
-func usefulFrame(frames []any) (best frame) {
-	for _, object := range frames {
-		v := value{object}
-		f := frame{file: v.get("filename").text(), function: v.get("name").text()}
-		python := strings.HasSuffix(f.file, ".py") || strings.HasPrefix(f.file, "<") && strings.HasSuffix(f.file, ">")
-		if !python || len(f.file) > maxFrameText || len(f.function) > maxFrameText {
-			continue
-		}
-		f.line, _ = v.get("line").integer()
-		if !strings.Contains(f.file, "/torch/") && !strings.Contains(f.file, `\torch\`) {
-			return f
-		}
-		if best.file == "" {
-			best = f
+func (r *stackReader) read(frames []any) (s *stack.Stack) {
+	var site *stack.Frame
+	whole := r.table.Len()+len(frames) <= maxStacks
+	for _, object := range slices.Backward(frames) {
+		f := r.frame(value{object})
+		site = stack.Nearer(site, f)
+		if whole {
+			s = r.table.Push(s, f)
 		}
 	}
-	return best
+	if whole {
+		return s
+	}
+	s = r.table.Push(nil, r.table.Frame(stack.Frame{Function: "(frames left out: the snapshot has too many stacks)", Origin: stack.Native}))
+	if site != nil {
+		s = r.table.Push(s, site)
+	}
+	return s
 }
 
-func (l *labeller) name(f frame) string {
-	label, ok := l.byFrame[f]
-	if !ok && f.file != "" {
-		base := f.file[strings.LastIndexAny(f.file, `/\`)+1:]
-		label = strings.ToValidUTF8(fmt.Sprintf("%s (%s:%d)", f.function, base, f.line), "\ufffd")
-		l.byFrame[f] = label
+func (r *stackReader) frame(v value) *stack.Frame {
+	f := stack.Frame{Function: v.get("name").text(), File: v.get("filename").text()}
+	f.Line, _ = v.get("line").integer()
+	tail := f.File[max(len(f.File)-stack.MaxText, 0):]
+	origin, known := r.origins[tail]
+	if !known {
+		origin = stack.OfPython(tail)
+		r.origins[tail] = origin
 	}
-	return label
+	f.Origin = origin
+	return r.table.Frame(f)
+}
+
+// labelByStacks names each allocation after the site of its stack.
+func (t *Trace) labelByStacks() {
+	var sites []*stack.Frame
+	labels := map[*stack.Frame]string{}
+	for _, s := range t.Stacks {
+		if _, known := labels[s.Site()]; !known && s.Site() != nil {
+			sites, labels[s.Site()] = append(sites, s.Site()), ""
+		}
+	}
+	names := stack.NewNames(sites)
+	for _, site := range sites {
+		labels[site] = names.Label(site)
+	}
+	for i, s := range t.Stacks {
+		t.Allocs[i].Label = labels[s.Site()]
+	}
 }

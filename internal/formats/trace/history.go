@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/dustin/go-humanize"
-
+	"github.com/tarn/tarn/internal/formats/stack"
 	"github.com/tarn/tarn/internal/formats/table"
+	"github.com/tarn/tarn/internal/formats/units"
 )
 
 // history is one device's part of a snapshot. Its entries may begin at any point of the program,
@@ -25,7 +25,7 @@ func (h *history) trace() (*Trace, error) {
 		return nil, err
 	}
 	r := replay{byAddress: map[int64]int32{}, handles: map[int64]int32{}}
-	r.Notes = h.notes
+	r.Notes, r.Stacks = h.notes, []*stack.Stack{}
 	r.reserve(peer)
 	for _, b := range earlier {
 		if err := r.apply(entry{block: b}); err != nil {
@@ -34,14 +34,16 @@ func (h *history) trace() (*Trace, error) {
 	}
 	if len(earlier) > 0 && len(h.entries) > 0 {
 		r.Notes = append(r.Notes, fmt.Sprintf("The recording began late or its ring buffer wrapped: %d allocations "+
-			"(%s) were already live and come first, and earlier peaks are unknown.", len(earlier), humanize.IBytes(uint64(r.live))))
+			"(%s) were already live and come first, and earlier peaks are unknown.", len(earlier), units.Format(r.live)))
 	}
 	for _, e := range h.entries {
 		if err := r.apply(e); err != nil {
 			return nil, err
 		}
 	}
-	return r.finish(), nil
+	t := r.finish()
+	t.labelByStacks()
+	return t, nil
 }
 
 // earlierBlocks returns what was live before the first entry: blocks that no entry mentions, then
@@ -105,7 +107,8 @@ func (r *replay) apply(e entry) (err error) {
 			}
 			r.handles[e.stream] = stream
 		}
-		r.byAddress[e.address], err = r.alloc(0, Alloc{strconv.Itoa(r.allocs.length + 1), e.size, stream, e.label})
+		r.Stacks = append(r.Stacks, e.stack)
+		r.byAddress[e.address], err = r.alloc(0, Alloc{ID: strconv.Itoa(r.allocs.length + 1), Bytes: e.size, Stream: stream})
 	case freed:
 		if !live {
 			return table.Errorf(0, table.ErrFreeOfNothing, "event %d frees address %#x a second time", e.number, uint64(e.address))

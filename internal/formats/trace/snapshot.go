@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/tarn/tarn/internal/formats/stack"
 	"github.com/tarn/tarn/internal/formats/table"
 )
 
@@ -17,7 +18,7 @@ type snapshot struct {
 	root     value
 	segments []any
 	traces   []any
-	labels   labeller
+	stacks   stackReader
 	// visits is how many more blocks may be looked at. Shared references let a small pickle
 	// describe billions.
 	visits int
@@ -26,7 +27,7 @@ type snapshot struct {
 // block is memory that a snapshot's event or segment mentions.
 type block struct {
 	address, size, stream int64
-	label                 string
+	stack                 *stack.Stack
 }
 
 type action uint8
@@ -187,7 +188,7 @@ func (s *snapshot) readEvents(device int, h *history) error {
 		e.size *= sign
 		e.stream, _ = event.get("stream").integer()
 		if e.action == allocated {
-			e.label = s.labels.of(event.get("frames").list())
+			e.stack = s.stacks.of(event.get("frames").list())
 		}
 		h.entries = append(h.entries, e)
 	}
@@ -261,7 +262,7 @@ func (s *snapshot) readSegment(segment value, h *history) *table.Error {
 				return fault
 			}
 		}
-		b.label = s.labels.of(item.get("frames").list())
+		b.stack = s.stacks.of(item.get("frames").list())
 		h.finalLive = append(h.finalLive, b)
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/tarn/tarn/internal/formats/table"
 )
@@ -63,7 +64,7 @@ func TestTheBusiestDeviceIsRebuiltFromEventsAndSegments(t *testing.T) {
 		},
 	}
 	for _, name := range []string{"devices", "devices-protocol2"} {
-		if diff := cmp.Diff(want, mustRead(t, "testdata/"+name+".pickle", BusiestDevice)); diff != "" {
+		if diff := cmp.Diff(want, mustRead(t, "testdata/"+name+".pickle", BusiestDevice), cmpopts.IgnoreFields(Trace{}, "Stacks")); diff != "" {
 			t.Errorf("%s:\n%s", name, diff)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/tarn/tarn/internal/formats/stack"
 	"github.com/tarn/tarn/internal/formats/table"
 )
 
@@ -24,6 +25,8 @@ type Trace struct {
 	Allocs   []Alloc
 	Streams  []string // in order of first use
 	PeakLive int64
+	// Stacks is nil for CSV. For a snapshot it has the stack of each of Allocs, which is nil where none was recorded.
+	Stacks []*stack.Stack
 	// PeerReserved is the peak of the bytes that PyTorch reserved, or 0 if it is unknown.
 	PeerReserved int64
 	// PeerSeries holds each change of those bytes.

@@ -1,8 +1,9 @@
-// Package units reads sizes as people write them.
+// Package units reads sizes as people write them, and prints them in the one way that tarn does.
 package units
 
 import (
 	"fmt"
+	"math"
 	"math/big"
 	"regexp"
 
@@ -30,4 +31,24 @@ func Parse(text string) (int64, error) {
 		return 0, fmt.Errorf("%q is too large a size", text)
 	}
 	return size.Int64(), nil
+}
+
+// Format prints a size in powers of 1024, as "1023 B", "1.50 MiB" or "417.6 GiB". Only a size that is exactly whole has
+// no decimals, as "2 GiB". The unit is chosen after rounding, so that no size reads "1024.0 KiB". A test holds
+// formatSize, in the viewer's page, to the same results.
+func Format(bytes int64) string {
+	if bytes < 1024 {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	for value, prefixes := float64(bytes)/1024, "KMGTPE"; ; value, prefixes = value/1024, prefixes[1:] {
+		if value < 1024 && value == math.Trunc(value) {
+			return fmt.Sprintf("%.0f %ciB", value, prefixes[0])
+		}
+		if rounded := math.Round(value*100) / 100; rounded < 100 {
+			return fmt.Sprintf("%.2f %ciB", rounded, prefixes[0])
+		}
+		if rounded := math.Round(value*10) / 10; rounded < 1024 {
+			return fmt.Sprintf("%.1f %ciB", rounded, prefixes[0])
+		}
+	}
 }

@@ -29,3 +29,14 @@ func TestWhatIsNotASizeIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestSizesArePrintedInPowersOf1024(t *testing.T) {
+	for bytes, want := range map[int64]string{
+		-1: "-1 B", 0: "0 B", 1000: "1000 B", 1023: "1023 B", 1024: "1 KiB", 1152: "1.13 KiB", 102_390: "99.99 KiB", 102_399: "100.0 KiB",
+		1_048_500: "1023.9 KiB", 1_048_570: "1.00 MiB", 1<<30 - 1: "1.00 GiB", 2 << 30: "2 GiB", 300 << 20: "300 MiB", 2e9: "1.86 GiB", math.MaxInt64: "8 EiB",
+	} {
+		if got := Format(bytes); got != want {
+			t.Errorf("%d is printed as %q, want %q", bytes, got, want)
+		}
+	}
+}
