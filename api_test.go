@@ -147,7 +147,7 @@ func TestPackagesImportOnlyDownward(t *testing.T) {
 		{`internal/core`, device + `|internal/(lockrank|formats/(stack|units))`},
 		{`dynamic|persistent`, device + "|" + internal},
 		{`streams`, `dynamic|persistent|errorgraph|` + device + "|" + internal},
-		{`internal/engine/.*`, `errorgraph|` + device + "|" + internal},
+		{`internal/engine/.*`, `errorgraph|internal/formats/text|` + device + "|" + internal},
 		{`actors/(device|graph)actor`, `errorgraph|` + device + "|" + internal},
 		{`actors/streamactor`, `actors/(device|graph)actor|streams|dynamic|` + device + "|" + internal},
 		{`actors`, `|actors/streamactor|internal/core|device`},

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tarn/tarn/dynamic"
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/formats/text"
 	"github.com/tarn/tarn/internal/formats/units"
 )
 
@@ -36,20 +37,15 @@ var (
 //
 // An unknown or repeated key is refused by name, with [ErrInvalid]. [Open] checks the layout against the device.
 func ReadConfig(r io.Reader) (Config, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxConfigFile+1))
+	data, err := text.ReadAll(r, maxConfigFile)
+	if errors.Is(err, text.ErrTooLong) {
+		return Config{}, core.Errorf(ErrLimit, "the configuration is longer than %d bytes", maxConfigFile)
+	}
 	if err != nil {
 		return Config{}, fmt.Errorf("tarn: cannot read the configuration: %w", err)
 	}
-	if len(data) > maxConfigFile {
-		return Config{}, core.Errorf(ErrLimit, "the configuration is longer than %d bytes", maxConfigFile)
-	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	var config Config
-	var syntax *json.SyntaxError
-	err = json.Unmarshal(data, new(json.RawMessage))
-	if errors.As(err, &syntax) {
-		err = fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
-	}
+	err = text.ExplainJSON(data, json.Unmarshal(data, new(json.RawMessage)))
 	if err == nil {
 		err = readObject(data, fields{
 			"budget":        readSize(&config.Budget),
@@ -149,7 +145,9 @@ func readBool(into *bool) func([]byte) error {
 
 func readSize(into *int64) func([]byte) error {
 	return func(value []byte) (err error) {
-		*into, err = units.Parse(strings.Trim(string(value), `"`))
+		size := string(value)
+		_ = json.Unmarshal(value, &size) // anything but a string stays as it was written
+		*into, err = units.Parse(strings.ReplaceAll(size, "\u00a0", " "))
 		return err
 	}
 }

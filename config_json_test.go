@@ -7,6 +7,9 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device/null"
 	"github.com/tarn/tarn/dynamic"
@@ -15,6 +18,7 @@ import (
 var badConfigs = map[string]string{
 	``:                                     "end of JSON",
 	"{\n\"budget\": 1,\n}":                 "line 3",
+	`{“budget”: 1}`:                        "curly quote",
 	`{} {}`:                                "line 1",
 	`[]`:                                   "expected an object",
 	`null`:                                 "expected an object",
@@ -48,9 +52,22 @@ func TestBadConfigurationIsRefusedWithItsCause(t *testing.T) {
 }
 
 func TestConfigurationMayComeFromAWindowsEditor(t *testing.T) {
-	config, err := tarn.ReadConfig(strings.NewReader("\ufeff{\r\n\t\"budget\": \"2 gb\",\r\n\t\"layout\": {\"preset\": \"sub-slices\"}\r\n}\r\n"))
+	config, err := tarn.ReadConfig(strings.NewReader("\ufeff{\r\n\t\"budget\": \"2\\u00a0gb\",\r\n\t\"layout\": {\"preset\": \"sub-slices\"}\r\n}\r\n"))
 	if err != nil || config.Budget != 2e9 || config.Layout.Preset != dynamic.SubSlices {
 		t.Errorf("got %+v and %v", config, err)
+	}
+}
+
+func TestJSONMayComeFromPowerShell(t *testing.T) {
+	f := &fixture{t: t}
+	utf16 := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
+	config, err := tarn.ReadConfig(transform.NewReader(f.sample("config.json"), utf16.NewEncoder()))
+	if err != nil || config.Budget != 3*GiB/2 || len(config.Layout.Pools) != 3 {
+		t.Errorf("got %+v and %v", config, err)
+	}
+	plan, err := tarn.ReadPlan(transform.NewReader(f.sample("plan-v1.json"), utf16.NewEncoder()))
+	if err != nil || plan.Reserved() != 5*MiB {
+		t.Errorf("got %+v and %v", plan, err)
 	}
 }
 

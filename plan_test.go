@@ -222,9 +222,12 @@ func TestDamagedPlanIsRefusedWithTheCause(t *testing.T) {
 		{good[:len(good)/2], "cut off"},
 		{"op,id,bytes\n", "not a plan"},
 		{`{"budget": 1}`, "not a plan"},
+		{`{“format”: “tarn-plan”}`, "curly quote"},
+		{`{"slots": [` + strings.Repeat(",", 51_000_000), "8388608 allocations"},
 		{strings.Replace(good, `"version":1`, `"version":2`, 1), "version 2"},
 		{strings.Replace(good, "4194304", "4194560", 1), "checksum"},
-		{strings.Replace(good, "4194304", `"many"`, 1), "damaged"},
+		{strings.Replace(good, "4194304", `"many"`, 1), "damaged: line 1: unexpected string in slots"},
+		{strings.Replace(good, `"version":1`, `"version":1.0`, 1), "unexpected number 1.0 in version"},
 	} {
 		_, err := tarn.ReadPlan(strings.NewReader(c.file))
 		f.is(err, tarn.ErrPlan)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -34,6 +35,13 @@ func (f *files) read(path string, parse func(io.Reader) error) error {
 		return badInput("%s: %w", inputName(path), err)
 	}
 	return nil
+}
+
+// warn prints doubts about a file on standard error, which the user sees even if the output goes to a program.
+func (f *files) warn(path string, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintf(f.cmd.ErrOrStderr(), "%s: warning: %s: %s\n", f.cmd.CommandPath(), inputName(path), warning)
+	}
 }
 
 func inputName(path string) string {

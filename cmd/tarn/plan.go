@@ -40,13 +40,15 @@ func (p *planRun) run(path string) error {
 	if p.timeout < 0 {
 		return badInput("--timeout is %v, and cannot be negative", p.timeout)
 	}
-	var buffers []problem.Buffer
+	var file problem.Problem
 	if err := p.read(path, func(r io.Reader) (err error) {
-		buffers, err = problem.Read(r)
+		file, err = problem.Read(r, planner.MaxItems)
 		return err
 	}); err != nil {
 		return err
 	}
+	p.warn(path, file.Warnings)
+	buffers := file.Buffers
 	items := make([]planner.Item, len(buffers))
 	for i, b := range buffers {
 		items[i] = planner.Item{Lower: b.Lower, Upper: b.Upper, Size: b.Size}

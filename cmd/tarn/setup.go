@@ -9,6 +9,7 @@ import (
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/dynamic"
+	"github.com/tarn/tarn/internal/engine/planner"
 	"github.com/tarn/tarn/internal/formats/trace"
 	"github.com/tarn/tarn/internal/tools/replay"
 )
@@ -76,8 +77,15 @@ func (s *setup) load(path string) error {
 	if given("no-relocation") {
 		s.config.NoRelocation = s.noRelocation
 	}
+	options := trace.Options{Device: s.gpu}
+	if s.plan {
+		options.MaxAllocs = planner.MaxItems
+	}
 	return s.read(path, func(r io.Reader) (err error) {
-		s.trace, err = trace.Read(r, trace.Options{Device: s.gpu})
+		s.trace, err = trace.Read(r, options)
+		if err == nil {
+			s.warn(path, s.trace.Warnings)
+		}
 		return err
 	})
 }

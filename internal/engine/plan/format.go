@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"hash/crc32"
 	"io"
 
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/planner"
+	"github.com/tarn/tarn/internal/formats/text"
 )
 
 const (
@@ -17,6 +19,8 @@ const (
 	// maxFile holds a plan of planner.MaxItems allocations.
 	maxFile   = 512 << 20
 	slotWidth = 5
+	// maxNumbers allows each allocation a page of its own, and some for the other keys.
+	maxNumbers = (slotWidth+1)*planner.MaxItems + 1000
 )
 
 // file is the stored form. docs/formats.md describes it.
@@ -66,26 +70,31 @@ func (p *Plan) WriteTo(w io.Writer) (int64, error) {
 
 // Read loads a plan, and trusts nothing in it.
 func Read(r io.Reader) (*Plan, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxFile+1))
+	data, err := text.ReadAll(r, maxFile)
+	if errors.Is(err, text.ErrTooLong) {
+		return nil, core.Errorf(core.ErrPlan, "the file is longer than %d bytes", maxFile)
+	}
 	if err != nil {
 		return nil, core.Errorf(core.ErrPlan, "cannot read it: %w", err)
 	}
-	if len(data) > maxFile {
-		return nil, core.Errorf(core.ErrPlan, "the file is longer than %d bytes", maxFile)
+	// The numbers are counted first, since each takes up to four times as much memory as text.
+	numbers := bytes.Count(data, []byte(","))
+	if numbers > maxNumbers {
+		return nil, core.Errorf(core.ErrPlan, "it has more numbers than a plan of %d allocations, which is the limit", planner.MaxItems)
 	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	var f file
 	switch err := json.Unmarshal(data, &f.header); {
 	case err != nil:
-		return nil, core.Errorf(core.ErrPlan, "it is cut off, damaged or not a plan: %w", err)
+		return nil, core.Errorf(core.ErrPlan, "it is cut off, damaged or not a plan: %w", text.ExplainJSON(data, err))
 	case f.Format != formatName:
 		return nil, core.Errorf(core.ErrPlan, "it is not a plan: its format is not %q", formatName)
 	case f.Version != version:
 		return nil, core.Errorf(core.ErrPlan, "it has version %d, and this release reads version %d", f.Version, version)
 	}
+	f.Slots = make([]int64, 0, numbers)
 	switch err := json.Unmarshal(data, &f); {
 	case err != nil:
-		return nil, core.Errorf(core.ErrPlan, "it is damaged: %w", err)
+		return nil, core.Errorf(core.ErrPlan, "it is damaged: %w", text.ExplainJSON(data, err))
 	case f.Checksum != f.sum():
 		return nil, core.Errorf(core.ErrPlan, "it is damaged: the checksum does not match")
 	}
@@ -101,6 +110,7 @@ func (f *file) plan() (*Plan, error) {
 	for _, size := range f.Pages {
 		p.Total += size
 	}
+	p.Items, p.Places = make([]planner.Item, 0, len(f.Slots)/slotWidth), make([]planner.Place, 0, len(f.Slots)/slotWidth)
 	for s := f.Slots; len(s) > 0; s = s[slotWidth:] {
 		if s[0] <= 0 {
 			return nil, core.Errorf(core.ErrPlan, "it is damaged: slot %d has size %d", len(p.Items), s[0])

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 
+	"github.com/tarn/tarn/internal/formats/chunks"
 	"github.com/tarn/tarn/internal/formats/table"
 )
 
@@ -36,7 +37,7 @@ var columns = []table.Column{
 	idColumn:        {Names: []string{"id", "buffer_id", "buffer"}},
 	lowerColumn:     {Names: []string{"lower", "start", "begin"}},
 	upperColumn:     {Names: []string{"upper", "end"}},
-	sizeColumn:      {Names: []string{"size", "bytes"}},
+	sizeColumn:      {Names: []string{"size", "bytes"}, IsSize: true},
 	alignmentColumn: {Names: []string{"alignment"}, Optional: true},
 	gapsColumn:      {Names: []string{"gaps"}, Optional: true},
 	offsetColumn:    {Names: []string{"offset"}, Optional: true},
@@ -44,20 +45,35 @@ var columns = []table.Column{
 
 var totalsHeading = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum):?$`)
 
-// Read parses a problem. Every error is a *table.Error.
-func Read(r io.Reader) ([]Buffer, error) {
+// Problem is the content of a file.
+type Problem struct {
+	Buffers []Buffer
+	// Warnings are sentences about rows that may not mean what they were read as.
+	Warnings []string
+}
+
+// Read parses a problem of up to maxBuffers rows. Every error is a *table.Error.
+func Read(r io.Reader, maxBuffers int) (Problem, error) {
 	source, err := table.Open(r, table.MaxBytes)
 	if err != nil {
-		return nil, err
+		return Problem{}, err
 	}
 	rows, err := table.NewReader(source, columns)
 	if err != nil {
-		return nil, err
+		return Problem{}, err
 	}
-	var buffers []Buffer
+	buffers, err := readBuffers(rows, maxBuffers)
+	return Problem{buffers, rows.Warnings()}, err
+}
+
+func readBuffers(rows *table.Reader, maxBuffers int) ([]Buffer, error) {
+	var buffers chunks.List[Buffer]
 	var total int64
 	lines := map[string]int{}
 	for rows.Next() {
+		if buffers.Len() == maxBuffers {
+			return nil, rows.Errorf(table.ErrLimit, "more than %d buffers", maxBuffers)
+		}
 		buffer, err := readBuffer(rows)
 		if err != nil {
 			return nil, err
@@ -65,7 +81,7 @@ func Read(r io.Reader) ([]Buffer, error) {
 		if first, ok := lines[buffer.ID]; ok {
 			return nil, rows.Errorf(table.ErrDuplicateID, "%s is already on line %d", table.Excerpt(buffer.ID), first)
 		}
-		if len(buffers) > 0 && buffer.Size == total && totalsHeading.MatchString(buffer.ID) {
+		if buffers.Len() > 0 && buffer.Size == total && totalsHeading.MatchString(buffer.ID) {
 			return nil, rows.Errorf(table.ErrMalformed,
 				"%s looks like a row of totals; remove it, or rename it if it is a buffer", table.Excerpt(buffer.ID))
 		}
@@ -74,12 +90,12 @@ func Read(r io.Reader) ([]Buffer, error) {
 		}
 		total += buffer.Size
 		lines[buffer.ID] = rows.Line()
-		buffers = append(buffers, buffer)
+		buffers.Add(buffer)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, err
 	}
-	return buffers, nil
+	return buffers.Slice(), nil
 }
 
 func readBuffer(rows *table.Reader) (b Buffer, err error) {

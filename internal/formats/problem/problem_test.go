@@ -21,8 +21,8 @@ var accepted = map[string]string{
 
 func TestVariantsOfAProblemGiveTheSameBuffers(t *testing.T) {
 	for name, text := range accepted {
-		got, err := Read(strings.NewReader(text))
-		if diff := cmp.Diff([]Buffer{{"b1", 0, 3, 4}, {"02", 3, 9, 4096}}, got); err != nil || diff != "" {
+		got, err := Read(strings.NewReader(text), 1000)
+		if diff := cmp.Diff([]Buffer{{"b1", 0, 3, 4}, {"02", 3, 9, 4096}}, got.Buffers); err != nil || diff != "" {
 			t.Errorf("%s: error %v, buffers:\n%s", name, err, diff)
 		}
 	}
@@ -45,11 +45,35 @@ func TestWrongProblemsAreRefusedWithLineAndCause(t *testing.T) {
 		{"b,1,9,3,,2-4,", table.ErrUnsupported, "gaps"},
 		{"b,1,2,3,,,0", table.ErrUnsupported, "offset"},
 	} {
-		_, err := Read(strings.NewReader("id,lower,upper,size,alignment,gaps,offset\na,0,1,8,,,\n" + c.row + "\n"))
+		_, err := Read(strings.NewReader("id,lower,upper,size,alignment,gaps,offset\na,0,1,8,,,\n"+c.row+"\n"), 1000)
 		fault, ok := errors.AsType[*table.Error](err)
 		if !ok || fault.Cause != c.cause || fault.Line != 3 || !strings.Contains(fault.Detail, c.names) {
 			t.Errorf("%s: got %v, want %q on line 3, naming %q", c.row, err, c.cause, c.names)
 		}
+	}
+}
+
+func TestNumbersThatSeemSplitGiveAWarning(t *testing.T) {
+	for rows, want := range map[string]string{
+		"b1,0,3,1,024\n":               "line 2, size is read as 1",
+		"b1,0,1,024,8\n":               "line 2, upper is read as 1",
+		"b1,0,300,512,x\n":             "",
+		"b1,0,3,1,024\nb2,0,3,4096,\n": "",
+	} {
+		got, err := Read(strings.NewReader("id,lower,upper,size,note\n"+rows), 1000)
+		if err != nil || len(got.Warnings) != min(len(want), 1) || !strings.Contains(strings.Join(got.Warnings, ""), want) {
+			t.Errorf("%q: got %q, %v; want %q", rows, got.Warnings, err, want)
+		}
+	}
+}
+
+func TestBuffersAreRefusedAsTheyPassTheLimit(t *testing.T) {
+	if _, err := Read(strings.NewReader(accepted["clean"]), 2); err != nil {
+		t.Error(err)
+	}
+	_, err := Read(strings.NewReader(accepted["clean"]+"nonsense\n"), 1)
+	if fault, ok := errors.AsType[*table.Error](err); !ok || fault.Cause != table.ErrLimit || fault.Line != 3 {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -77,7 +101,8 @@ func FuzzRead(f *testing.F) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		buffers, err := Read(bytes.NewReader(data))
+		problem, err := Read(bytes.NewReader(data), 1000)
+		buffers := problem.Buffers
 		if err != nil {
 			if _, ok := errors.AsType[*table.Error](err); !ok {
 				t.Fatalf("untyped error %v", err)
@@ -93,8 +118,8 @@ func FuzzRead(f *testing.F) {
 		if err := Write(&out, buffers, make([]int64, len(buffers))); err != nil {
 			t.Fatal(err)
 		}
-		again, err := Read(strings.NewReader(strings.Replace(out.String(), "offset", "unused", 1)))
-		if diff := cmp.Diff(buffers, again); err != nil || diff != "" {
+		again, err := Read(strings.NewReader(strings.Replace(out.String(), "offset", "unused", 1)), 1000)
+		if diff := cmp.Diff(buffers, again.Buffers); err != nil || diff != "" {
 			t.Fatalf("written and read again: error %v, buffers:\n%s", err, diff)
 		}
 	})

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"bytes"
 	"regexp"
 	"strconv"
 	"strings"
@@ -8,12 +9,21 @@ import (
 
 // Int returns a cell as a whole number that is not negative.
 func (r *Reader) Int(column int) (int64, error) {
+	n, err := r.parseInt(column)
+	if err == nil {
+		r.noteSplit(column, n)
+	}
+	return n, err
+}
+
+func (r *Reader) parseInt(column int) (int64, error) {
 	cell := r.Word(column)
 	if r.splitNumber(r.positions[column]) {
 		return 0, r.Errorf(ErrAmbiguous, "%s %s may be the start of a number with unquoted commas, since the row has too many cells",
 			r.Name(column), Excerpt(cell))
 	}
-	if n, ok := plainDigits(cell); ok {
+	// pandas writes 4096.0 in any column that has gaps, so that form must be fast too.
+	if n, ok := plainDigits(bytes.TrimSuffix(cell, []byte(".0"))); ok {
 		return n, nil
 	}
 	if len(cell) == 0 {
@@ -35,31 +45,9 @@ var advice = map[Cause]string{
 	ErrLimit:      "does not fit in 63 bits",
 }
 
-// splitNumber spots 1,024 written without quotes where the surplus cell that it causes is empty,
-// and so looks like a harmless trailing comma.
-func (r *Reader) splitNumber(position int) bool {
-	width := len(r.scan.cells)
-	if width <= len(r.header) || r.separator != ',' || width == r.firstWidth && r.rows > 1 {
-		return false
-	}
-	_, digits := plainDigits(r.cell(position + 1))
-	if !digits || len(r.cell(position)) > 3 || len(r.cell(position+1)) != 3 {
-		return false
-	}
-	// The first row has no precedent, so only a leading zero gives it away.
-	return r.rows > 1 || r.cell(position + 1)[0] == '0'
-}
-
 func plainDigits(cell []byte) (int64, bool) {
-	const neverOverflows = 18
-	var n int64
-	for _, c := range cell {
-		if c < '0' || c > '9' {
-			return 0, false
-		}
-		n = n*10 + int64(c-'0')
-	}
-	return n, len(cell) > 0 && len(cell) <= neverOverflows
+	n, err := strconv.ParseUint(string(cell), 10, 63)
+	return int64(n), err == nil
 }
 
 var (
@@ -94,10 +82,6 @@ func parseFormatted(text string, separator byte) (int64, Cause) {
 }
 
 func parseMagnitude(text string, separator byte) (int64, Cause) {
-	// pandas writes 4096.0 in any column that has gaps, so that form must be fast.
-	if n, ok := plainDigits([]byte(strings.TrimSuffix(text, ".0"))); ok {
-		return n, ""
-	}
 	if parts := scientific.FindStringSubmatch(text); parts != nil {
 		return parseScientific(parts[1], parts[2], parts[3])
 	}

@@ -6,10 +6,6 @@ import (
 	"compress/gzip"
 	"errors"
 	"io"
-
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 )
 
 // Browsers and web servers sometimes gzip a file that is gzipped already.
@@ -93,23 +89,4 @@ func readError(err error) *Error {
 		return &Error{Cause: ErrCutOff, Detail: "the data ends early"}
 	}
 	return &Error{Cause: ErrUnreadable, Detail: err.Error(), Err: err}
-}
-
-// text returns the content as UTF-8, or as single bytes that Reader.Text decodes cell by cell.
-func (s Source) text() io.Reader {
-	head, _ := s.Peek(4) // guard repeats any error at the next read
-	var wide encoding.Encoding
-	switch start := string(head); {
-	case start == "\xff\xfe\x00\x00", start == "\x00\x00\xfe\xff":
-		wide = utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)
-	case len(head) < 4:
-		return s
-	case start[:2] == "\xff\xfe", head[0] != 0 && head[1] == 0 && head[3] == 0:
-		wide = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)
-	case start[:2] == "\xfe\xff", head[0] == 0 && head[1] != 0 && head[2] == 0:
-		wide = unicode.UTF16(unicode.BigEndian, unicode.UseBOM)
-	default:
-		return s
-	}
-	return wide.NewDecoder().Reader(s)
 }

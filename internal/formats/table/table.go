@@ -8,9 +8,8 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/charmap"
+	"github.com/tarn/tarn/internal/formats/text"
 )
 
 // Limits on input. Passing one gives ErrLimit, or for MaxTitleRows, ErrNoHeader.
@@ -27,6 +26,8 @@ type Column struct {
 	// Names are the lower-case headings that mean this column. The earliest present is taken.
 	Names    []string
 	Optional bool
+	// IsSize marks numbers that are seldom all below 1,000. See Reader.Warnings.
+	IsSize bool
 }
 
 // Reader yields the data rows of a table. Its methods name a column by its index among those given
@@ -35,8 +36,10 @@ type Reader struct {
 	scan       scanner
 	separator  byte
 	header     []string
-	positions  []int // for each Column, its place in a row, or -1
-	leastWidth int   // the cells that a row needs to reach every required column
+	columns    []Column
+	splits     []split // for each Column
+	positions  []int   // for each Column, its place in a row, or -1
+	leastWidth int     // the cells that a row needs to reach every required column
 	line       int
 	rows       int
 	maxRows    int
@@ -49,7 +52,11 @@ type Reader struct {
 
 // NewReader finds the header: the first row that names every required column.
 func NewReader(source Source, columns []Column) (*Reader, error) {
-	r := &Reader{scan: scanner{r: source.text(), line: 1}, maxRows: MaxRows}
+	decoded, err := text.NewReader(source)
+	if err != nil {
+		return nil, readError(err)
+	}
+	r := &Reader{scan: scanner{r: decoded, line: 1}, columns: columns, splits: make([]split, len(columns)), maxRows: MaxRows}
 	if err := r.findHeader(columns); err != nil {
 		return nil, err
 	}
@@ -123,12 +130,7 @@ func (r *Reader) repeatsHeader() bool {
 }
 
 func blank(cells [][]byte) bool {
-	for _, cell := range cells {
-		if len(trim(cell)) > 0 {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(cells, func(cell []byte) bool { return len(trim(cell)) > 0 })
 }
 
 func (r *Reader) checkRow() error {
@@ -166,18 +168,7 @@ func (r *Reader) Name(column int) string { return r.header[r.positions[column]] 
 
 // Text returns a cell as UTF-8, empty if the row or the file lacks it. Spaces count only inside
 // quotes. The result is valid until Next.
-func (r *Reader) Text(column int) []byte {
-	cell := r.cell(r.positions[column])
-	if utf8.Valid(cell) {
-		return cell
-	}
-	// What Excel calls plain "CSV" in western locales.
-	decoded := make([]byte, 0, 2*len(cell))
-	for _, c := range cell {
-		decoded = utf8.AppendRune(decoded, charmap.Windows1252.DecodeByte(c))
-	}
-	return decoded
-}
+func (r *Reader) Text(column int) []byte { return text.Valid(r.cell(r.positions[column])) }
 
 // Word returns a cell as Text does, but without surrounding spaces even if they are quoted.
 func (r *Reader) Word(column int) []byte { return trim(r.Text(column)) }

@@ -2,8 +2,12 @@ package trace
 
 import (
 	"bytes"
+	"cmp"
+	"regexp"
+	"slices"
 
 	"github.com/tarn/tarn/internal/formats/table"
+	"github.com/tarn/tarn/internal/formats/text"
 )
 
 const (
@@ -17,7 +21,7 @@ const (
 var columns = []table.Column{
 	opColumn:     {Names: []string{"op"}},
 	idColumn:     {Names: []string{"id"}},
-	bytesColumn:  {Names: []string{"bytes", "size"}},
+	bytesColumn:  {Names: []string{"bytes", "size"}, IsSize: true},
 	streamColumn: {Names: []string{"stream"}, Optional: true},
 	labelColumn:  {Names: []string{"label"}, Optional: true},
 }
@@ -30,9 +34,10 @@ const maxInterned = 1 << 16
 
 type csvReader struct {
 	builder
-	rows  *table.Reader
-	byID  map[string]liveAlloc
-	texts map[string]string
+	rows      *table.Reader
+	byID      map[string]liveAlloc
+	texts     map[string]string
+	maxAllocs int
 }
 
 type liveAlloc struct {
@@ -40,12 +45,13 @@ type liveAlloc struct {
 	line  uint32
 }
 
-func readCSV(source table.Source) (*Trace, error) {
+func readCSV(source table.Source, maxAllocs int) (*Trace, error) {
+	other := otherFormat(source)
 	rows, err := table.NewReader(source, columns)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(other, err)
 	}
-	r := csvReader{rows: rows, byID: map[string]liveAlloc{}, texts: map[string]string{}}
+	r := csvReader{rows: rows, maxAllocs: cmp.Or(maxAllocs, table.MaxRows), byID: map[string]liveAlloc{}, texts: map[string]string{}}
 	for rows.Next() {
 		if err := r.readRow(); err != nil {
 			return nil, err
@@ -54,7 +60,27 @@ func readCSV(source table.Source) (*Trace, error) {
 	if err := rows.Err(); err != nil {
 		return nil, err
 	}
+	r.Warnings = rows.Warnings()
+	r.Notes = slices.Clone(r.Warnings)
 	return r.finish(), nil
+}
+
+var (
+	oldPickle = regexp.MustCompile(`^(\([dl]p\d+\n|[}\]]q[\x00\x01])`)
+	jsonStart = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"`)
+)
+
+// otherFormat returns the error for a snapshot in a form that is not read, or nil. A title above a header could begin
+// in the same way, so the error counts only if no header is found.
+func otherFormat(source table.Source) error {
+	head, _ := source.Peek(256) // a failed read fails again in the search for the header
+	if oldPickle.Match(head) {
+		return table.Errorf(0, table.ErrUnsupported, "a pickle of protocol 0 or 1: save it with pickle.dump(snapshot, file, protocol=4)")
+	}
+	if start, _ := text.ReadAll(bytes.NewReader(head), 4*len(head)); jsonStart.Match(start) {
+		return table.Errorf(0, table.ErrUnsupported, "JSON: a trace is CSV, or the pickle that torch.cuda.memory._dump_snapshot writes")
+	}
+	return nil
 }
 
 func (r *csvReader) readRow() error {
@@ -77,6 +103,9 @@ func (r *csvReader) readAlloc() error {
 	id, line := r.rows.Text(idColumn), r.rows.Line()
 	if len(id) == 0 {
 		return r.rows.Errorf(table.ErrMissingValue, "id is empty")
+	}
+	if r.allocs.Len() == r.maxAllocs {
+		return r.rows.Errorf(table.ErrLimit, "more than %d allocations", r.maxAllocs)
 	}
 	if first, ok := r.byID[string(id)]; ok {
 		return r.rows.Errorf(table.ErrDuplicateID, "%s was allocated on line %d and is still live%s",
@@ -106,14 +135,14 @@ func (r *csvReader) readFree() error {
 	if !ok {
 		return r.rows.Errorf(table.ErrFreeOfNothing, "id %s %s%s", table.Excerpt(id), r.whyNotLive(id), roundingHint(id))
 	}
-	delete(r.byID, r.allocs.at(live.index).ID)
+	delete(r.byID, r.allocs.At(int(live.index)).ID)
 	r.free(live.index)
 	return nil
 }
 
 func (r *csvReader) whyNotLive(id []byte) string {
-	for i := range int32(r.allocs.length) {
-		if r.allocs.at(i).ID == string(id) {
+	for i := range r.allocs.Len() {
+		if r.allocs.At(i).ID == string(id) {
 			return "is already freed"
 		}
 	}

@@ -140,6 +140,39 @@ func TestWrongTracesAreRefusedWithLineAndCause(t *testing.T) {
 	}
 }
 
+func TestNumbersThatSeemSplitGiveAWarning(t *testing.T) {
+	for rows, want := range map[string]string{
+		"alloc,1,8,0,\nalloc,2,1,048,576\nalloc,3,2,097,152\n": "line 3, bytes is read as 1, but the next cell is 048",
+		"alloc,1,512,000,0\n":               "line 2, bytes is read as 512",
+		"alloc,1,8,100,\nalloc,2,1000,0,\n": "",
+		"alloc,1,1000,0,\nalloc,2,8,100,\n": "",
+		"alloc,1,8,10,\nalloc,2,8,1000,\n":  "",
+		"alloc,1,8,abc,\nfree,1,8,100,\n":   "",
+	} {
+		text := "op,id,bytes,stream,label\n" + rows
+		got, err := readText(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if len(got.Warnings) != min(len(want), 1) || !strings.Contains(strings.Join(got.Warnings, ""), want) || !cmp.Equal(got.Notes, got.Warnings) {
+			t.Errorf("%q: warnings %q and notes %q, want %q", rows, got.Warnings, got.Notes, want)
+		}
+		if got, err := readText(strings.ReplaceAll(text, ",", ";")); err != nil || got.Warnings != nil {
+			t.Errorf("%q with semicolons: got %+v, %v", rows, got, err)
+		}
+	}
+}
+
+func TestAllocationsAreRefusedAsTheyPassTheCallersLimit(t *testing.T) {
+	if _, err := Read(strings.NewReader(sample), Options{MaxAllocs: 3}); err != nil {
+		t.Error(err)
+	}
+	_, err := Read(strings.NewReader(sample+"nonsense\n"), Options{MaxAllocs: 2})
+	if fault, ok := errors.AsType[*table.Error](err); !ok || fault.Cause != table.ErrLimit || fault.Line != 7 {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestTooManyStreamsAreRefused(t *testing.T) {
 	var out bytes.Buffer
 	w := NewWriter(&out)

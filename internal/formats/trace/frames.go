@@ -1,8 +1,7 @@
 package trace
 
 import (
-	"slices"
-
+	"github.com/tarn/tarn/internal/formats/pickle"
 	"github.com/tarn/tarn/internal/formats/stack"
 )
 
@@ -14,31 +13,31 @@ const maxStacks = 1_000_000
 // remembers both.
 type stackReader struct {
 	table   stack.Table
-	byList  map[*any]*stack.Stack
+	byList  map[pickle.ListID]*stack.Stack
 	origins map[string]stack.Origin
 }
 
 // of returns the stack of a list whose innermost frame comes first.
-func (r *stackReader) of(frames []any) *stack.Stack {
-	if len(frames) == 0 {
+func (r *stackReader) of(frames pickle.List) *stack.Stack {
+	if frames.Len() == 0 {
 		return nil
 	}
 	if r.byList == nil {
-		r.byList, r.origins = map[*any]*stack.Stack{}, map[string]stack.Origin{}
+		r.byList, r.origins = map[pickle.ListID]*stack.Stack{}, map[string]stack.Origin{}
 	}
-	s, known := r.byList[&frames[0]]
+	s, known := r.byList[frames.ID()]
 	if !known {
 		s = r.read(frames)
-		r.byList[&frames[0]] = s
+		r.byList[frames.ID()] = s
 	}
 	return s
 }
 
-func (r *stackReader) read(frames []any) (s *stack.Stack) {
+func (r *stackReader) read(frames pickle.List) (s *stack.Stack) {
 	var site *stack.Frame
-	whole := r.table.Len()+len(frames) <= maxStacks
-	for _, object := range slices.Backward(frames) {
-		f := r.frame(value{object})
+	whole := r.table.Len()+frames.Len() <= maxStacks
+	for i := frames.Len() - 1; i >= 0; i-- {
+		f := r.frame(frames.At(i))
 		site = stack.Nearer(site, f)
 		if whole {
 			s = r.table.Push(s, f)
@@ -54,9 +53,9 @@ func (r *stackReader) read(frames []any) (s *stack.Stack) {
 	return s
 }
 
-func (r *stackReader) frame(v value) *stack.Frame {
-	f := stack.Frame{Function: v.get("name").text(), File: v.get("filename").text()}
-	f.Line, _ = v.get("line").integer()
+func (r *stackReader) frame(v pickle.Value) *stack.Frame {
+	f := stack.Frame{Function: v.Get("name").Text(), File: v.Get("filename").Text()}
+	f.Line, _ = v.Get("line").Int()
 	tail := f.File[max(len(f.File)-stack.MaxText, 0):]
 	origin, known := r.origins[tail]
 	if !known {

@@ -1,12 +1,14 @@
 package trace
 
 import (
+	"bufio"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/tarn/tarn/internal/formats/pickle"
 	"github.com/tarn/tarn/internal/formats/stack"
 )
 
@@ -71,13 +73,16 @@ func TestLabelsSkipInstalledPackagesAndKeepFilesApart(t *testing.T) {
 }
 
 func TestPastTheLimitAStackKeepsItsSiteAndSaysSo(t *testing.T) {
-	frame := func(file string) any { return map[any]any{"filename": file, "name": "f"} }
-	frames := []any{frame("??"), frame("inner.py")}
-	for outer := frame("outer.py"); len(frames) <= maxStacks; {
-		frames = append(frames, outer)
+	frame := func(file string) string {
+		return "}(\x8c\x08filename\x8c" + string(rune(len(file))) + file + "\x8c\x04name\x8c\x01fu"
+	}
+	frames, _, err := pickle.Decode(bufio.NewReader(strings.NewReader(
+		"](" + frame("??") + frame("inner.py") + frame("outer.py") + "\x94e(" + strings.Repeat("h\x00", maxStacks) + "e.")))
+	if err != nil {
+		t.Fatal(err)
 	}
 	var r stackReader
-	s := r.of(frames)
+	s := r.of(frames.List())
 	if got := fmt.Sprint(s.Site().File, s.Caller.Frame.Function); !strings.HasPrefix(got, "inner.py(frames left out") || r.table.Len() != 2 {
 		t.Errorf("got %q, and %d stacks", got, r.table.Len())
 	}

@@ -108,7 +108,7 @@ func (r *replay) apply(e entry) (err error) {
 			r.handles[e.stream] = stream
 		}
 		r.Stacks = append(r.Stacks, e.stack)
-		r.byAddress[e.address], err = r.alloc(0, Alloc{ID: strconv.Itoa(r.allocs.length + 1), Bytes: e.size, Stream: stream})
+		r.byAddress[e.address], err = r.alloc(0, Alloc{ID: strconv.Itoa(r.allocs.Len() + 1), Bytes: e.size, Stream: stream})
 	case freed:
 		if !live {
 			return table.Errorf(0, table.ErrFreeOfNothing, "event %d frees address %#x a second time", e.number, uint64(e.address))
@@ -127,6 +127,6 @@ func (r *replay) reserve(change int64) {
 	if change != 0 {
 		r.peer += change
 		r.PeerReserved = max(r.PeerReserved, r.peer)
-		r.PeerSeries = append(r.PeerSeries, Sample{r.events.length, r.peer})
+		r.PeerSeries = append(r.PeerSeries, Sample{r.events.Len(), r.peer})
 	}
 }

@@ -1,13 +1,14 @@
 package trace
 
 import (
+	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/tarn/tarn/internal/formats/pickle"
 	"github.com/tarn/tarn/internal/formats/stack"
 	"github.com/tarn/tarn/internal/formats/table"
 )
@@ -15,9 +16,10 @@ import (
 // snapshot is what torch.cuda.memory._dump_snapshot writes: for each device the latest events, and
 // the segments as they stand after the last of them.
 type snapshot struct {
-	root     value
-	segments []any
-	traces   []any
+	root     pickle.Value
+	segments pickle.List
+	traces   pickle.List
+	final    []block // the segments of the chosen device
 	stacks   stackReader
 	// visits is how many more blocks may be looked at. Shared references let a small pickle
 	// describe billions.
@@ -45,17 +47,34 @@ type entry struct {
 	number int // among the device's events, from 1
 }
 
-func readSnapshot(r io.Reader, device int) (*Trace, error) {
-	root, values, err := unpickle(r)
-	if err != nil {
+func readSnapshot(source table.Source, device int) (*Trace, error) {
+	root, values, err := pickle.Decode(source.Reader)
+	if errors.Is(err, table.ErrLimit) {
+		return nil, advise(err, "record the snapshot with a lower max_entries")
+	} else if err != nil {
 		return nil, err
 	}
-	s := snapshot{root: root, segments: root.get("segments").list(), traces: root.get("device_traces").list(), visits: values}
-	if s.segments == nil && s.traces == nil {
+	s := snapshot{root: root, segments: root.Get("segments").List(), traces: root.Get("device_traces").List(), visits: values}
+	// torch.cuda.memory_snapshot returns the segments alone.
+	if !root.List().At(0).Get("total_size").IsNone() {
+		s.segments = root.List()
+	} else if root.Get("segments").IsNone() && root.Get("device_traces").IsNone() {
 		return nil, table.Errorf(0, table.ErrUnsupported, "the pickle is no PyTorch memory snapshot: it has neither segments nor device_traces")
 	}
+	return s.trace(device)
+}
+
+// advise adds to an error what the user can do about it.
+func advise(err error, advice string) error {
+	if fault, ok := errors.AsType[*table.Error](err); ok {
+		fault.Detail += "; " + advice
+	}
+	return err
+}
+
+func (s *snapshot) trace(wanted int) (*Trace, error) {
 	var h history
-	device, err = s.chooseDevice(device, &h)
+	device, err := s.chooseDevice(wanted, &h)
 	if err != nil {
 		return nil, err
 	}
@@ -65,30 +84,36 @@ func readSnapshot(r io.Reader, device int) (*Trace, error) {
 	if err := s.readSegments(device, &h); err != nil {
 		return nil, err
 	}
-	return h.trace()
-}
-
-func (s *snapshot) events(device int) []any {
-	if device >= len(s.traces) {
-		return nil
+	t, err := h.trace()
+	if errors.Is(err, table.ErrDuplicateID) || errors.Is(err, table.ErrFreeOfNothing) {
+		return nil, advise(err, "if skip_actions left out allocations or frees, record without it")
+	} else if err != nil {
+		return nil, err
 	}
-	return value{s.traces[device]}.list()
+	// A real snapshot has no segments only if nothing is live at its end.
+	stripped := s.segments.Len() == 0 && (s.root.Get("segments").IsNone() || t.endsWithLiveAllocs())
+	if action := missingSegmentEvents(h.entries, s.final, stripped); action != "" {
+		t.leaveOutPeer(action)
+	}
+	return t, nil
 }
 
-func deviceOf(v value) int {
-	device, _ := v.get("device").integer()
+func (s *snapshot) events(device int) pickle.List { return s.traces.At(device).List() }
+
+func deviceOf(v pickle.Value) int {
+	device, _ := v.Get("device").Int()
 	return int(device)
 }
 
 func (s *snapshot) chooseDevice(wanted int, h *history) (int, error) {
 	segments := map[int]int{} // has a key for every device in use
-	for device := range s.traces {
-		if len(s.events(device)) > 0 {
+	for device := range s.traces.Len() {
+		if s.events(device).Len() > 0 {
 			segments[device] = 0
 		}
 	}
-	for _, segment := range s.segments {
-		if device := deviceOf(value{segment}); device >= 0 {
+	for _, segment := range s.segments.All() {
+		if device := deviceOf(segment); device >= 0 {
 			segments[device]++
 		}
 	}
@@ -98,7 +123,7 @@ func (s *snapshot) chooseDevice(wanted int, h *history) (int, error) {
 	}
 	if wanted < 0 {
 		wanted = slices.MaxFunc(devices, func(a, b int) int {
-			if more := len(s.events(a)) - len(s.events(b)); more != 0 {
+			if more := s.events(a).Len() - s.events(b).Len(); more != 0 {
 				return more
 			}
 			return segments[a] - segments[b]
@@ -127,10 +152,10 @@ func listDevices(devices []int) string {
 
 // freeAction picks the one action that counts as a free. PyTorch's own counters drop at
 // free_completed, but a recording can leave that action out, and old versions wrote only "free".
-func freeAction(events []any) string {
+func freeAction(events pickle.List) string {
 	found := "free"
-	for _, event := range events {
-		switch name := (value{event}).get("action").text(); name {
+	for _, event := range events.All() {
+		switch name := event.Get("action").Text(); name {
 		case "free_completed":
 			return name
 		case "free_requested":
@@ -142,17 +167,17 @@ func freeAction(events []any) string {
 
 func (s *snapshot) readEvents(device int, h *history) error {
 	events := s.events(device)
-	if len(events) > table.MaxRows {
+	if events.Len() > table.MaxRows {
 		return table.Errorf(0, table.ErrLimit, "more than %d events", table.MaxRows)
 	}
-	if len(events) == 0 {
+	if events.Len() == 0 {
 		h.notes = append(h.notes, "The snapshot has no history: call torch.cuda.memory._record_memory_history before the work.")
 	}
 	free, steps, failures := freeAction(events), s.stepTimes(device), 0
-	h.entries = make([]entry, 0, len(events))
-	for i, object := range events {
-		event, e, sign := value{object}, entry{number: i + 1}, int64(1)
-		switch event.get("action").text() {
+	h.entries = make([]entry, 0, events.Len())
+	for i, event := range events.All() {
+		e, sign := entry{number: i + 1}, int64(1)
+		switch event.Get("action").Text() {
 		case "alloc":
 			e.action = allocated
 		case free:
@@ -178,7 +203,7 @@ func (s *snapshot) readEvents(device int, h *history) error {
 			fault.Detail = fmt.Sprintf("event %d: %s", e.number, fault.Detail)
 			return fault
 		}
-		if now, ok := event.get("time_us").integer(); ok && len(steps) > 0 && steps[0] < now {
+		if now, ok := event.Get("time_us").Int(); ok && len(steps) > 0 && steps[0] < now {
 			passed, _ := slices.BinarySearch(steps, now)
 			steps = steps[passed:]
 			if len(h.entries) > 0 {
@@ -186,9 +211,9 @@ func (s *snapshot) readEvents(device int, h *history) error {
 			}
 		}
 		e.size *= sign
-		e.stream, _ = event.get("stream").integer()
+		e.stream, _ = event.Get("stream").Int()
 		if e.action == allocated {
-			e.stack = s.stacks.of(event.get("frames").list())
+			e.stack = s.stacks.of(event.Get("frames").List())
 		}
 		h.entries = append(h.entries, e)
 	}
@@ -201,11 +226,10 @@ func (s *snapshot) readEvents(device int, h *history) error {
 // stepTimes returns, in order, when each optimizer step ended and so the next training step began.
 func (s *snapshot) stepTimes(device int) []int64 {
 	var times []int64
-	for _, object := range s.root.get("external_annotations").list() {
-		note := value{object}
-		at, ok := note.get("time_us").integer()
-		if ok && deviceOf(note) == device && note.get("stage").text() == "END" &&
-			strings.HasPrefix(note.get("name").text(), "Optimizer.step") {
+	for _, note := range s.root.Get("external_annotations").List().All() {
+		at, ok := note.Get("time_us").Int()
+		if ok && deviceOf(note) == device && note.Get("stage").Text() == "END" &&
+			strings.HasPrefix(note.Get("name").Text(), "Optimizer.step") {
 			times = append(times, at)
 		}
 	}
@@ -214,11 +238,11 @@ func (s *snapshot) stepTimes(device int) []int64 {
 }
 
 func (s *snapshot) readSegments(device int, h *history) error {
-	for i, object := range s.segments {
-		if deviceOf(value{object}) != device {
+	for i, segment := range s.segments.All() {
+		if deviceOf(segment) != device {
 			continue
 		}
-		if fault := s.readSegment(value{object}, h); fault != nil {
+		if fault := s.readSegment(segment, h); fault != nil {
 			fault.Detail = fmt.Sprintf("segment %d: %s", i+1, fault.Detail)
 			return fault
 		}
@@ -226,7 +250,7 @@ func (s *snapshot) readSegments(device int, h *history) error {
 	return nil
 }
 
-func (s *snapshot) readSegment(segment value, h *history) *table.Error {
+func (s *snapshot) readSegment(segment pickle.Value, h *history) *table.Error {
 	total, fault := size(segment, "total_size")
 	if fault != nil {
 		return fault
@@ -235,48 +259,49 @@ func (s *snapshot) readSegment(segment value, h *history) *table.Error {
 	if h.finalReserved > MaxLive {
 		return table.Errorf(0, table.ErrLimit, "more than 1 PiB is reserved")
 	}
-	blocks := segment.get("blocks").list()
-	s.visits -= len(blocks)
-	if s.visits < 0 || len(h.finalLive)+len(blocks) > MaxPickleContainers {
+	blocks := segment.Get("blocks").List()
+	s.visits -= blocks.Len()
+	if s.visits < 0 || len(s.final)+len(h.finalLive)+blocks.Len() > pickle.MaxContainers {
 		return table.Errorf(0, table.ErrLimit, "shared references repeat more blocks than the pickle could hold")
 	}
-	stream, _ := segment.get("stream").integer()
-	next, _ := segment.get("address").integer()
-	for _, object := range blocks {
-		item, b := value{object}, block{address: next, stream: stream}
+	stream, _ := segment.Get("stream").Int()
+	next, _ := segment.Get("address").Int()
+	s.final = append(s.final, block{address: next, size: total})
+	for _, item := range blocks.All() {
+		b := block{address: next, stream: stream}
 		b.size, fault = size(item, "size")
 		if fault != nil {
 			return fault
 		}
 		// Older versions give a block neither an address nor a requested size.
-		if address, ok := item.get("address").integer(); ok {
+		if address, ok := item.Get("address").Int(); ok {
 			b.address = address
 		}
 		next = b.address + b.size
-		if !strings.HasPrefix(item.get("state").text(), "active") {
+		if !strings.HasPrefix(item.Get("state").Text(), "active") {
 			continue
 		}
-		if item.get("requested_size").object != nil {
+		if !item.Get("requested_size").IsNone() {
 			b.size, fault = size(item, "requested_size")
 			if fault != nil {
 				return fault
 			}
 		}
-		b.stack = s.stacks.of(item.get("frames").list())
+		b.stack = s.stacks.of(item.Get("frames").List())
 		h.finalLive = append(h.finalLive, b)
 	}
 	return nil
 }
 
-func field(v value, key string) (int64, *table.Error) {
-	n, ok := v.get(key).integer()
+func field(v pickle.Value, key string) (int64, *table.Error) {
+	n, ok := v.Get(key).Int()
 	if !ok {
 		return 0, table.Errorf(0, table.ErrNotNumber, "%s is missing or no 64-bit integer", key)
 	}
 	return n, nil
 }
 
-func size(v value, key string) (int64, *table.Error) {
+func size(v pickle.Value, key string) (int64, *table.Error) {
 	n, fault := field(v, key)
 	switch {
 	case n < 0:

@@ -86,37 +86,16 @@ func TestWrongSnapshotsAreRefusedWithTheirCause(t *testing.T) {
 		data  string
 		cause table.Cause
 	}{
-		"an object":         {file("object"), table.ErrUnsupported},
-		"repeated blocks":   {file("repeated"), table.ErrLimit},
-		"freed twice":       {file("twice-freed"), table.ErrFreeOfNothing},
-		"allocated twice":   {file("twice-allocated"), table.ErrDuplicateID},
-		"negative size":     {file("negative"), table.ErrNegative},
-		"another pickle":    {"\x80\x04].", table.ErrUnsupported},
-		"list in itself":    {"\x80\x04]\x94h\x00a.", table.ErrUnsupported},
-		"nested tuples":     {"\x80\x04N" + strings.Repeat("\x85", MaxPickleDepth+1) + ".", table.ErrLimit},
-		"nested lists":      {"\x80\x04" + strings.Repeat("]", 99) + strings.Repeat("a", 98) + ".", table.ErrLimit},
-		"nested marks":      {"\x80\x04" + strings.Repeat("](", 99), table.ErrLimit},
-		"tall stack":        {"\x80\x04" + strings.Repeat("N", maxPickleStack+1), table.ErrLimit},
-		"many containers":   {"\x80\x04]" + strings.Repeat("}a", MaxPickleContainers) + ".", table.ErrLimit},
-		"long integer":      {"\x80\x04\x8a\x80" + strings.Repeat("N", 128) + ".", table.ErrLimit},
-		"vast string":       {"\x80\x04X\xff\xff\xff\xffa.", table.ErrCutOff},
-		"unknown reference": {"\x80\x04h\x05.", table.ErrMalformed},
-		"list as a key":     {"\x80\x04}]Ns.", table.ErrMalformed},
+		"an object":       {file("object"), table.ErrUnsupported},
+		"repeated blocks": {file("repeated"), table.ErrLimit},
+		"freed twice":     {file("twice-freed"), table.ErrFreeOfNothing},
+		"allocated twice": {file("twice-allocated"), table.ErrDuplicateID},
+		"negative size":   {file("negative"), table.ErrNegative},
+		"another pickle":  {"\x80\x04].", table.ErrUnsupported},
+		"list in itself":  {"\x80\x04]\x94h\x00a.", table.ErrUnsupported},
 	} {
 		if _, err := readText(c.data); !errors.Is(err, c.cause) {
 			t.Errorf("%s: got %v, want %q", name, err, c.cause)
-		}
-	}
-}
-
-func TestLongIntegersKeepTheirValueAndSign(t *testing.T) {
-	for digits, want := range map[string]int64{
-		"": 0, "\xff": -1, "\xff\x00": 255, "\x00\x00\x00\x80\x00": 1 << 31, "\x00\x00\x00\x00\xff": -1 << 32,
-		"\xff\xff\xff\xff\xff\xff\xff\x7f": 1<<63 - 1,
-	} {
-		root, _, err := unpickle(strings.NewReader("\x80\x04\x8a" + string(rune(len(digits))) + digits + "."))
-		if got, ok := root.integer(); err != nil || !ok || got != want {
-			t.Errorf("%q: got %d, %v; want %d", digits, got, err, want)
 		}
 	}
 }
@@ -134,5 +113,38 @@ func FuzzSnapshot(f *testing.F) {
 	for _, name := range []string{"devices", "devices-protocol2", "object", "twice-freed", "negative"} {
 		f.Add(contents(f, "testdata/"+name+".pickle")[2:])
 	}
-	f.Fuzz(func(t *testing.T, body []byte) { fuzzRead(t, append([]byte{opProto, 4}, body...)) })
+	f.Fuzz(func(t *testing.T, body []byte) { fuzzRead(t, append([]byte{0x80, 4}, body...)) })
+}
+
+func TestAListOfSegmentsIsASnapshotWithoutHistory(t *testing.T) {
+	got := mustRead(t, "testdata/segment-list.pickle", 2)
+	if got.PeakLive != 130 || got.PeerReserved != 2048 || !strings.Contains(strings.Join(got.Notes, " "), "no history") {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestOtherFormsOfASnapshotAreRefusedByName(t *testing.T) {
+	for data, name := range map[string]string{
+		string(contents(t, "testdata/protocol0.pickle")): "protocol 0 or 1",
+		string(contents(t, "testdata/protocol1.pickle")): "protocol 0 or 1",
+		"(lp0\n(dp1\n":             "protocol 0 or 1",
+		"{\n  \"segments\": []\n}": "JSON",
+		"\xff\xfe[\x00{\x00\"\x00": "JSON",
+		`[{"device": 0}` + strings.Repeat(" ", table.MaxLine): "JSON",
+	} {
+		if _, err := readText(data); !errors.Is(err, table.ErrUnsupported) || !strings.Contains(err.Error(), name) {
+			t.Errorf("%.20q: got %v, want %s", data, err, name)
+		}
+	}
+	if got, err := readText("{\"run\": 7}\nop,id,bytes\nalloc,1,8\n"); err != nil || got.PeakLive != 8 {
+		t.Errorf("CSV under a title in JSON: got %+v, %v", got, err)
+	}
+}
+
+func TestAGzippedSnapshotWithAWrongChecksumIsRefused(t *testing.T) {
+	data := contents(t, "testdata/resnet18-snapshot.pickle.gz")
+	data[len(data)-8]++
+	if _, err := readText(string(data)); !errors.Is(err, table.ErrUnreadable) {
+		t.Errorf("got %v", err)
+	}
 }

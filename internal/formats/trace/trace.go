@@ -4,8 +4,9 @@ package trace
 
 import (
 	"io"
-	"slices"
 
+	"github.com/tarn/tarn/internal/formats/chunks"
+	"github.com/tarn/tarn/internal/formats/pickle"
 	"github.com/tarn/tarn/internal/formats/stack"
 	"github.com/tarn/tarn/internal/formats/table"
 )
@@ -33,6 +34,8 @@ type Trace struct {
 	PeerSeries []Sample
 	// Notes are sentences that the user should see beside any figures.
 	Notes []string
+	// Warnings are those of the Notes that doubt whether the file means what it was read as.
+	Warnings []string
 }
 
 // Kind tells what an event does.
@@ -73,6 +76,9 @@ const BusiestDevice = -1
 type Options struct {
 	// Device is the number of the GPU to take from a snapshot, or BusiestDevice. CSV ignores it.
 	Device int
+	// MaxAllocs, unless it is 0, is the most allocations that the caller can use. No snapshot holds more than
+	// pickle.MaxContainers, so only CSV is checked.
+	MaxAllocs int
 }
 
 // Read parses CSV or a PyTorch snapshot, plain or gzipped, and tells them apart by content. Every
@@ -83,17 +89,17 @@ func Read(r io.Reader, options Options) (*Trace, error) {
 		return nil, err
 	}
 	// A failed read fails again below, where the line is known.
-	if head, _ := source.Peek(2); isPickle(head) {
+	if head, _ := source.Peek(2); pickle.Begins(head) {
 		return readSnapshot(source, options.Device)
 	}
-	return readCSV(source)
+	return readCSV(source, options.MaxAllocs)
 }
 
 // builder keeps a Trace's totals and limits while either reader adds events.
 type builder struct {
 	Trace   // without its events and allocations, until finish
-	events  chunks[Event]
-	allocs  chunks[Alloc]
+	events  chunks.List[Event]
+	allocs  chunks.List[Alloc]
 	live    int64
 	streams map[string]int32
 }
@@ -121,42 +127,21 @@ func (b *builder) alloc(line int, a Alloc) (int32, error) {
 	}
 	b.live += a.Bytes
 	b.PeakLive = max(b.PeakLive, b.live)
-	index := int32(b.allocs.length)
-	b.allocs.add(a)
-	b.events.add(Event{KindAlloc, index})
+	index := int32(b.allocs.Add(a))
+	b.events.Add(Event{KindAlloc, index})
 	return index, nil
 }
 
 func (b *builder) free(index int32) {
-	b.live -= b.allocs.at(index).Bytes
-	b.events.add(Event{KindFree, index})
+	b.live -= b.allocs.At(int(index)).Bytes
+	b.events.Add(Event{KindFree, index})
 }
 
-func (b *builder) step() { b.events.add(Event{KindStep, -1}) }
+func (b *builder) step() { b.events.Add(Event{KindStep, -1}) }
 
 // finish returns a copy, which lets the builder's memory go.
 func (b *builder) finish() *Trace {
 	result := b.Trace
-	result.Events, result.Allocs = slices.Concat(b.events.parts...), slices.Concat(b.allocs.parts...)
+	result.Events, result.Allocs = b.events.Slice(), b.allocs.Slice()
 	return &result
 }
-
-// chunks is a list that grows without copying. On millions of events, append's copies and the
-// collections that they cause would take most of a read's time and memory.
-type chunks[T Event | Alloc] struct {
-	parts  [][]T
-	length int
-}
-
-const chunkLength = 1024
-
-func (c *chunks[T]) add(item T) {
-	if c.length%chunkLength == 0 {
-		c.parts = append(c.parts, make([]T, 0, chunkLength))
-	}
-	last := &c.parts[len(c.parts)-1]
-	*last = append(*last, item)
-	c.length++
-}
-
-func (c *chunks[T]) at(index int32) *T { return &c.parts[index/chunkLength][index%chunkLength] }

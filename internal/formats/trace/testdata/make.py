@@ -48,3 +48,9 @@ dump("repeated", {"segments": [{"total_size": 1, "blocks": [{"size": 1, "state":
 dump("twice-freed", {"device_traces": [[event("free_completed", 64, 8), event("free_completed", 64, 8)]]})
 dump("twice-allocated", {"device_traces": [[event("alloc", 64, 8), event("alloc", 64, 8)]]})
 dump("negative", {"device_traces": [[event("alloc", 64, -8)]]})
+dump("segment-list", devices["segments"])
+dump("protocol0", devices, 0)
+dump("protocol1", devices, 1)
+life = [event("segment_alloc", 4096, 1024), event("alloc", 4096, 8), event("free_completed", 4096, 8), event("segment_free", 4096, 1024)]
+dump("emptied", {"segments": [], "device_traces": [life]})
+dump("same-address", {"segments": [{"address": 4096, "total_size": 1024, "blocks": []}], "device_traces": [life + life[:3]]})
