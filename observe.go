@@ -84,13 +84,13 @@ func (s *Service) RecordTrace(w io.Writer) (stop func() error, err error) {
 }
 
 // RecordView keeps the history of the service's memory until stop is called, which writes it to w as a
-// self-contained HTML page. It keeps the first 5 million events.
+// self-contained HTML page. It keeps the first 5 million events, and their call stacks if [Config.CallSites] is set.
 func (s *Service) RecordView(w io.Writer) (stop func() error, err error) {
 	if w == nil {
 		return nil, core.Errorf(ErrInvalid, "RecordView needs a writer")
 	}
-	follower := view.NewFollower(&view.Timeline{Title: s.info.Name})
-	return s.record(func() error { return follower.WriteHTML(w) }, func(e core.Event) { follower.Follow(e, "") })
+	follower := view.NewFollower(&view.Timeline{Title: s.info.Name, Budget: s.engine.Device.Ledger.Budget()})
+	return s.record(func() error { return follower.WriteHTML(w) }, follower.Follow)
 }
 
 func (s *Service) record(finish func() error, receive func(core.Event)) (stop func() error, err error) {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/formats/stack"
+	"github.com/tarn/tarn/internal/formats/trace"
 	"github.com/tarn/tarn/internal/tools/replay"
 	"github.com/tarn/tarn/internal/tools/view"
 )
@@ -41,26 +43,61 @@ func (v *viewRun) run(path string) error {
 	if err := v.load(path); err != nil {
 		return err
 	}
-	timeline := &view.Timeline{Title: filepath.Base(inputName(path)), Notes: v.trace.Notes}
+	timeline := &view.Timeline{Title: filepath.Base(inputName(path)), Notes: v.trace.Notes, Budget: v.config.Budget, Source: view.FromCSV}
+	if v.trace.Stacks != nil {
+		timeline.Source = view.FromSnapshot
+	}
 	for _, sample := range v.trace.PeerSeries {
 		timeline.Peer = append(timeline.Peer, view.Sample(sample))
 	}
-	follower := view.NewFollower(timeline)
-	_, failure := v.replay("null", replay.Options{Listener: func(e tarn.Event, name string) {
-		follower.Follow(core.Event{
-			Kind: core.EventKind(e.Kind), Buffer: e.Buffer, Page: e.Page, Offset: e.Offset, Size: e.Size, Stream: e.Stream, Label: e.Label,
-		}, name)
-	}})
+	result, failure := v.replay("null", replay.Options{Listener: v.listener(timeline)})
+	if result.Plan != nil {
+		timeline.Plan = &view.Plan{Reserved: result.Plan.Reserved(), LowerBound: result.Plan.LowerBound()}
+	}
 	if failure != nil {
 		if v.cmd.Context().Err() != nil || errors.As(failure, new(inputError)) {
 			return failure
 		}
 		// The moment at which memory ran out is the one most worth seeing.
-		timeline.Notes = append(timeline.Notes, "The replay stopped early: "+failure.Error())
-		failure = fmt.Errorf("%w\nThe page ends at this point", failure)
+		timeline.Failure = v.describe(failure)
+		failure = fmt.Errorf("%w\nThe page opens at this point", failure)
 	}
 	if err := v.write(timeline); err != nil {
 		return err
+	}
+	return failure
+}
+
+func (v *viewRun) listener(timeline *view.Timeline) replay.Listener {
+	follower := view.NewFollower(timeline)
+	made := 0 // a trace's allocations are made in order
+	return func(e tarn.Event, name string) {
+		var calls *stack.Stack
+		if e.Kind == tarn.BufferAllocated {
+			calls = v.stackOf(made)
+			made++
+		}
+		follower.FollowReplayed(core.Event{
+			Kind: core.EventKind(e.Kind), Buffer: e.Buffer, Page: e.Page, Offset: e.Offset, Size: e.Size, Stream: e.Stream, Label: e.Label,
+		}, name, calls)
+	}
+}
+
+func (v *viewRun) stackOf(alloc int) *stack.Stack {
+	if v.trace.Stacks == nil {
+		return nil
+	}
+	return v.trace.Stacks[alloc]
+}
+
+func (v *viewRun) describe(err error) *view.Failure {
+	failure := &view.Failure{Message: err.Error(), OutOfMemory: errors.Is(err, tarn.ErrOutOfMemory)}
+	if at, ok := errors.AsType[*replay.EventError](err); ok {
+		failure.Message = at.Err.Error()
+		if v.trace.Events[at.Event-1].Kind == trace.KindAlloc {
+			a := v.trace.Allocs[at.Alloc]
+			failure.Request = &view.Request{Name: a.ID, Size: a.Bytes, Stream: v.trace.Streams[a.Stream], Label: a.Label, Stack: v.stackOf(at.Alloc)}
+		}
 	}
 	return failure
 }

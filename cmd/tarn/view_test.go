@@ -1,11 +1,18 @@
 package main
 
 import (
+	"errors"
 	"io"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/dustin/go-humanize"
+
+	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/device/null"
 	"github.com/tarn/tarn/internal/tools/view/viewtest"
 )
 
@@ -44,6 +51,7 @@ func TestPageAgreesWithReplayWhereverOneLooks(t *testing.T) {
 		t.Errorf("the map has %+v, and the log %d live and %d reserved", moment, a.live, a.reserved)
 	}
 
+	page.Click("#to-live", 0.5, 0.5)
 	if largest := page.Text("#largest tbody"); !strings.Contains(largest, "large11\t</script><b>") {
 		t.Errorf("the largest allocations are:\n%s", largest)
 	}
@@ -66,17 +74,96 @@ func TestPageFollowsMovesByWayOfHostMemory(t *testing.T) {
 	}
 }
 
-func TestPageOfAFailedReplayKeepsTheErrorsLines(t *testing.T) {
+// failedView returns the path of the page of a replay that fails.
+func failedView(t *testing.T, stdin string, args ...string) string {
+	t.Helper()
 	path := filepath.Join(t.TempDir(), "page.html")
-	trace := strings.NewReader("op,id,bytes\nalloc,a,1000\nalloc,b,5000\n")
-	if status := execute(t.Context(), []string{"view", "-", "-o", path, "--budget", "4KiB"}, trace, io.Discard, io.Discard); status != exitFailed {
+	if status := execute(t.Context(), append([]string{"view", "-o", path}, args...), strings.NewReader(stdin), io.Discard, io.Discard); status != exitFailed {
 		t.Fatalf("status %d", status)
 	}
-	// The page's own events include creations and moves, so the note says which kind it counts.
-	notes := viewtest.Open(t, path).Text("#notes")
-	if !strings.Contains(notes, `trace event 2, id "b"`) || !strings.Contains(notes, "\n  largest streams") {
-		t.Errorf("the page notes %q", notes)
+	return path
+}
+
+func wantOnPage(t *testing.T, page *viewtest.Page, selector string, wants ...string) {
+	t.Helper()
+	text := page.Text(selector)
+	for _, want := range wants {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q is missing from %s, which has %q", want, selector, text)
+		}
 	}
+}
+
+func TestPageOfAFailedReplayOpensAtTheFailure(t *testing.T) {
+	page := viewtest.Open(t, failedView(t, "", "../../bench/traces/llama-decode.csv.gz", "--budget", "2GiB"))
+	moment := page.Moment()
+	if moment.Event != page.Window().To || moment.Live >= page.Figures().PeakLive {
+		t.Errorf("the page opens at %+v, and has %+v", moment, page.Window())
+	}
+	page.Click("#failure summary", 0.5, 0.5)
+	wantOnPage(t, page, "#failure", "Out of memory after event "+humanize.Comma(int64(moment.Event)), "26415", "asked for 364.2 MiB",
+		"The budget is 2 GiB", "\n  largest streams")
+	wantOnPage(t, page, "#legend", "budget, 2 GiB", "refused, 364.2 MiB")
+	freed := viewtest.Eval[[]string](page, `[...new Set([...document.querySelectorAll("#largest tbody td:nth-child(5)")].map(e => e.innerText))]`)
+	if text := page.Text("body"); !slices.Equal(freed, []string{"live at the end", ""}) || strings.Contains(text, "trace event") || strings.Contains(text, " GB") {
+		t.Errorf("the largest allocations are freed at %q, and the page has %q", freed, text)
+	}
+
+	page.Visit(failedView(t, "", snapshotFile, "--budget", "300MiB"))
+	if got := page.Figures().PeerReserved; got != 322<<20 {
+		t.Errorf("PyTorch is said to have reserved %d bytes by the failure", got)
+	}
+
+	const trace = "op,id,bytes,stream,label\nalloc,a,1024,0,weights\nalloc,b,5120,0,logits\n"
+	page.Visit(failedView(t, trace, "-", "--budget", "4KiB"))
+	wantOnPage(t, page, "#failure", "Allocation b, labelled “logits”, asked for 5 KiB")
+	page.Visit(failedView(t, trace, "-", "--max-buffer", "4KiB"))
+	wantOnPage(t, page, "#failure", "Stopped after event 2", "“logits”", "too big")
+	page.Visit(failedView(t, trace, "-", "--budget", "4KiB", "--plan"))
+	wantOnPage(t, page, "#failure", "The plan needs 6 KiB", "2 KiB too little")
+	if got := page.Figures().PlanReserved; got != 6<<10 {
+		t.Errorf("the plan is said to need %d bytes", got)
+	}
+}
+
+func TestPagesNameTheUsersLines(t *testing.T) {
+	page := openView(t, filepath.Join(filepath.Dir(snapshotFile), "resnet18-stacks.pickle.gz"))
+	wantOnPage(t, page, "#by-label", "<module> (train.py:8)")
+	wantOnPage(t, page, "#flame", "train.py:8", "resnet.py:285")
+	page.Click(".frame.installed", 0.5, 0.5)
+	page.Click("#largest .link", 0.5, 0.5)
+	wantOnPage(t, page, "#stack", "torch/nn/modules/module.py", "torchvision/models/resnet.py:285")
+	wantOnPage(t, page, "#stack .site", "train.py:8")
+
+	page.Visit(recordedView(t))
+	wantOnPage(t, page, "#by-label", "recordedView (view_test.go:")
+	wantOnPage(t, page, "#flame", t.Name()+" 1 KiB")
+	wantOnPage(t, page, "#legend", "budget, 1 MiB")
+	page.Click("#largest .link", 0.5, 0.5)
+	wantOnPage(t, page, "#stack", "testing.tRunner")
+}
+
+// recordedView returns the path of a service's own page, whose one buffer is older than the recording.
+func recordedView(t *testing.T) string {
+	t.Helper()
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	service, err := tarn.Open(tarn.Config{Backend: null.New(null.Options{}), CallSites: true, Budget: 1 << 20})
+	check(err)
+	stream, err := service.NewStream("main")
+	check(err)
+	buffer, err := stream.Alloc(1 << 10)
+	check(err)
+	file, err := os.Create(filepath.Join(t.TempDir(), "page.html"))
+	check(err)
+	stop, err := service.RecordView(file)
+	check(err)
+	check(errors.Join(stop(), file.Close(), buffer.Release(), service.Close()))
+	return file.Name()
 }
 
 func TestPageOfASnapshotHasPyTorchsPeakAndTheNotes(t *testing.T) {

@@ -17,6 +17,21 @@ import (
 // ErrWrongData means that a buffer did not hold what was written to it.
 var ErrWrongData = errors.New("wrong data")
 
+// EventError says at which event of a trace a replay failed.
+type EventError struct {
+	// Event counts from 1, and Alloc is an index into the trace's Allocs.
+	Event, Alloc int
+	ID           string
+	Err          error
+}
+
+func (e *EventError) Error() string {
+	return fmt.Sprintf("trace event %d, id %s: %v", e.Event, table.Excerpt(e.ID), e.Err)
+}
+
+// Unwrap returns Err.
+func (e *EventError) Unwrap() error { return e.Err }
+
 // Player replays one trace on one service, any number of times.
 type Player struct {
 	// Verify writes a pattern into both ends of each allocation, and checks it at release.
@@ -102,7 +117,7 @@ func (p *Player) Play(ctx context.Context) error {
 		}
 		ops := p.ops[done:min(done+stride, len(p.ops))]
 		if i, err := p.run(ctx, ops); err != nil {
-			return fmt.Errorf("trace event %d, id %s: %w", done+i+1, table.Excerpt(p.trace.Allocs[ops[i].alloc].ID), err)
+			return &EventError{Event: done + i + 1, Alloc: int(ops[i].alloc), ID: p.trace.Allocs[ops[i].alloc].ID, Err: err}
 		}
 		done += len(ops)
 		if p.Progress != nil {

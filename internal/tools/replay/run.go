@@ -11,6 +11,7 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/null"
 	"github.com/tarn/tarn/internal/formats/trace"
+	"github.com/tarn/tarn/internal/formats/units"
 )
 
 // Options say how to replay. The zero value makes one plain pass.
@@ -39,6 +40,8 @@ type Result struct {
 	Report tarn.Report
 	// NanosPerPair is the median timed pass's time for each allocation and its release.
 	NanosPerPair float64
+	// Plan is the plan that was made, even if the replay then failed.
+	Plan *tarn.Plan
 }
 
 // ErrConfig means that the service could not be opened as configured.
@@ -60,6 +63,7 @@ func Run(ctx context.Context, config tarn.Config, t *trace.Trace, options Option
 			defer p.service.BeginDryRun()()
 		}
 		result, err = p.measure(ctx, plan, options)
+		result.Plan = plan
 		if err == nil && options.Time {
 			result.NanosPerPair, err = p.time(ctx)
 		}
@@ -129,6 +133,9 @@ func (p *Player) measure(ctx context.Context, plan *tarn.Plan, options Options) 
 	}
 	defer stop()
 	if err := p.service.UsePlan(plan); err != nil {
+		if plan != nil {
+			err = fmt.Errorf("the plan needs %s: %w", units.Format(plan.Reserved()), err)
+		}
 		return result, err
 	}
 	p.Verify = options.Verify

@@ -87,13 +87,13 @@ func newWorkload(allocs, slots, streams int) *workload {
 		}
 		size := 1 + random.Int64N(slotBytes)
 		page, offset := place(slot)
-		w.Alloc(id, fmt.Sprint(id), size, page, offset, fmt.Sprint("s", random.IntN(streams)), fmt.Sprint("layer ", id%40))
+		w.Alloc(id, page, offset, Request{Name: fmt.Sprint(id), Size: size, Stream: fmt.Sprint("s", random.IntN(streams)), Label: fmt.Sprint("layer ", id%40)})
 		occupants[slot] = occupant{id, size}
 		after(size, 0, 0, 1)
 		if id == uint64(allocs/2) {
 			w.Create(1<<60, spikeBytes)
 			after(0, spikeBytes, 1, 0)
-			w.Alloc(0, "spike", spikeBytes, 1<<60, 0, "s0", "logits")
+			w.Alloc(0, 1<<60, 0, Request{Name: "spike", Size: spikeBytes, Stream: "s0", Label: "logits"})
 			after(spikeBytes, 0, 0, 1)
 			w.Free(0)
 			after(-spikeBytes, 0, 0, -1)
@@ -134,7 +134,7 @@ func TestThePageAgreesWithIndependentFigures(t *testing.T) {
 	}
 	wantText(t, page.Text("#largest tbody tr"), "spike\tlogits\ts0", "5.00 GiB")
 	wantText(t, page.Text("#legend"), "991 other streams", "PyTorch reserved")
-	wantText(t, page.Hover("#chart .u-over", 0.9, 0.5), "PyTorch reserved\n2.00 GiB", "in step 2")
+	wantText(t, page.Hover("#chart .u-over", 0.9, 0.5), "PyTorch reserved\n2 GiB", "in step 2")
 
 	// The spike is on the canvas, not only in the data: some column is painted far above the rest.
 	if !viewtest.Eval[bool](page, `{
@@ -175,17 +175,17 @@ func TestTheMapFollowsMovesAndShowsUsersTextAsText(t *testing.T) {
 	const hostile = `</script><b>{{data}}<!--`
 	timeline := &Timeline{Title: hostile, Notes: []string{hostile}}
 	timeline.Create(7, 4096)
-	timeline.Alloc(1, hostile, 1024, 7, 0, hostile, hostile)
-	timeline.Alloc(2, "", 0, 0, 0, "other", "")
+	timeline.Alloc(1, 7, 0, Request{Name: hostile, Size: 1024, Stream: hostile, Label: hostile})
+	timeline.Alloc(2, 0, 0, Request{Stream: "other"})
 	timeline.Move(1, 7, 3072)
 	page := viewtest.Open(t, save(t, timeline))
 
-	wantText(t, page.Hover("#page", 0.1, 0.4), "Allocation "+hostile, "label\n"+hostile, "1,024 bytes", "page 7", "offset\n0")
-	wantText(t, page.Hover("#page", 0.9, 0.4), "Free", "25.0% in use")
+	wantText(t, page.Hover("#page", 0.1, 0.02), "Allocation "+hostile, "label\n"+hostile, "1,024 bytes", "page 7", "offset\n0")
+	wantText(t, page.Hover("#page", 0.9, 0.95), "Free", "25.0% in use")
 	page.Click("#to-end", 0.5, 0.5)
 	wantText(t, page.Hover("#map", 0.5, 0.03), "Free")
 	wantText(t, page.Hover("#map", 0.5, 0.93), "offset\n3,072")
-	wantText(t, page.Hover("#chart .u-over", 0.9, 0.5), hostile+"\n1.00 KiB")
+	wantText(t, page.Hover("#chart .u-over", 0.9, 0.5), hostile+"\n1 KiB")
 	for _, selector := range []string{"h1", "#notes", "#legend", "#by-label", "#by-stream", "#largest"} {
 		wantText(t, page.Text(selector), hostile)
 	}
@@ -215,7 +215,7 @@ func TestSpilledBytesAreShownApart(t *testing.T) {
 		{Kind: core.BufferRestored, Buffer: 2, Size: 2048, Page: 7, Offset: 2048},
 		{Kind: core.BufferReleased, Buffer: 1, Size: 1024},
 	} {
-		follower.Follow(e, "")
+		follower.Follow(e)
 	}
 	page := viewtest.Open(t, save(t, follower.Timeline))
 	want := viewtest.Figures{Allocs: 3, PeakLive: 5120, PeakReserved: 4096, PeakSpilled: 3072, BuffersCreated: 1, BytesMoved: 2048, PeerReserved: 1024}
@@ -243,14 +243,14 @@ func TestSpilledBytesAreShownApart(t *testing.T) {
 			}
 		}
 	}
-	wantText(t, page.Hover("#page", 0.9, 0.4), "label\n"+hostile, "spills so far\n1, the last at event 4", "offset\n2,048")
+	wantText(t, page.Hover("#page", 0.9, 0.95), "label\n"+hostile, "spills so far\n1, the last at event 4", "offset\n2,048")
 	// PyTorch's sample follows the third allocation, and no spill counts towards that.
-	wantText(t, page.Hover("#chart .u-over", 4.5/8, 0.5), "live\n3.00 KiB\nspilled\n3.00 KiB", "PyTorch reserved\n0 B")
+	wantText(t, page.Hover("#chart .u-over", 4.5/8, 0.5), "live\n3 KiB\nspilled\n3 KiB", "PyTorch reserved\n0 B")
 
 	page.Click("#to-spilled", 0.5, 0.5)
-	wantText(t, page.Text("#moment"), "0 B resident of 4.00 KiB reserved", "3.00 KiB spilled")
-	wantText(t, page.Text("#spilled tbody"), "#2\t"+hostile+"\t(unnamed)\t4\tnever\t2.00 KiB", "#1\tspilled before\t(unnamed)\t2\t7\t1.00 KiB")
-	wantText(t, page.Hover("#page", 0.1, 0.4), "Free", "0.0% in use")
+	wantText(t, page.Text("#moment"), "0 B resident of 4 KiB reserved", "3 KiB spilled")
+	wantText(t, page.Text("#spilled tbody"), "#2\t"+hostile+"\t(unnamed)\t4\tlive at the end\t2 KiB", "#1\tspilled before\t(unnamed)\t2\t7\t1 KiB")
+	wantText(t, page.Hover("#page", 0.1, 0.02), "Free", "0.0% in use")
 	if n := viewtest.Eval[int](page, `document.querySelectorAll("b").length`); n != 0 {
 		t.Errorf("%d elements came from a user's text", n)
 	}
@@ -277,10 +277,10 @@ func TestContradictoryEventsAreCountedAndTheRestIsDrawn(t *testing.T) {
 	timeline.Destroy(9)
 	timeline.Create(1, 100)
 	timeline.Create(1, 100)
-	timeline.Alloc(1, "", 60, 1, 50, "", "") // leaves its page
-	timeline.Alloc(1, "", 8, 1, 0, "", "")
+	timeline.Alloc(1, 1, 50, Request{Size: 60}) // leaves its page
+	timeline.Alloc(1, 1, 0, Request{Size: 8})
 	timeline.Restore(1, 1, 0)
-	timeline.Alloc(2, "", -8, 1, 0, "", "")
+	timeline.Alloc(2, 1, 0, Request{Size: -8})
 	page := viewtest.Open(t, save(t, &timeline))
 	wantText(t, page.Text("#notes"), "not drawn: 9.")
 	if text := page.Text("body"); strings.Contains(strings.ToLower(text), "spilled") {
@@ -322,7 +322,7 @@ func BenchmarkWriteHTML(b *testing.B) {
 					if id >= 1000 {
 						timeline.Free(id - 1000)
 					}
-					timeline.Alloc(id, "", 1+random.Int64N(slotBytes), 1, int64(id%1000)*slotBytes, "main", "activations")
+					timeline.Alloc(id, 1, int64(id%1000)*slotBytes, Request{Size: 1 + random.Int64N(slotBytes), Stream: "main", Label: "activations"})
 				}
 				out.Reset()
 				if err := timeline.WriteHTML(&out); err != nil {
@@ -339,7 +339,7 @@ func BenchmarkWriteHTML(b *testing.B) {
 func BenchmarkBrowser(b *testing.B) {
 	gestures := map[string]string{
 		"zoom":  `fire("wheel", {ctrlKey: true, deltaY: i % 20 < 10 ? -1 : 1})`,
-		"hover": `fire("mousemove")`,
+		"hover": `fire("pointermove")`,
 		"pick":  `fire("mousedown"), fire("mouseup")`,
 	}
 	for _, c := range []struct{ allocs, slots int }{{50_000, 3000}, {500_000, 3000}, {500_000, 400_000}} {

@@ -9,9 +9,12 @@ import (
 	"html"
 	"io"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/tarn/tarn/internal/formats/units"
 )
 
 var (
@@ -19,12 +22,24 @@ var (
 	pageHTML string
 	//go:embed assets/page.css
 	pageCSS string
+	//go:embed assets/common.js
+	commonJS string
+	//go:embed assets/stacks.js
+	stacksJS string
 	//go:embed assets/model.js
 	modelJS string
 	//go:embed assets/chart.js
 	chartJS string
+	//go:embed assets/gestures.js
+	gesturesJS string
 	//go:embed assets/map.js
 	mapJS string
+	//go:embed assets/flame.js
+	flameJS string
+	//go:embed assets/tables.js
+	tablesJS string
+	//go:embed assets/inspector.js
+	inspectorJS string
 	//go:embed assets/page.js
 	pageJS string
 	//go:embed assets/uplot/uPlot.iife.min.js
@@ -37,13 +52,16 @@ var (
 
 // payload is what assets/model.js reads.
 type payload struct {
-	Events  int        `json:"events"`
-	Allocs  int64      `json:"allocs"`
-	Pages   int64      `json:"pages"`
-	Streams []string   `json:"streams,omitempty"`
-	Texts   []string   `json:"texts,omitempty"`
-	Peer    [][2]int64 `json:"peer,omitempty"`
-	Log     []byte     `json:"log"` // gzipped
+	Events  int             `json:"events"`
+	Allocs  int64           `json:"allocs"`
+	Pages   int64           `json:"pages"`
+	Streams []string        `json:"streams,omitempty"`
+	Texts   []string        `json:"texts,omitempty"`
+	Peer    [][2]int64      `json:"peer,omitempty"`
+	Budget  int64           `json:"budget"`
+	Failure *failurePayload `json:"failure,omitempty"`
+	Stacks  stacksPayload   `json:"stacks"`
+	Log     []byte          `json:"log"` // gzipped
 }
 
 // WriteHTML writes the page for the events so far.
@@ -60,12 +78,13 @@ func (t *Timeline) WriteHTML(w io.Writer) error {
 	// also stop the linker from dropping unused methods in every program that imports tarn.
 	_, err = strings.NewReplacer(
 		"{{title}}", html.EscapeString(title),
+		"{{failure}}", t.failureHTML(),
 		"{{notes}}", t.notesHTML(),
 		"{{figures}}", t.figuresHTML(),
 		"{{style}}", uplotCSS+pageCSS,
 		"{{data}}", string(data), // encoding/json escapes <, so no text can end the element
 		"{{uplot}}", "/*\n"+uplotLicence+"*/\n"+uplotJS,
-		"{{script}}", modelJS+chartJS+mapJS+pageJS,
+		"{{script}}", commonJS+stacksJS+modelJS+chartJS+gesturesJS+mapJS+flameJS+tablesJS+inspectorJS+pageJS,
 	).WriteString(w, pageHTML)
 	return err
 }
@@ -77,19 +96,36 @@ func (t *Timeline) payload() ([]byte, error) {
 	if err := zip.Close(); err != nil {
 		return nil, err
 	}
-	p := payload{Events: t.events, Allocs: t.allocated, Pages: t.created, Streams: t.streams.list, Texts: t.texts.list, Log: log.Bytes()}
-	for _, sample := range t.Peer {
+	failure := t.failurePayload() // first, since it may add texts and a stack
+	p := payload{
+		Events: t.events, Allocs: t.allocated, Pages: t.created, Streams: t.streams.list, Texts: t.texts.list,
+		Budget: t.Budget, Failure: failure, Stacks: t.stacks.payload(t.Source), Log: log.Bytes(),
+	}
+	for _, sample := range t.peer() {
 		p.Peer = append(p.Peer, [2]int64{int64(sample.Event), sample.Bytes})
 	}
 	return json.Marshal(p)
+}
+
+// peer returns the samples that belong to the page's events, and to the request that it ends with, if it does.
+func (t *Timeline) peer() []Sample {
+	if t.Failure == nil && t.skipped == 0 {
+		return t.Peer
+	}
+	calls := t.calls
+	if t.skipped == 0 && t.Failure.Request != nil {
+		calls++
+	}
+	return t.Peer[:sort.Search(len(t.Peer), func(i int) bool { return t.Peer[i].Event >= calls })]
 }
 
 func (t *Timeline) notesHTML() string {
 	notes := slices.Clone(t.Notes)
 	if t.skipped > 0 {
 		notes = append(notes, fmt.Sprintf(
-			"This page stops after %s events, and its figures cover only those. It holds up to %s events and %s of names. Later events: %s.",
-			count(t.events), count(MaxEvents), humanize.IBytes(MaxTextBytes), count(t.skipped)))
+			"This page stops after %s events, and its figures cover only those. "+
+				"It holds up to %s events, %s stacks and %s of names. Later events: %s.",
+			count(t.events), count(MaxEvents), count(MaxStacks), units.Format(MaxTextBytes), count(t.skipped)))
 	}
 	if t.contradictions > 0 {
 		notes = append(notes, fmt.Sprintf("Events that contradict earlier ones, and are not drawn: %s.", count(t.contradictions)))
@@ -108,16 +144,19 @@ func (t *Timeline) figuresHTML() string {
 			heading, name, value, shown, detail)
 	}
 	bytesCard := func(name, heading string, value int64, extra string) {
-		card(name, heading+extra, value, size(value), humanize.Comma(value)+" bytes")
+		card(name, heading+extra, value, units.Format(value), humanize.Comma(value)+" bytes")
 	}
 	card("allocs", "Allocations", t.allocated, humanize.Comma(t.allocated), "Streams: "+count(len(t.streams.list)))
 	bytesCard("peak_live", "Peak live", t.peakLive, "")
 	bytesCard("peak_reserved", "Peak reserved", t.peakReserved, t.ratio(t.peakReserved))
+	if t.Plan != nil {
+		card("plan_reserved", "The plan needs", t.Plan.Reserved, units.Format(t.Plan.Reserved), "Lower bound: "+units.Format(t.Plan.LowerBound))
+	}
 	if t.peakSpilled > 0 {
 		bytesCard("peak_spilled", "Peak spilled", t.peakSpilled, "")
 	}
 	var peer int64
-	for _, sample := range t.Peer {
+	for _, sample := range t.peer() {
 		peer = max(peer, sample.Bytes)
 	}
 	if peer > 0 {
@@ -136,19 +175,3 @@ func (t *Timeline) ratio(reserved int64) string {
 }
 
 func count(n int) string { return humanize.Comma(int64(n)) }
-
-// size must agree with formatSize in assets/model.js.
-func size(n int64) string {
-	if n < 1024 {
-		return fmt.Sprintf("%d B", n)
-	}
-	value, units := float64(n)/1024, "KMGTPE"
-	for value >= 1024 {
-		value, units = value/1024, units[1:]
-	}
-	decimals := 2
-	if value >= 100 {
-		decimals = 1
-	}
-	return fmt.Sprintf("%.*f %ciB", decimals, value, units[0])
-}

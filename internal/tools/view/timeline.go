@@ -5,13 +5,16 @@ import (
 	"encoding/binary"
 	"strconv"
 	"strings"
+
+	"github.com/tarn/tarn/internal/formats/stack"
 )
 
-// Limits on a Timeline. It ignores everything after MaxEvents or MaxTextBytes, and its page says so.
+// Limits on a Timeline. It ignores everything after MaxEvents, MaxTextBytes or MaxStacks, and its page says so.
 const (
 	MaxEvents    = 5_000_000
-	MaxTextBytes = 32 << 20 // of distinct names, labels and streams together
-	maxText      = 1024     // longer texts are shortened
+	MaxTextBytes = 32 << 20  // of distinct names, labels, streams and frames together
+	MaxStacks    = 2_000_000 // counting those that are only the outer part of others
+	maxText      = 1024      // longer texts are shortened
 	// maxBytes keeps sizes and offsets exact as JavaScript numbers.
 	maxBytes = 1 << 52
 )
@@ -28,11 +31,17 @@ type Timeline struct {
 	Title string
 	Notes []string
 	// Peer is what PyTorch reserved for the same work, in order, if that is known.
-	Peer []Sample
+	Peer   []Sample
+	Source Source
+	// Budget is 0, and Plan and Failure are nil, if there is none.
+	Budget  int64
+	Plan    *Plan
+	Failure *Failure
 
 	// log holds each event as an opcode and its operands, all unsigned varints.
 	log            []byte
 	events         int
+	calls          int // of Alloc, Free and Step, which is what a Sample counts
 	skipped        int // events past a limit
 	contradictions int
 
@@ -40,6 +49,7 @@ type Timeline struct {
 	allocs    map[uint64]held // by the caller's id
 	streams   texts
 	texts     texts // labels and names
+	stacks    stackTable
 	textBytes int
 
 	live, reserved, spilled             int64
@@ -57,7 +67,7 @@ type held struct {
 const (
 	opCreate  = iota // size, the page's name
 	opDestroy        // page
-	opAlloc          // size, page, offset, stream, label, name
+	opAlloc          // size, page, offset, stream, label, name, stack
 	opMove           // age, page, offset
 	opFree           // age: how many allocations are younger, which is mostly small
 	opStep
@@ -98,13 +108,24 @@ func (t *Timeline) Destroy(page uint64) {
 	t.record(opDestroy, p.ordinal)
 }
 
+// Request is what a program asked for.
+type Request struct {
+	// Name is what the user calls the allocation. If it is empty, the allocation's ordinal stands in.
+	Name string
+	Size int64
+	// Label may be empty. The page then uses the site of the Stack, if there is one.
+	Stream, Label string
+	Stack         *stack.Stack
+}
+
 // Alloc places an allocation in a page, or in page 0 if it has no bytes or is already spilled. The id
-// may be one that was freed. The name is what the user sees; if it is empty, the allocation's ordinal
-// stands in.
-func (t *Timeline) Alloc(id uint64, name string, size int64, page uint64, offset int64, stream, label string) {
+// may be one that was freed.
+func (t *Timeline) Alloc(id, page uint64, offset int64, r Request) {
 	if !t.admit() {
 		return
 	}
+	t.calls++
+	size := r.Size
 	if _, exists := t.allocs[id]; exists || !inRange(size) {
 		t.contradictions++
 		t.record(opNothing)
@@ -121,7 +142,13 @@ func (t *Timeline) Alloc(id uint64, name string, size int64, page uint64, offset
 	} else {
 		ordinal, offset = t.place(page, offset, size)
 	}
-	t.record(op, size, ordinal, offset, t.intern(&t.streams, stream), t.intern(&t.texts, label), t.name(name))
+	described := t.describe(r)
+	t.record(op, append([]int64{size, ordinal, offset}, described[:]...)...)
+}
+
+// describe returns the numbers of a request's stream, label, name and stack.
+func (t *Timeline) describe(r Request) [4]int64 {
+	return [...]int64{t.intern(&t.streams, r.Stream), t.intern(&t.texts, r.Label), t.name(r.Name), t.stacks.number(r.Stack)}
 }
 
 // Move relocates a live allocation.
@@ -178,6 +205,7 @@ func (t *Timeline) Free(id uint64) {
 	if !t.admit() {
 		return
 	}
+	t.calls++
 	a, exists := t.allocs[id]
 	if !exists {
 		t.contradictions++
@@ -193,12 +221,13 @@ func (t *Timeline) Free(id uint64) {
 // Step marks the beginning of a step or a request.
 func (t *Timeline) Step() {
 	if t.admit() {
+		t.calls++
 		t.record(opStep)
 	}
 }
 
 func (t *Timeline) admit() bool {
-	if t.events == MaxEvents || t.textBytes > MaxTextBytes {
+	if t.events == MaxEvents || t.textBytes+t.stacks.textBytes > MaxTextBytes || len(t.stacks.stacks) > MaxStacks {
 		t.skipped++
 		return false
 	}
@@ -246,10 +275,15 @@ type texts struct {
 	index map[string]int64
 }
 
-func (t *Timeline) intern(table *texts, text string) int64 {
+func shorten(text string) string {
 	if len(text) > maxText {
-		text = strings.ToValidUTF8(text[:maxText], "") + "…"
+		return strings.ToValidUTF8(text[:maxText], "") + "…"
 	}
+	return text
+}
+
+func (t *Timeline) intern(table *texts, text string) int64 {
+	text = shorten(text)
 	index, known := table.index[text]
 	if !known {
 		if table.index == nil {

@@ -33,7 +33,7 @@ func TestThePageSaysWhenItStopsAtTheEventLimit(t *testing.T) {
 		timeline.Step()
 	}
 	logged := len(timeline.log)
-	timeline.Alloc(1, "", 8, 1, 0, "", "")
+	timeline.Alloc(1, 1, 0, Request{Size: 8})
 	timeline.Free(1)
 	if len(timeline.log) != logged {
 		t.Error("the log grew past the limit")
@@ -45,7 +45,7 @@ func TestDistinctLabelsAreBounded(t *testing.T) {
 	var timeline Timeline
 	long := strings.Repeat("x", 4*maxText)
 	for id := range uint64(2 * MaxTextBytes / maxText) {
-		timeline.Alloc(id, "", 0, 0, 0, "", fmt.Sprint(id, long))
+		timeline.Alloc(id, 0, 0, Request{Label: fmt.Sprint(id, long)})
 	}
 	if timeline.textBytes > MaxTextBytes+4*maxText {
 		t.Errorf("%d bytes of text are held", timeline.textBytes)

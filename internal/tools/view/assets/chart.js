@@ -4,11 +4,11 @@
 const CHART_HEIGHT = 370, LANE_HEIGHT = 15, LANES_TOP = 30, NARROWEST_RANGE = 8;
 const AXIS_WIDTH = 80, RIGHT_MARGIN = 24;
 const POINT_WIDTH = 1.5; // pixels; under 1, rounding could squeeze a spike to nothing
+const FAR_LIMIT = 4; // a budget or a refused request this many times above all else would flatten the chart
 
 class Chart {
-  constructor(host, model, onPick) {
-    this.host = host;
-    this.model = model;
+  constructor(host, model, onMove) {
+    Object.assign(this, { host, model, onMove });
     this.end = Math.max(model.end, 1);
     this.lines = [{ name: "reserved", series: model.reserved, colour: "text" }];
     if (model.peer) this.lines.push({ name: "PyTorch reserved", series: model.peer, colour: "peer", dash: [6, 4] });
@@ -27,8 +27,7 @@ class Chart {
     this.marker = element("div", "chosen");
     this.plot = new uPlot(this.options(), this.sample(), host);
     this.plot.over.append(this.marker);
-    this.listen(onPick);
-    this.show(0, this.end);
+    onHover(this.plot.over, (event) => this.describe(event, this.momentAt(event.clientX)));
   }
 
   options() {
@@ -38,28 +37,38 @@ class Chart {
     const areas = this.areas.map((colour) => ({ paths, points, width: 0, fill: () => palette[colour] })).reverse();
     const lines = this.lines.map(({ colour, dash }) => ({ paths, points, dash, width: 1.5, stroke: () => palette[colour] }));
     return {
-      width: this.host.clientWidth, height: CHART_HEIGHT, padding: [12, RIGHT_MARGIN, 0, 0],
+      width: this.host.clientWidth, height: CHART_HEIGHT, padding: [18, RIGHT_MARGIN, 0, 0],
       legend: { show: false },
       cursor: { y: false, points, drag: { x: true, y: false, setScale: false, dist: 4 }, bind: { dblclick: () => null } },
       scales: {
         x: { time: false, range: () => [this.from, this.to + 1] },
-        y: { range: (_plot, _min, max) => [0, Math.max(max * 1.05, 8)] },
+        y: { range: (_plot, _min, max) => [0, Math.max(this.ceiling(max) * 1.05, 8)] },
       },
       axes: [
         {
-          ...axis, size: LANES_TOP + LANE_HEIGHT * this.lanes.length, space: 100, grid: { show: false },
+          ...axis, size: LANES_TOP + LANE_HEIGHT * this.lanes.length, space: 80, grid: { show: false },
           incrs: Array.from({ length: 24 }, (_, i) => [1, 2, 5][i % 3] * 10 ** Math.floor(i / 3)),
           values: (_plot, ticks) => ticks.map(formatCount),
         },
         {
           ...axis, size: AXIS_WIDTH, space: 36, grid: { stroke: () => palette.rule, width: 1 },
           incrs: Array.from({ length: 53 }, (_, i) => 2 ** i),
-          values: (_plot, ticks) => ticks.map((n) => formatSize(n).replace(/\.0+ |(\.\d)0 /, "$1 ")),
+          values: (_plot, ticks) => ticks.map((n) => formatSize(n).replace(/(\.\d)0 /, "$1 ")),
         },
       ],
       series: [{}, ...areas, ...lines],
-      hooks: { draw: [(plot) => this.drawLanes(plot)], setSelect: [(plot) => this.zoomToSelection(plot)] },
+      hooks: { draw: [(plot) => this.drawLanes(plot), (plot) => this.drawLimits(plot)], setSelect: [(plot) => this.zoomToSelection(plot)] },
     };
+  }
+
+  get failureInView() { return Boolean(this.model.failure) && this.to === this.end; }
+
+  // The highest number of bytes that the axis must reach.
+  ceiling(highest) {
+    const { budget, failure, live, end } = this.model;
+    if (!this.failureInView) return budget <= FAR_LIMIT * highest ? Math.max(highest, budget) : highest;
+    const base = Math.max(highest, budget), wanted = live.values[end] + failure.bytes;
+    return Math.max(base, base ? Math.min(wanted, FAR_LIMIT * base) : wanted);
   }
 
   // Each point is the highest of the moments that it covers, so that no peak is lost.
@@ -92,8 +101,29 @@ class Chart {
       from: this.from, to: this.to, peakLive: this.model.groups.length ? highest(data[1]) : 0,
       peakReserved: highest(data[1 + this.areas.length]),
     });
-    byId("reset").disabled = span === this.end;
+    // A disabled button would lose the keyboard's focus.
+    byId("reset").ariaDisabled = byId("zoom-out").ariaDisabled = span === this.end;
+    byId("zoom-in").ariaDisabled = span <= NARROWEST_RANGE;
+    byId("pan-left").ariaDisabled = this.from === 0;
+    byId("pan-right").ariaDisabled = this.to === this.end;
     this.mark(this.chosen);
+    this.onMove();
+  }
+
+  // Multiplies the range, about the chosen moment if that is in view.
+  zoom(factor, centre = this.marker.hidden ? (this.from + this.to) / 2 : this.chosen) {
+    this.show(centre - (centre - this.from) * factor, centre + (this.to - centre) * factor);
+  }
+
+  // Moves by a fraction of the range.
+  pan(fraction) {
+    const shift = Math.sign(fraction) * Math.ceil((this.to - this.from) * Math.abs(fraction));
+    this.show(this.from + shift, this.to + shift);
+  }
+
+  reveal(t) {
+    const half = (this.to - this.from) / 2;
+    if (t < this.from || t > this.to) this.show(t - half, t + half);
   }
 
   redraw() {
@@ -114,30 +144,10 @@ class Chart {
     this.show(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
   }
 
-  listen(onPick) {
-    const { over } = this.plot;
-    const position = (event) => this.plot.posToVal(event.clientX - over.getBoundingClientRect().left, "x");
-    const moment = (event) => this.peaks[Math.min(Math.max(countUpTo(this.plot.data[0], position(event)), 1), this.peaks.length) - 1];
-    let pressedAt = NaN;
-    over.addEventListener("mousedown", (event) => (pressedAt = event.button === 0 ? event.clientX : NaN));
-    over.addEventListener("mouseup", (event) => Math.abs(event.clientX - pressedAt) < 4 && onPick(moment(event)));
-    over.addEventListener("dblclick", () => this.show(0, this.end));
-    over.addEventListener("mousemove", (event) => this.describe(event, moment(event)));
-    over.addEventListener("mouseleave", hideTip);
-    over.addEventListener("wheel", (event) => {
-      const zoom = event.ctrlKey || event.metaKey, span = this.to - this.from;
-      if (!zoom && !event.shiftKey && Math.abs(event.deltaX) <= Math.abs(event.deltaY)) return;
-      event.preventDefault();
-      hideTip();
-      if (zoom) {
-        const centre = position(event), factor = event.deltaY < 0 ? 0.85 : 1 / 0.85;
-        this.show(centre - (centre - this.from) * factor, centre + (this.to - centre) * factor);
-      } else {
-        const delta = event.deltaX || event.deltaY, shift = Math.sign(delta) * Math.ceil((span * Math.abs(delta)) / 1000);
-        this.show(this.from + shift, this.to + shift);
-      }
-    }, { passive: false });
-  }
+  positionAt(clientX) { return this.plot.posToVal(clientX - this.plot.over.getBoundingClientRect().left, "x"); }
+
+  // The moment that is drawn at a place on the screen.
+  momentAt(clientX) { return this.peaks[clamp(countUpTo(this.plot.data[0], this.positionAt(clientX)), 1, this.peaks.length) - 1]; }
 
   describe(event, t) {
     const { model } = this, bytes = model.groupsAt(t), step = countUpTo(model.steps, t);
@@ -148,6 +158,30 @@ class Chart {
       model.groups.forEach((name, group) => rows.push([swatched(`group${group}`, name), formatSize(bytes[group])]));
     }
     showTip(event, `Event ${formatCount(t)}${step ? `, in step ${formatCount(step)}` : ""}`, rows);
+  }
+
+  // Draws the budget, and in the right margin the refused bytes on top of the live ones.
+  drawLimits(plot) {
+    const { ctx, bbox, axes } = plot, { budget, failure, live, end } = this.model, ratio = uPlot.pxRatio;
+    const right = bbox.left + bbox.width, y = (bytes) => Math.max(plot.valToPos(bytes, "y", true), bbox.top);
+    const write = (text, x, top, textAlign) => {
+      Object.assign(ctx, { textAlign, strokeStyle: palette.card, lineWidth: 3 * ratio, lineJoin: "round" });
+      ctx.strokeText(text, x, top);
+      ctx.fillText(text, x, top);
+    };
+    ctx.save();
+    ctx.setLineDash([]);
+    Object.assign(ctx, { font: axes[0].font[0], textBaseline: "bottom", fillStyle: palette.danger });
+    if (budget && budget <= plot.scales.y.max) {
+      ctx.fillRect(bbox.left, Math.round(y(budget) - ratio), bbox.width + RIGHT_MARGIN * ratio, 2 * ratio);
+      write("budget", bbox.left + 4 * ratio, y(budget) - 3 * ratio, "left");
+    }
+    if (this.failureInView) {
+      const bottom = y(live.values[end]), top = Math.min(y(live.values[end] + failure.bytes), bottom - 4 * ratio);
+      ctx.fillRect(right + 4 * ratio, top, 12 * ratio, bottom - top);
+      write(failure.title, right - 10 * ratio, bbox.top, "right");
+    }
+    ctx.restore();
   }
 
   drawLanes({ ctx, bbox, axes }) {

@@ -5,15 +5,14 @@
 const ROW_HEIGHT = 20, ROW_GAP = 5, PAGE_GAP = 4, NARROWEST_PAGE = 8;
 
 class PageMap {
-  constructor(canvas, model, rows, onPick) {
-    Object.assign(this, { canvas, model, rows });
-    canvas.addEventListener("mousemove", (event) => this.describe(event));
-    canvas.addEventListener("mouseleave", hideTip);
-    if (onPick) canvas.addEventListener("click", (event) => onPick(this.pageAt[this.pixel(event)]));
+  constructor(canvas, model, onPick) {
+    Object.assign(this, { canvas, model });
+    onHover(canvas, (event) => this.describe(event));
+    canvas.addEventListener("click", (event) => onPick(this.under(event)));
   }
 
-  show(state, pages) {
-    this.state = state;
+  show(state, pages, rows) {
+    Object.assign(this, { state, rows });
     this.width = Math.max(this.canvas.clientWidth, 1);
     const length = this.width * this.rows;
     this.pageAt = new Int32Array(length);
@@ -21,6 +20,9 @@ class PageMap {
     this.filled = new Float32Array(length);
     this.placeSlices(this.placePages(pages, length));
   }
+
+  // How many rows a page takes, as a fraction.
+  rowsOf(page) { return this.pageAt.reduce((pixels, owner) => pixels + (owner === page), 0) / this.width; }
 
   // Every page gets a minimum width, which shrinks when there are many, and shares the rest by size.
   placePages(pages, length) {
@@ -60,7 +62,7 @@ class PageMap {
     }
   }
 
-  draw(chosenPage) {
+  draw(chosenPage, chosenAlloc) {
     const { canvas, model, width, pageAt, sliceAt, filled } = this, ratio = devicePixelRatio;
     const height = this.rows * (ROW_HEIGHT + ROW_GAP);
     Object.assign(canvas, { width: width * ratio, height: height * ratio });
@@ -81,6 +83,7 @@ class PageMap {
       // A slice thinner than a pixel is paler, but never invisible.
       paint(from, to, colour, to - from > 1 ? 1 : Math.min(1, 0.3 + filled[from]));
       if (to - from > 2 && sliceAt[to] !== alloc && sliceAt[to]) paint(to - 1, to, palette.card, 0.55);
+      if (alloc === chosenAlloc) paint(from, to, palette.text, 0.6);
     });
   }
 
@@ -93,31 +96,17 @@ class PageMap {
     }
   }
 
-  pixel(event) {
+  // The page and the allocation that a pointer is on, each of which may be 0.
+  under(event) {
     const row = Math.floor(event.offsetY / (ROW_HEIGHT + ROW_GAP));
-    return row * this.width + Math.min(Math.floor(event.offsetX), this.width - 1);
+    const pixel = row * this.width + clamp(Math.floor(event.offsetX), 0, this.width - 1), alloc = this.sliceAt[pixel] ?? 0;
+    return { alloc, page: alloc ? this.state.page[alloc] : (this.pageAt[pixel] ?? 0) };
   }
 
   describe(event) {
-    const { model, state } = this, { allocs } = model;
-    const pixel = this.pixel(event), alloc = this.sliceAt[pixel], page = alloc ? state.page[alloc] : this.pageAt[pixel];
-    if (!page) return hideTip();
-    const pageRow = [`page ${model.pageName(page)}`, describeUse(model, state, page)];
-    if (!alloc) return showTip(event, "Free", [pageRow]);
-    const label = model.texts[allocs.label[alloc]], died = allocs.died[alloc], spills = model.spillsOf(alloc, state.t);
-    showTip(event, `Allocation ${model.allocName(alloc)}`, [
-      ...(label ? [["label", label]] : []),
-      ["size", `${formatSize(allocs.size[alloc])} (${formatCount(allocs.size[alloc])} bytes)`],
-      ["stream", model.streams[allocs.stream[alloc]]],
-      ["lives", `from event ${formatCount(allocs.born[alloc])} to ${died === NEVER ? "the end" : formatCount(died)}`],
-      ...(spills.length ? [["spills so far", `${formatCount(spills.length)}, the last at event ${formatCount(spills.at(-1))}`]] : []),
-      pageRow,
-      ["offset", formatCount(state.offset[alloc])],
-    ]);
+    const { model, state } = this, { page, alloc } = this.under(event);
+    if (alloc) showTip(event, allocTitle(model, alloc), allocFacts(model, state, alloc));
+    else if (page) showTip(event, "Free", [pageFact(model, state, page)]);
+    else hideTip();
   }
-}
-
-function describeUse(model, state, page) {
-  const size = model.pages.size[page];
-  return `${formatSize(size)}, ${formatShare(state.used[page], size)} in use`;
 }

@@ -1,3 +1,4 @@
+
 // The events as typed arrays. Moment t is the state after t events. Pages and allocations are
 // numbered from 1, so that 0 can mean none.
 
@@ -6,27 +7,6 @@ const HOST = -1; // stands for the page of an allocation that is spilled
 const NEVER = 2 ** 31 - 1;
 const BLOCK = 64; // moments under one summary, which bounds the work of any query
 const GROUPS = 10; // colours; with more streams than that, the smaller ones share the last
-
-const numberFormat = new Intl.NumberFormat("en-US");
-const formatCount = (n) => numberFormat.format(n);
-
-function formatSize(bytes) {
-  if (bytes < 1024) return `${bytes} B`;
-  let value = bytes / 1024, unit = 0;
-  for (; value >= 1024; unit++) value /= 1024;
-  return `${value.toFixed(value >= 100 ? 1 : 2)} ${"KMGTPE"[unit]}iB`;
-}
-
-// How many of the sorted values are at most limit.
-function countUpTo(sorted, limit) {
-  let low = 0, high = sorted.length;
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (sorted[middle] <= limit) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
 
 // Bytes at every moment, indexed for the highest value in any range.
 class Series {
@@ -64,13 +44,18 @@ class Model {
 
   constructor(data, log) {
     const ints = (n) => new Int32Array(n + 1), floats = (n) => new Float64Array(n + 1);
-    const { events, allocs, pages } = data;
+    // A request that was refused comes last, as an allocation that is never made.
+    this.refused = data.failure?.request ? data.allocs + 1 : 0;
+    const { events, pages } = data, allocs = this.refused || data.allocs;
+    this.budget = data.budget;
+    this.failure = data.failure;
+    this.stacks = new Stacks(data.stacks);
     this.end = events;
     this.streams = data.streams ?? [];
     this.texts = data.texts ?? [];
     this.allocs = {
       size: floats(allocs), page: ints(allocs), offset: floats(allocs), stream: ints(allocs),
-      label: ints(allocs), name: floats(allocs), born: ints(allocs), died: ints(allocs).fill(NEVER),
+      label: ints(allocs), name: floats(allocs), stack: ints(allocs), born: ints(allocs), died: ints(allocs).fill(NEVER),
     };
     this.pages = { size: floats(pages), name: floats(pages), born: ints(pages), died: ints(pages).fill(NEVER) };
     this.places = { at: [], alloc: [], page: [], offset: [] }; // every move, spill and restore
@@ -79,6 +64,8 @@ class Model {
     this.spills = [];
     this.change = ints(events); // the allocation that an event brings to the device, or minus the one that it takes off
     this.decode(log, data.peer ?? []);
+    if (this.refused) this.addRefused(data.failure);
+    this.labelBySites();
     this.creations = this.pages.born.subarray(1);
     this.groupStreams();
   }
@@ -123,6 +110,7 @@ class Model {
         allocs.stream[made] = next();
         allocs.label[made] = next();
         allocs.name[made] = next();
+        allocs.stack[made] = next();
         allocs.born[made] = t;
         this.change[t] = made;
         if (op === ALLOC_SPILLED) place(t, made, HOST, 0);
@@ -159,6 +147,21 @@ class Model {
     this.spilled = new Series(spilled);
     this.hasSpills = spilled[this.spilled.peak] > 0;
     this.peer = peer && new Series(peer);
+  }
+
+  addRefused({ bytes, request }) {
+    const { allocs: { size, stream, label, name, stack, born }, refused: i } = this;
+    [size[i], born[i], stream[i], label[i], name[i], stack[i]] = [bytes, NEVER, ...request];
+  }
+
+  // An allocation with a stack and no label is labelled by the user's line in that stack.
+  labelBySites() {
+    const { allocs: { label, stack }, stacks, texts } = this, first = texts.length;
+    for (const frame of stacks.frames) texts.push(frame.label);
+    for (let alloc = 1; alloc < label.length; alloc++) {
+      const site = stacks.site(stack[alloc]);
+      if (site && !texts[label[alloc]]) label[alloc] = first + site;
+    }
   }
 
   // Gives the streams with the highest peaks a group each, and notes every group's bytes once a block.

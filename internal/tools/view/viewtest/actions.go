@@ -18,6 +18,7 @@ type Figures struct {
 	BytesMoved     int64 `json:"bytes_moved"`
 	PeerReserved   int64 `json:"peer_reserved"` // 0 if the page shows none
 	PeakSpilled    int64 `json:"peak_spilled"`  // likewise
+	PlanReserved   int64 `json:"plan_reserved"` // likewise
 }
 
 // Window is the range of events in view, with the highest points that the chart draws in it.
@@ -53,7 +54,7 @@ func (p *Page) Window() Window {
 	return Eval[Window](p, fmt.Sprintf(datasetOf, "chart"))
 }
 
-// Moment reads the chosen moment, which at first is the peak of live bytes.
+// Moment reads the chosen moment, which at first is the failure, or else the peak of live bytes.
 func (p *Page) Moment() Moment {
 	p.t.Helper()
 	return Eval[Moment](p, fmt.Sprintf(datasetOf, "moment"))
@@ -122,8 +123,7 @@ func (p *Page) Prefer(scheme string) {
 // Screenshot resizes the window and writes what it shows to a PNG file.
 func (p *Page) Screenshot(path string, width, height int64) {
 	p.t.Helper()
-	p.do(chromedp.EmulateViewport(width, height))
-	p.do()
+	p.Resize(width, height, false)
 	png, err := chromedp.Run(p.ctx, chromedp.CaptureScreenshot())
 	p.check(err)
 	p.check(os.WriteFile(path, png, 0o644))

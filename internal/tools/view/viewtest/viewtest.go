@@ -1,4 +1,4 @@
-// Package viewtest drives a page of package view in headless Chromium, with a real mouse.
+// Package viewtest drives a page of package view in headless Chromium, with a real mouse, keyboard and touch screen.
 package viewtest
 
 import (
@@ -46,21 +46,39 @@ func Open(t testing.TB, path string) *Page {
 	t.Cleanup(cancel)
 
 	p := &Page{t: t, ctx: ctx}
-	absolute, err := filepath.Abs(path)
-	p.check(err)
-	address := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(absolute), "/")}
 	p.check(chromedp.Listen(ctx, p.watch))
 	t.Cleanup(func() {
 		for _, fault := range p.TakeFaults() {
 			t.Errorf("the page %s", fault)
 		}
 	})
-	p.do(chromedp.EmulateViewport(1360, 1100), chromedp.Navigate(address.String()),
-		chromedp.Poll[chromedp.Void](`document.body.dataset.state`, chromedp.WithPollingTimeout(time.Minute)))
-	if state := Eval[string](p, `document.body.dataset.state`); state != "ready" {
-		t.Fatalf("the page is %s: %s", state, p.Text("#notes"))
-	}
+	p.check(chromedp.Do(ctx, chromedp.EmulateViewport(1360, 1100)))
+	p.Visit(path)
 	return p
+}
+
+// Visit loads another file, which is much quicker than starting another browser.
+func (p *Page) Visit(path string) {
+	p.t.Helper()
+	absolute, err := filepath.Abs(path)
+	p.check(err)
+	address := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(absolute), "/")}
+	p.load(chromedp.Navigate(address.String()))
+}
+
+// Reload loads the page again, once it has written its view to its address.
+func (p *Page) Reload() {
+	p.t.Helper()
+	Eval[bool](p, `new Promise(done => setTimeout(done, SAVE_DELAY, true))`) // timers fire in order
+	p.load(chromedp.Reload())
+}
+
+func (p *Page) load(action chromedp.Action[chromedp.Void]) {
+	p.t.Helper()
+	p.do(action, chromedp.Poll[chromedp.Void](`document.body.dataset.state`, chromedp.WithPollingTimeout(time.Minute)))
+	if state := Eval[string](p, `document.body.dataset.state`); state != "ready" {
+		p.t.Fatalf("the page is %s: %s", state, p.Text("#notes"))
+	}
 }
 
 func findChromium(t testing.TB) string {
