@@ -76,8 +76,13 @@ func TestTheKeyboardDoesWhatTheMouseDoes(t *testing.T) {
 	wantText(t, page.Text("#inspector"), "Allocation b", longLabel, "offset\n1,048,576")
 
 	page.TabTo("#largest .link")
+	page.Press(kb.Escape)
+	viewtest.Eval[bool](page, `scrollBy(0, document.activeElement.getBoundingClientRect().bottom - innerHeight), true`)
 	page.Press(kb.Enter)
 	wantText(t, page.Text("#inspector"), "Allocation c", "from event 5 to 900")
+	if viewtest.Eval[bool](page, `document.querySelector("#largest .link").getBoundingClientRect().bottom > byId("inspector").offsetTop`) {
+		t.Error("the inspector covers the row that opened it")
+	}
 	inspected := page.Focused("#inspector")
 	page.Press(kb.Escape)
 	if !inspected || !page.Focused("#largest .link") || !viewtest.Eval[bool](page, `byId("inspector").hidden`) {

@@ -60,7 +60,7 @@ func TestTheFlameGraphAndTheInspectorShowWholeStacks(t *testing.T) {
 	}
 
 	page.Click("#largest .link", 0.5, 0.5)
-	wantText(t, page.Text("#stack ol"), "f ??:7\nf "+packages+"timm/vit.py:7\nf /app/encoder/model.py:7\nf "+packages+"torch/nn/module.py:7\nf /app/train.py:7")
+	wantText(t, page.Text("#stack ol"), "f ??:7\nf …/timm/vit.py:7\nf /app/encoder/model.py:7\nf …/torch/nn/module.py:7\nf /app/train.py:7")
 	wantText(t, page.Text("#stack .site"), "/app/encoder/model.py:7")
 	page.Click("#page", 0.9, 0.98)
 	wantText(t, page.Text("#inspector"), "Allocation #4", "has no call stack", "set_multithreading_enabled(False)")

@@ -1,6 +1,8 @@
 
 // All that is known of one allocation, with its whole stack.
 
+const PACKAGES_FOLDER = /^.*[\\/](site|dist)-packages(?=[\\/])/; // which every line of a library would repeat
+
 function allocTitle(model, alloc) {
   return `${alloc === model.refused ? "Refused allocation" : "Allocation"} ${model.allocName(alloc)}`;
 }
@@ -41,10 +43,12 @@ function showInspector(model, state, alloc) {
   }
   const frames = stacks.framesOf(stack), list = element("ol");
   for (const frame of frames) {
-    list.append(element("li", stacks.style(frame), element("strong", "", stacks.frames[frame].function), " ", element("span", "", stacks.place(frame))));
+    const place = element("span", "", stacks.place(frame).replace(PACKAGES_FOLDER, "…"));
+    place.title = stacks.place(frame);
+    list.append(element("li", stacks.style(frame), element("strong", "", stacks.frames[frame].function), " ", place));
   }
   host.replaceChildren(element("p", "hint", "Call stack, innermost first"), list);
   const site = list.children[frames.indexOf(stacks.site(stack))];
   site?.classList.add("site");
-  site?.scrollIntoView({ block: "nearest" });
+  host.scrollTop = site ? site.offsetTop - host.clientHeight / 2 : 0;
 }

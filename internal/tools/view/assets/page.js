@@ -129,8 +129,13 @@ class Viewer {
     };
     byId("close").onclick = close;
     addEventListener("keydown", (event) => event.key === "Escape" && this.view.alloc && close());
-    // The inspector lies over the end of the page, which has to stay within reach.
-    new ResizeObserver(() => document.documentElement.style.setProperty("--inspector", `${inspector.offsetHeight}px`)).observe(inspector);
+    new ResizeObserver(() => this.makeRoomForInspector()).observe(inspector);
+  }
+
+  // The inspector lies over the bottom of the window. The page's end, and what was just chosen, have to stay in sight.
+  makeRoomForInspector(chosen) {
+    document.documentElement.style.setProperty("--inspector", `${byId("inspector").offsetHeight}px`);
+    chosen?.scrollIntoView({ block: "nearest" });
   }
 
   redraw() {
@@ -156,13 +161,18 @@ class Viewer {
     this.showPages();
     this.tables.show(this.state, view, this.tree);
     showInspector(model, this.state, view.alloc);
-    if (changes.alloc && focused.tagName === "BUTTON") {
-      this.opener = focused.dataset.key ?? focused.id;
-      byId("inspector").focus({ preventScroll: true });
-    } else if (!focused.isConnected && !this.focusByKey(focused.dataset.key)) {
-      section?.querySelector("[data-key]")?.focus({ preventScroll: true });
-    }
+    if (!focused.isConnected && !this.focusByKey(focused.dataset.key)) section?.querySelector("[data-key]")?.focus({ preventScroll: true });
+    if (changes.alloc) this.enterInspector();
     this.save();
+  }
+
+  // The focus stays on the enlarged page, whose arrow keys choose the next slice.
+  enterInspector() {
+    const chosen = document.activeElement;
+    this.makeRoomForInspector(chosen === document.body ? null : chosen);
+    if (chosen.tagName !== "BUTTON") return;
+    this.opener = chosen.dataset.key ?? chosen.id;
+    byId("inspector").focus({ preventScroll: true });
   }
 
   focusByKey(key) {

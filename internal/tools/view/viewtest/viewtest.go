@@ -66,19 +66,24 @@ func (p *Page) Visit(path string) {
 	p.load(chromedp.Navigate(address.String()))
 }
 
-// Reload loads the page again, once it has written its view to its address.
+// Reload loads the page again.
 func (p *Page) Reload() {
 	p.t.Helper()
-	Eval[bool](p, `new Promise(done => setTimeout(done, SAVE_DELAY, true))`) // timers fire in order
 	p.load(chromedp.Reload())
 }
 
 func (p *Page) load(action chromedp.Action[chromedp.Void]) {
 	p.t.Helper()
-	p.do(action, chromedp.Poll[chromedp.Void](`document.body.dataset.state`, chromedp.WithPollingTimeout(time.Minute)))
-	if state := Eval[string](p, `document.body.dataset.state`); state != "ready" {
+	// The old page first writes its view to its address. Timers fire in order, so this waits for that.
+	Eval[bool](p, `new Promise(done => setTimeout(done, document.body?.dataset.state ? SAVE_DELAY : 0, true))`)
+	p.do(action)
+	// chromedp.Poll would now and then run in the old page's context.
+	if state := Eval[string](p, `new Promise(function poll(done) {
+		document.body.dataset.state ? done(document.body.dataset.state) : setTimeout(poll, 10, done);
+	})`); state != "ready" {
 		p.t.Fatalf("the page is %s: %s", state, p.Text("#notes"))
 	}
+	p.do()
 }
 
 func findChromium(t testing.TB) string {
