@@ -46,12 +46,14 @@ func (c *conversation) say(ctx context.Context, tokens []uint32) (*messages.Answ
 		obstacle := errNoAnswer
 		switch reply := c.try(turn).(type) {
 		case *messages.Answer:
-			c.seat, c.transcript = reply.Seat, transcript
+			c.moveTo(reply.Seat)
+			c.transcript = transcript
 			return reply, nil
 		case *messages.Failure:
 			return nil, fmt.Errorf("%w: %s", errFailed, reply.Cause)
 		case *messages.NoRoom:
-			c.seat, obstacle = reply.Seat+1, errNoRoom
+			c.moveTo(reply.Seat + 1)
+			obstacle = errNoRoom
 		}
 		select {
 		case <-ctx.Done():
@@ -62,7 +64,22 @@ func (c *conversation) say(ctx context.Context, tokens []uint32) (*messages.Answ
 }
 
 // end frees the cache. One try is enough, since a node also frees a cache that has been idle.
-func (c *conversation) end() { c.try(&messages.End{}) }
+func (c *conversation) end() {
+	c.try(&messages.End{})
+	c.forgetGrain()
+}
+
+func (c *conversation) moveTo(seat uint32) {
+	if seat != c.seat {
+		c.forgetGrain()
+		c.seat = seat
+	}
+}
+
+// forgetGrain drops the grain's address, which Proto.Actor would keep for as long as its node lives.
+func (c *conversation) forgetGrain() {
+	c.cluster.PidCache.Remove(identityOf(c.name, c.seat), grainKind)
+}
 
 // try returns nil if no reply came. Proto.Actor's error would only say that the tries ran out.
 func (c *conversation) try(request proto.Message) proto.Message {

@@ -68,7 +68,7 @@ func nodeCommand() *cobra.Command {
 					cancel()
 				}()
 			}
-			backend, err := openDevice(options.device)
+			backend, err := devices[options.device]()
 			if err != nil {
 				return err
 			}

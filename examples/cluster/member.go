@@ -89,8 +89,20 @@ func newActorSystem(verbose bool) *actor.ActorSystem {
 	if verbose {
 		logger = slog.Default()
 	}
-	return actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return logger }))
+	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return logger }))
+	// Whenever a grain stops, disthash tells every member's event stream, where nothing listens. Sending that would
+	// connect each node to every other.
+	system.ProcessRegistry.RegisterAddressResolver(func(pid *actor.PID) (actor.Process, bool) {
+		return discard{}, pid.Id == "eventstream"
+	})
+	return system
 }
+
+type discard struct{}
+
+func (discard) SendUserMessage(*actor.PID, any)   {}
+func (discard) SendSystemMessage(*actor.PID, any) {}
+func (discard) Stop(*actor.PID)                   {}
 
 // noticeExpulsion closes its channel at most once, since a member that has left can never join again.
 func (m *member) noticeExpulsion(event any) {

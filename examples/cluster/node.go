@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -28,16 +27,11 @@ type node struct {
 	failure chan error
 }
 
-func openDevice(name string) (device.Storage, error) {
-	switch name {
-	case "host":
-		return host.New(host.Options{}), nil
-	case "wgpu":
-		return wgpu.Open(wgpu.Options{})
-	case "cuda":
-		return cuda.Open(cuda.Options{})
-	}
-	return nil, fmt.Errorf("%w: --device is %q, and must be host, wgpu or cuda", errUsage, name)
+// devices opens a backend by the name that --device gives it.
+var devices = map[string]func() (device.Storage, error){
+	"host": func() (device.Storage, error) { return host.New(host.Options{}), nil },
+	"wgpu": func() (device.Storage, error) { return wgpu.Open(wgpu.Options{}) },
+	"cuda": func() (device.Storage, error) { return cuda.Open(cuda.Options{}) },
 }
 
 // startNode joins the cluster. It takes over the backend, even if it fails.

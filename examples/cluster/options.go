@@ -88,7 +88,10 @@ func (o *nodeOptions) addFlags(flags *pflag.FlagSet) {
 }
 
 func (o *nodeOptions) check() error {
-	if o.idle < time.Millisecond {
+	switch {
+	case devices[o.device] == nil:
+		return fmt.Errorf("%w: --device is %q, and must be host, wgpu or cuda", errUsage, o.device)
+	case o.idle < time.Millisecond:
 		return fmt.Errorf("%w: --idle must be at least 1ms", errUsage)
 	}
 	return nil
