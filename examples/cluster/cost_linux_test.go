@@ -39,7 +39,7 @@ func measure(b *testing.B, operation func()) {
 	cpu, written := spent(b)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric((cpu-cpuBefore)/float64(b.N), "cpu-µs/op")
-	b.ReportMetric((written-writtenBefore)/float64(b.N), "sent-B/op")
+	b.ReportMetric((written-writtenBefore)/float64(b.N), "written-B/op")
 }
 
 // heldBytes is the memory that is still in use after a collection. The second one empties the pools.
@@ -167,12 +167,18 @@ func BenchmarkMembership(b *testing.B) {
 			for i := range size - 1 {
 				f.register(i)
 			}
+			// This keeps the collection of the setup's garbage out of the measurement.
+			runtime.GC()
 			return f
 		}
 		// A client lists the members and builds its view of them as a node does.
 		b.Run(fmt.Sprint("join/nodes=", size), func(b *testing.B) {
 			f := crowded(b)
-			measure(b, func() { f.client() })
+			measure(b, func() {
+				client, err := join(b.Context(), f.network, nil)
+				must(b, err)
+				client.leave()
+			})
 		})
 		// One node sees another come or go, by turns.
 		b.Run(fmt.Sprint("change/nodes=", size), func(b *testing.B) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -42,9 +43,9 @@ func probeEtcd(ctx context.Context, options networkOptions, security *tls.Config
 	return nil
 }
 
-// providerConfig is for the client that Proto.Actor's provider makes.
+// providerConfig is for the client that Proto.Actor's provider makes. Its connection closes when ctx ends.
 func providerConfig(ctx context.Context, options networkOptions, security *tls.Config) clientv3.Config {
-	calls := &providerCalls{lease: options.lease}
+	calls := &providerCalls{lease: options.lease, ctx: ctx}
 	config := etcdConfig(ctx, options, security)
 	config.DialOptions = []grpc.DialOption{grpc.WithChainUnaryInterceptor(calls.unary), grpc.WithChainStreamInterceptor(calls.stream)}
 	return config
@@ -54,7 +55,10 @@ func providerConfig(ctx context.Context, options networkOptions, security *tls.C
 // 3 s. The other is where its watch begins: it lists the members and then watches from the present, so it would never
 // learn of a node that came or went in between.
 type providerCalls struct {
-	lease time.Duration
+	// The provider never closes its client, so the first call arranges for that at the end of ctx.
+	ctx       context.Context
+	firstCall sync.Once
+	lease     time.Duration
 	// watchFrom is the revision after the listing's, until a watch has taken it.
 	watchFrom atomic.Int64
 }
@@ -62,6 +66,7 @@ type providerCalls struct {
 func (p *providerCalls) unary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn,
 	invoke grpc.UnaryInvoker, options ...grpc.CallOption,
 ) error {
+	p.firstCall.Do(func() { context.AfterFunc(p.ctx, func() { _ = conn.Close() }) })
 	if grant, ok := request.(*etcdserverpb.LeaseGrantRequest); ok {
 		grant.TTL = int64(p.lease / time.Second)
 	}

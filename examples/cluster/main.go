@@ -28,8 +28,8 @@ func main() {
 }
 
 func demoCommand() *cobra.Command {
-	// At full length the default load needs more than three such budgets.
-	d := demo{node: nodeOptions{budget: 4 << 20, idle: 10 * time.Second}}
+	// At full length the default load needs twice what three such nodes have, so work is passed on.
+	d := demo{node: nodeOptions{budget: 2 << 20, idle: 10 * time.Second}}
 	command := &cobra.Command{
 		Use:               "cluster",
 		Short:             "Start node processes, and an etcd unless one is named, and kill a node under a verified load",

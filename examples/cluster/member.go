@@ -3,18 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
-	"log/slog"
-	"math"
 	"slices"
 	"time"
 
-	"github.com/asynkron/protoactor-go/actor"
 	"github.com/asynkron/protoactor-go/cluster"
 	"github.com/asynkron/protoactor-go/cluster/clusterproviders/etcd"
-	"github.com/asynkron/protoactor-go/cluster/identitylookup/disthash"
-	"github.com/asynkron/protoactor-go/remote"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 )
 
 const (
@@ -54,14 +47,7 @@ func join(ctx context.Context, options networkOptions, kind *cluster.Kind) (_ *m
 	if err != nil {
 		return nil, err
 	}
-	transport := transportConfig(options.listen.Addr().String(), int(options.listen.Port()))
-	if security != nil {
-		transport.ServerOptions = []grpc.ServerOption{grpc.Creds(credentials.NewTLS(security))}
-		transport.DialOptions = []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(security))}
-	}
-	config := cluster.Configure(clusterName, provider, disthash.New(), transport)
-	// etcd decides who is a member, so nothing here reads gossip, whose state grows with the square of the members.
-	config.GossipInterval = math.MaxInt64
+	config := clusterConfig(provider, transportConfig(options.listen, security))
 	m := &member{cluster: cluster.New(newActorSystem(options.verbose), config), expelled: make(chan struct{}), stopEtcd: stopEtcd}
 	if kind == nil {
 		m.cluster.StartClient()
@@ -72,37 +58,6 @@ func join(ctx context.Context, options networkOptions, kind *cluster.Kind) (_ *m
 	m.cluster.StartMember()
 	return m, nil
 }
-
-func transportConfig(host string, port int) *remote.Config {
-	config := remote.Configure(host, port)
-	// A queue grows as it needs to. The default starts each peer's at 16 MB.
-	config.EndpointWriterQueueSize = 64
-	// A batch of the longest Turns must fit gRPC's 4 MiB, or all of it is lost.
-	config.EndpointWriterBatchSize = 100
-	// Each try to reach a dead peer holds its messages for 2 s, and clients retry anyway.
-	config.MaxRetryCount = 1
-	return config
-}
-
-func newActorSystem(verbose bool) *actor.ActorSystem {
-	logger := slog.New(slog.DiscardHandler)
-	if verbose {
-		logger = slog.Default()
-	}
-	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return logger }))
-	// Whenever a grain stops, disthash tells every member's event stream, where nothing listens. Sending that would
-	// connect each node to every other.
-	system.ProcessRegistry.RegisterAddressResolver(func(pid *actor.PID) (actor.Process, bool) {
-		return discard{}, pid.Id == "eventstream"
-	})
-	return system
-}
-
-type discard struct{}
-
-func (discard) SendUserMessage(*actor.PID, any)   {}
-func (discard) SendSystemMessage(*actor.PID, any) {}
-func (discard) Stop(*actor.PID)                   {}
 
 // noticeExpulsion closes its channel at most once, since a member that has left can never join again.
 func (m *member) noticeExpulsion(event any) {
