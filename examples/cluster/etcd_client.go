@@ -14,6 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 )
 
 const probeTimeout = 10 * time.Second
@@ -47,7 +48,13 @@ func probeEtcd(ctx context.Context, options networkOptions, security *tls.Config
 func providerConfig(ctx context.Context, options networkOptions, security *tls.Config) clientv3.Config {
 	calls := &providerCalls{lease: options.lease, ctx: ctx}
 	config := etcdConfig(ctx, options, security)
-	config.DialOptions = []grpc.DialOption{grpc.WithChainUnaryInterceptor(calls.unary), grpc.WithChainStreamInterceptor(calls.stream)}
+	// An etcd that returns gives each node one more lease, so a node must redial within that. gRPC would wait up to 2 minutes.
+	redial := backoff.DefaultConfig
+	redial.BaseDelay, redial.MaxDelay = 100*time.Millisecond, options.lease/5
+	config.DialOptions = []grpc.DialOption{
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: probeTimeout}),
+		grpc.WithChainUnaryInterceptor(calls.unary), grpc.WithChainStreamInterceptor(calls.stream),
+	}
 	return config
 }
 

@@ -78,6 +78,24 @@ func TestTheProviderSeesAChangeBetweenItsListingAndItsWatch(t *testing.T) {
 	}
 }
 
+func TestTheProviderKeepsRediallingAnAbsentEtcd(t *testing.T) {
+	t.Parallel()
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	defer func() { _ = listener.Close() }()
+	network := networkOptions{etcd: []string{"http://" + listener.Addr().String()}, lease: 2 * time.Second}
+	provider, err := clientv3.New(providerConfig(t.Context(), network, nil))
+	must(t, err)
+	defer func() { _ = provider.Close() }()
+	// With gRPC's own pauses, so many tries would take three minutes.
+	must(t, listener.SetDeadline(time.Now().Add(patience)))
+	for range 11 {
+		conn, err := listener.Accept()
+		must(t, err)
+		must(t, conn.Close())
+	}
+}
+
 func TestAGrainsEndConnectsNoNodeToAnother(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
