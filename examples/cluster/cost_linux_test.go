@@ -17,8 +17,6 @@ import (
 // These benchmarks give the figures of docs/cluster.md. Every party runs in this process, so a cost is the sum of all
 // sides. They report CPU time, bytes and memory, which other programs on the machine disturb far less than elapsed time.
 
-var clusterSizes = []int{10, 100, 1000}
-
 // spent returns the process's CPU time in microseconds, and the bytes that it has written to sockets and files.
 func spent(b *testing.B) (cpu, written float64) {
 	var usage syscall.Rusage
@@ -116,14 +114,17 @@ func BenchmarkPeer(b *testing.B) {
 	b.ReportMetric((heldBytes()-before)/float64(b.N), "held-B/op")
 }
 
-// BenchmarkPlacement hashes names to nodes with consecutive addresses. Nothing is dialled.
+// BenchmarkPlacement hashes names to nodes with consecutive addresses and ports. Nothing is dialled.
 func BenchmarkPlacement(b *testing.B) {
-	for _, size := range clusterSizes {
-		b.Run(fmt.Sprint("nodes=", size), func(b *testing.B) {
+	for _, shape := range []struct{ machines, ports int }{{10, 1}, {100, 1}, {1000, 1}, {1, 8}, {125, 8}} {
+		size := shape.machines * shape.ports
+		b.Run(fmt.Sprintf("nodes=%dx%d", shape.machines, shape.ports), func(b *testing.B) {
 			members, address := make(cluster.Members, size), netip.MustParseAddr("10.0.0.0")
 			for i := range members {
-				address = address.Next()
-				members[i] = &cluster.Member{Id: address.String(), Host: address.String(), Port: 7000, Kinds: []string{grainKind}}
+				if i%shape.ports == 0 {
+					address = address.Next()
+				}
+				members[i] = &cluster.Member{Id: fmt.Sprint(i), Host: address.String(), Port: int32(7000 + i%shape.ports), Kinds: []string{grainKind}}
 			}
 			placement := cluster.NewRendezvous()
 			placement.UpdateMembers(members)
@@ -161,7 +162,7 @@ func (f *fixture) register(number int) (key string) {
 }
 
 func BenchmarkMembership(b *testing.B) {
-	for _, size := range clusterSizes {
+	for _, size := range []int{10, 100, 1000} {
 		crowded := func(b *testing.B) *fixture {
 			f := newFixture(b)
 			for i := range size - 1 {
