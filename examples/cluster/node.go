@@ -29,7 +29,7 @@ type node struct {
 
 // devices opens a backend by the name that --device gives it.
 var devices = map[string]func() (device.Storage, error){
-	"host": func() (device.Storage, error) { return host.New(host.Options{}), nil },
+	"host": func() (device.Storage, error) { return host.New(host.Options{}), nil }, //nolint:unparam // The map fixes the signature.
 	"wgpu": func() (device.Storage, error) { return wgpu.Open(wgpu.Options{}) },
 	"cuda": func() (device.Storage, error) { return cuda.Open(cuda.Options{}) },
 }
