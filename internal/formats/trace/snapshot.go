@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,6 +49,31 @@ type entry struct {
 }
 
 func readSnapshot(source table.Source, device int) (*Trace, error) {
+	var h history
+	final, err := readHistory(source, device, &h)
+	if err != nil {
+		return nil, err
+	}
+	// The pickle is garbage now. Left to its own pace, the collector would build the trace on top of it.
+	if len(h.entries) > 1_000_000 {
+		runtime.GC()
+	}
+	t, err := h.trace()
+	if errors.Is(err, table.ErrDuplicateID) || errors.Is(err, table.ErrFreeOfNothing) {
+		return nil, advise(err, "if skip_actions left out allocations or frees, record without it")
+	} else if err != nil {
+		return nil, err
+	}
+	// A real snapshot has no segments only if nothing is live at its end.
+	stripped := final == nil || len(final) == 0 && t.endsWithLiveAllocs()
+	if action := missingSegmentEvents(h.entries, final, stripped); action != "" {
+		t.leaveOutPeer(action)
+	}
+	return t, nil
+}
+
+// readHistory also returns the device's final segments, which are nil if the file has no list of them.
+func readHistory(source table.Source, device int, h *history) (final []block, err error) {
 	root, values, err := pickle.Decode(source.Reader)
 	if errors.Is(err, table.ErrLimit) {
 		return nil, advise(err, "record the snapshot with a lower max_entries")
@@ -61,7 +87,18 @@ func readSnapshot(source table.Source, device int) (*Trace, error) {
 	} else if root.Get("segments").IsNone() && root.Get("device_traces").IsNone() {
 		return nil, table.Errorf(0, table.ErrUnsupported, "the pickle is no PyTorch memory snapshot: it has neither segments nor device_traces")
 	}
-	return s.trace(device)
+	if !root.Get("segments").IsNone() {
+		s.final = []block{}
+	}
+	device, err = s.chooseDevice(device, h)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.readEvents(device, h); err != nil {
+		return nil, err
+	}
+	err = s.readSegments(device, h)
+	return s.final, err
 }
 
 // advise adds to an error what the user can do about it.
@@ -70,32 +107,6 @@ func advise(err error, advice string) error {
 		fault.Detail += "; " + advice
 	}
 	return err
-}
-
-func (s *snapshot) trace(wanted int) (*Trace, error) {
-	var h history
-	device, err := s.chooseDevice(wanted, &h)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.readEvents(device, &h); err != nil {
-		return nil, err
-	}
-	if err := s.readSegments(device, &h); err != nil {
-		return nil, err
-	}
-	t, err := h.trace()
-	if errors.Is(err, table.ErrDuplicateID) || errors.Is(err, table.ErrFreeOfNothing) {
-		return nil, advise(err, "if skip_actions left out allocations or frees, record without it")
-	} else if err != nil {
-		return nil, err
-	}
-	// A real snapshot has no segments only if nothing is live at its end.
-	stripped := s.segments.Len() == 0 && (s.root.Get("segments").IsNone() || t.endsWithLiveAllocs())
-	if action := missingSegmentEvents(h.entries, s.final, stripped); action != "" {
-		t.leaveOutPeer(action)
-	}
-	return t, nil
 }
 
 func (s *snapshot) events(device int) pickle.List { return s.traces.At(device).List() }
