@@ -429,3 +429,23 @@ func ExampleService_WriteProfile() {
 	fmt.Println(parsed.Sample[0].Label)
 	// Output: map[label:[kv cache] stream:[decode]]
 }
+
+func ExampleCopyAcross() {
+	ctx := context.Background()
+	first, _ := tarn.Open(tarn.Config{Backend: host.New(host.Options{})})
+	second, _ := tarn.Open(tarn.Config{Backend: host.New(host.Options{})})
+	from, _ := first.NewStream("prefill")
+	to, _ := second.NewStream("decode")
+
+	src, _ := tarn.Upload(from, []float32{1, 2, 3})
+	dst, _ := to.Alloc(src.Size())
+	fmt.Println(tarn.CopyAcross(ctx, to, dst, from, src))
+	fmt.Println(errors.Join(src.Release(), first.Close()))
+	fmt.Println(tarn.Download[float32](ctx, to, dst))
+	fmt.Println(errors.Join(dst.Release(), second.Close()))
+	// Output:
+	// <nil>
+	// <nil>
+	// [1 2 3] <nil>
+	// <nil>
+}

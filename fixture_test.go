@@ -12,6 +12,7 @@ import (
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/wgpu"
+	"github.com/tarn/tarn/internal/testing/cudatest"
 	"github.com/tarn/tarn/internal/testing/gputest"
 )
 
@@ -25,11 +26,13 @@ const (
 type platform string
 
 const (
-	onHost platform = "host"
-	onWGPU platform = "wgpu"
+	onHost  platform = "host"
+	onWGPU  platform = "wgpu"
+	onLanes platform = "lanes"
+	onCUDA  platform = "cuda"
 )
 
-// onBoth runs a test on each platform.
+// onBoth runs a test on the host and on wgpu.
 func onBoth(t *testing.T, test func(*testing.T, platform)) {
 	for _, p := range []platform{onHost, onWGPU} {
 		t.Run(string(p), func(t *testing.T) { test(t, p) })
@@ -43,8 +46,13 @@ type computeStorage interface {
 
 func (p platform) backend(t *testing.T) computeStorage {
 	t.Helper()
-	if p == onHost {
+	switch p {
+	case onHost:
 		return host.New(host.Options{})
+	case onLanes:
+		return host.New(host.Options{Lanes: 4})
+	case onCUDA:
+		return cudatest.Open(t)
 	}
 	return gputest.Open(t)
 }
@@ -129,10 +137,17 @@ func (p platform) plain(t *testing.T) *fixture {
 	return p.start(t, hardware{}, tarn.Config{})
 }
 
-func (p platform) tryStart(t *testing.T, h hardware, config tarn.Config) (f *fixture, err error) {
+func (p platform) tryStart(t *testing.T, h hardware, config tarn.Config) (*fixture, error) {
 	t.Helper()
-	f = &fixture{t: t, inner: p.backend(t), kernels: map[string]*tarn.Kernel{}}
-	f.faults = devicetest.NewFaulty(h.around(f.inner), devicetest.Options{})
+	inner := p.backend(t)
+	return startOn(t, inner, h.around(inner), config)
+}
+
+// startOn opens a fixture on a backend that is inner, or wraps it.
+func startOn(t *testing.T, inner computeStorage, backend device.Storage, config tarn.Config) (f *fixture, err error) {
+	t.Helper()
+	f = &fixture{t: t, inner: inner, kernels: map[string]*tarn.Kernel{}}
+	f.faults = devicetest.NewFaulty(backend, devicetest.Options{})
 	config.Backend = f.faults
 	config.FlushDelay, config.CleanupInterval = cmp.Or(config.FlushDelay, -1), cmp.Or(config.CleanupInterval, -1)
 	t.Cleanup(func() { f.finish(config.Budget) })
@@ -159,7 +174,8 @@ func (f *fixture) finish(budget int64) {
 		f.t.Error(violation)
 	}
 	stats := f.faults.Stats()
-	if !stats.Closed || stats.LiveBuffers != 0 || stats.LiveKernels != 0 || stats.LiveMainBytes != 0 {
+	lost := f.faults.Injected(devicetest.DeviceLoss) > 0 // only Close frees what a lost device held
+	if !stats.Closed || !lost && (stats.LiveBuffers != 0 || stats.LiveKernels != 0 || stats.LiveMainBytes != 0) {
 		f.t.Errorf("after Close the backend has %+v", stats)
 	}
 	if budget > 0 && stats.PeakMainBytes > budget {

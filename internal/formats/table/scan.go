@@ -153,7 +153,15 @@ func (s *scanner) unquote(start int) int {
 	return -1
 }
 
-func trim(cell []byte) []byte { return bytes.TrimFunc(cell, invisible) }
+// trim looks at the ends first, since TrimFunc on every cell takes a fifth of a read's time.
+func trim(cell []byte) []byte {
+	if len(cell) == 0 || visibleASCII(cell[0]) && visibleASCII(cell[len(cell)-1]) {
+		return cell
+	}
+	return bytes.TrimFunc(cell, invisible)
+}
+
+func visibleASCII(c byte) bool { return c > ' ' && c < 0x7f }
 
 // Besides spaces: the zero-width characters that come along with pasted text, and DOS's end mark.
 func invisible(r rune) bool {
