@@ -18,7 +18,7 @@ type Source struct {
 	// Name stands for the kernel in errors.
 	Name string
 	// WGSL is a shader module. The kernel's parameters are its buffer bindings, by group and then by binding: all of
-	// them if it has one compute entry point, and otherwise those that Entry uses.
+	// them if it has one compute entry point and no two share a place, and otherwise those that Entry uses.
 	WGSL string
 	// Entry names the entry point. It may be empty if there is only one.
 	Entry string

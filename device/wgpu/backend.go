@@ -8,7 +8,7 @@
 // Compile makes up for what wgpu-native leaves out of WebGPU. A kernel starts with its workgroup variables zeroed,
 // unless [Options.SkipWorkgroupZeroing] is set, and it may say "enable subgroups". A kernel past the device's limits on
 // bindings, workgroup size or workgroup memory is refused with [device.ErrCompile]. The last check misses an array
-// whose length takes more than integer arithmetic, min and max to work out. Overrides keep their defaults.
+// whose length takes more than integer arithmetic to work out, and depends on nothing in [device.Source.Overrides].
 //
 // wgpu-native aborts the process on any error in a submit. The backend checks each batch and the device beforehand,
 // but it cannot help a driver that loses the device during that very call.

@@ -1,6 +1,7 @@
 package wgpu
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -38,7 +39,7 @@ func (c compiler) parse(source device.Source) (*wgsl.Module, error) {
 	if !utf8.ValidString(source.WGSL) {
 		return nil, fmt.Errorf("%w: the source is not UTF-8", device.ErrCompile)
 	}
-	parsed, err := wgsl.Parse(source.WGSL, source.Entry)
+	parsed, err := wgsl.Parse(source)
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +50,7 @@ func (c compiler) build(source device.Source, parsed *wgsl.Module, how access) (
 	if how == asDeclared {
 		parsed = parsed.AsDeclared()
 	}
-	module, entry, err := c.translate(parsed)
+	module, parsed, err := c.translate(parsed)
 	if err != nil {
 		return nil, err
 	}
@@ -60,15 +61,24 @@ func (c compiler) build(source device.Source, parsed *wgsl.Module, how access) (
 		return nil, err
 	}
 	for {
-		err = c.link(k, module, entry)
+		err = c.link(k, module, parsed)
 		if err == nil {
 			return k, nil
 		}
 		k.release(c.dev)
 		if !k.raiseMinSize(err.Error()) {
-			return nil, compileError(err)
+			return nil, linkError(err, parsed)
 		}
 	}
+}
+
+// linkError says in tarn's terms that an override has no value, which wgpu finds only when it makes the pipeline.
+func linkError(err error, parsed *wgsl.Module) error {
+	err = compileError(err)
+	if errors.Is(err, device.ErrCompile) {
+		return cmp.Or(parsed.UnsetOverrides(), err)
+	}
+	return err
 }
 
 // compileError blames the source, unless the device is at fault.
@@ -79,25 +89,24 @@ func compileError(err error) error {
 	return fmt.Errorf("%w: %w", device.ErrCompile, err)
 }
 
-// translate returns the module to run and its entry point.
-func (c compiler) translate(parsed *wgsl.Module) (module native.Module, entry string, err error) {
+// translate returns the module to run, and the form of the source that it was made from.
+func (c compiler) translate(parsed *wgsl.Module) (native.Module, *wgsl.Module, error) {
 	// Only the original gives messages that quote the user's text, and refuses writes to read-only bindings.
-	module, err = c.newModule(parsed.Original)
+	module, err := c.newModule(parsed.Original)
 	if err != nil {
-		return 0, "", c.hintMissingFeatures(err, parsed.Original)
+		return 0, nil, c.hintMissingFeatures(err, parsed.Original)
 	}
-	source, entry := parsed.Rewritten, parsed.Entry
 	if !c.skipZeroing {
-		source, entry, err = parsed.Zeroing()
+		parsed, err = parsed.Zeroing()
 	}
-	if source == parsed.Original {
-		return module, entry, nil
+	if err == nil && parsed.Rewritten == parsed.Original {
+		return module, parsed, nil
 	}
 	c.dev.ReleaseModule(module)
 	if err == nil {
-		module, err = c.newModule(source)
+		module, err = c.newModule(parsed.Rewritten)
 	}
-	return module, entry, err
+	return module, parsed, err
 }
 
 func (c compiler) newModule(source string) (native.Module, error) {
@@ -144,14 +153,14 @@ func granule(slot native.Slot) int64 {
 	return word
 }
 
-func (c compiler) link(k *kernel, module native.Module, entry string) error {
+func (c compiler) link(k *kernel, module native.Module, parsed *wgsl.Module) error {
 	c.dev.Try()
 	layouts := make([]native.GroupLayout, len(k.groups))
 	for i := range k.groups {
 		layouts[i] = c.dev.NewGroupLayout(k.groups[i].slots)
 		k.groups[i].layout = layouts[i]
 	}
-	k.pipeline = c.dev.NewPipeline(module, entry, layouts)
+	k.pipeline = c.dev.NewPipeline(module, parsed.Entry, parsed.Constants, layouts)
 	return catch(c.dev)
 }
 

@@ -2,6 +2,7 @@ package wgpu
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -48,6 +49,8 @@ func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, 
 	if source.WGSL == "" {
 		return 0, nil, invalid(fmt.Sprintf("kernel %q has no WGSL", source.Name))
 	}
+	// The read-only variant may be compiled much later, when the caller has changed its map for another kernel.
+	source.Overrides = maps.Clone(source.Overrides)
 	b.compileMu.RLock()
 	defer b.compileMu.RUnlock()
 	compile := b.compileShared

@@ -39,6 +39,12 @@ func TestOrdinaryShadersSurviveRewriting(t *testing.T) {
 		{"pointers and comments", "", inAndOut + `
 			// var<storage, read> /* é
 			@compute @workgroup_size(1) fn main() { let p: ptr<storage, u32, read> = &src[0]; dst[0] = *p; }`, 3},
+		{"byte-order mark", "", "\ufeff" + inAndOut + `
+			@compute @workgroup_size(1) fn main() { dst[0] = src[0]; }`, 3},
+		{"a vertex shader's variables, one in the kernel's place", "", inAndOut + `
+			@group(0) @binding(0) var<uniform> camera: vec4f; @group(0) @binding(2) var<storage> points: array<vec4f>;
+			@vertex fn draw() -> @builtin(position) vec4f { return camera + points[0]; }
+			@compute @workgroup_size(1) fn main() { dst[0] = src[0]; }`, 3},
 		{"f16", "shader-f16", "enable f16;" + inAndOut + `
 			@compute @workgroup_size(1) fn main() { dst[0] = u32(f16(src[0]) * 2.0h); }`, 6},
 		{"f64", "shader-f64", inAndOut + `
@@ -129,7 +135,7 @@ func TestBadShadersAreRefusedInTheUsersTerms(t *testing.T) {
 		{"write to a read-only binding", main("src[0] = 1u;"), "src[0] = 1u;"},
 		{"unknown name", main("dst[0] = nowhere;"), "5:10"},
 		{"text that looks like a device error", main("dst[0] = nowhere; // Not enough memory left. Parent device is lost"), "nowhere"},
-		{"override without a default", "override n: u32;" + main("dst[0] = n;"), "n"},
+		{"override without a default", "override n: u32;" + main("dst[0] = n;"), "Source.Overrides must set"},
 		{"workgroup too large", "@compute @workgroup_size(4096, 4096) fn main() {}", "4096"},
 		{"overridden workgroup too large", sized("override n = 4096u;", "n, n"), "[4096 4096]"},
 		{"overridden workgroup with too many invocations", sized("override n = 64; override m = n;", "m, 64"), "[64 64]"},

@@ -24,6 +24,10 @@ func (c compiler) checkLimits(m *wgsl.Module) error {
 			uniforms++
 		}
 	}
+	workgroupBytes, err := m.WorkgroupBytes()
+	if err != nil {
+		return err
+	}
 	l := c.limits
 	for _, need := range []struct {
 		what  string
@@ -32,7 +36,7 @@ func (c compiler) checkLimits(m *wgsl.Module) error {
 	}{
 		{"storage bindings", int64(len(m.Bindings)) - uniforms, l.MaxStorageBuffersPerShaderStage},
 		{"uniform bindings", uniforms, l.MaxUniformBuffersPerShaderStage},
-		{"bytes of workgroup memory", m.WorkgroupBytes(), l.MaxComputeWorkgroupStorageSize},
+		{"bytes of workgroup memory", workgroupBytes, l.MaxComputeWorkgroupStorageSize},
 	} {
 		if need.count > int64(need.limit) {
 			return fmt.Errorf("%w: it has %d %s, and the device allows %d", device.ErrCompile, need.count, need.what, need.limit)

@@ -45,7 +45,7 @@ func (r *raw) buffer(kind device.Kind, size int64) native.Buffer {
 
 func (r *raw) pipeline(source string, slots ...native.Slot) (native.Pipeline, native.GroupLayout) {
 	module, layout := r.NewModule(source), r.NewGroupLayout(slots)
-	pipeline := r.NewPipeline(module, "main", []native.GroupLayout{layout})
+	pipeline := r.NewPipeline(module, "main", nil, []native.GroupLayout{layout})
 	r.ReleaseModule(module)
 	r.tb.Cleanup(func() {
 		r.ReleasePipeline(pipeline)

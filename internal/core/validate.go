@@ -1,7 +1,9 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/tarn/tarn/device"
 )
@@ -75,9 +77,25 @@ func (op *Op) checkKernel(args int) error {
 	case args > MaxArgs:
 		return Errorf(ErrLimit, "kernel %q got %d arguments, and a launch takes at most %d", p.Name, args, MaxArgs)
 	case p.Params != nil && args != len(p.Params):
-		return Errorf(ErrInvalid, "kernel %q takes %s and got %d", p.Name, Count(int64(len(p.Params)), "argument"), args)
+		return Errorf(ErrInvalid, "kernel %q takes %s and got %d%s", p.Name, Count(int64(len(p.Params)), "argument"), args, listParams(p.Params))
 	}
 	return nil
+}
+
+var bindingNames = map[device.Binding]string{
+	device.ReadWriteStorage: "read_write", device.ReadOnlyStorage: "read", device.UniformBlock: "uniform",
+}
+
+// listParams returns the end of a message, such as ": x (read), y (read_write)".
+func listParams(params []device.Param) string {
+	var list strings.Builder
+	separator := ": "
+	for i, p := range params {
+		name := cmp.Or(p.Name, fmt.Sprint("argument ", i+1))
+		fmt.Fprintf(&list, "%s%s (%s)", separator, name, cmp.Or(bindingNames[p.Binding], Count(p.MinSize, "byte")))
+		separator = ", "
+	}
+	return list.String()
 }
 
 func (op *Op) checkLimits() error {

@@ -12,7 +12,7 @@ const unknown = -1
 // precedence lists the binary operators from the loosest. ">" stands for the two tokens of a right shift.
 var precedence = map[string]int{"|": 1, "^": 1, "&": 1, "<<": 2, ">": 2, "+": 3, "-": 3, "*": 4, "/": 4, "%": 4}
 
-// evaluate computes an integer constant expression, or returns unknown.
+// evaluate computes an expression of integers and bools, in which true is 1, or returns unknown.
 func (r *reader) evaluate(s span) int64 {
 	// Each operator rescans its operands, so the time is quadratic.
 	const maxTokens = 128
@@ -52,6 +52,12 @@ func (r *reader) evaluate(s span) int64 {
 		return r.evaluate(args[0])
 	case len(args) == 2:
 		return apply(name, r.evaluate(args[0]), r.evaluate(args[1]))
+	case len(args) == 3 && name == "select":
+		// Both must be integers, since a float beside an integer makes the result a float.
+		choices, condition := [...]int64{r.evaluate(args[0]), r.evaluate(args[1])}, r.evaluate(args[2])
+		if min(choices[0], choices[1], condition) != unknown {
+			return choices[min(condition, 1)]
+		}
 	}
 	return unknown
 }
@@ -65,32 +71,33 @@ func (r *reader) evaluateToken(t token) int64 {
 		return int64(v)
 	}
 	d := r.named[t.text]
-	// A launch sets no override, so each has its default.
-	if d == nil || d.keyword != "const" && d.keyword != "override" {
+	switch {
+	case t.text == "false":
+		return 0
+	case t.text == "true":
+		return 1
+	case d == nil || d.keyword != "const" && d.keyword != "override":
 		return unknown
 	}
 	v, ok := r.values[d]
 	if !ok {
 		r.values[d] = unknown
-		v = unknown
-		if typ := r.typeOf(d); typ.len() == 0 || r.isInteger(typ) {
-			v = r.evaluate(r.valueOf(d))
-		}
+		v = r.evaluateDecl(d)
 		r.values[d] = v
 	}
 	return v
 }
 
-func (r *reader) isInteger(typ span) bool {
-	for range maxChain {
-		name := r.only(typ)
-		d := r.named[name]
-		if d == nil || d.keyword != "alias" {
-			return d == nil && (name == "u32" || name == "i32")
-		}
-		typ = r.valueOf(d)
+func (r *reader) evaluateDecl(d *decl) int64 {
+	_, whole := wholeRanges[r.scalarType(d)]
+	given, isGiven := r.given[d]
+	switch {
+	case isGiven && whole && given >= 0:
+		return int64(given)
+	case !isGiven && (whole || r.typeOf(d).len() == 0):
+		return r.evaluate(r.valueOf(d))
 	}
-	return false
+	return unknown
 }
 
 func apply(op string, a, b int64) int64 {

@@ -16,6 +16,9 @@ type decl struct {
 	uses []*decl
 	// height is the length of the longest chain of uses from here, once known.
 	height int
+	// scalar is the result of scalarType, once typed is set.
+	scalar string
+	typed  bool
 }
 
 // attributes maps the name of each attribute to its first argument, which may be empty.

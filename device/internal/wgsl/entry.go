@@ -1,5 +1,7 @@
 package wgsl
 
+import "cmp"
+
 // workgroupAxes returns the arguments of entry's @workgroup_size.
 func (r *reader) workgroupAxes(entry *decl) []span {
 	return r.list(entry.attributes["workgroup_size"].lo - 1)
@@ -10,24 +12,15 @@ func (r *reader) workgroupAxes(entry *decl) []span {
 func (m *Module) OverriddenSize() ([]int64, error) {
 	r := m.reader
 	axes := r.workgroupAxes(m.entry)
-	attribute, used := &decl{}, map[*decl]bool{}
-	for _, axis := range axes {
-		attribute.rest = axis
-		r.findUses(attribute)
-	}
-	reach(attribute, used)
-	overridden := false
-	for d := range used {
-		overridden = overridden || d.keyword == "override"
-	}
-	if !overridden {
+	if len(r.overridesIn(axes...)) == 0 {
 		return nil, nil
 	}
 	var size []int64
 	for _, axis := range axes {
 		n := r.evaluate(axis)
-		if n == unknown {
-			return nil, r.errorAt(axis.lo, "a @workgroup_size with overrides must be short integer arithmetic, and each override needs a default")
+		if n < 1 {
+			return nil, cmp.Or(m.UnsetOverrides(),
+				r.errorAt(axis.lo, "a @workgroup_size with overrides must be short integer arithmetic, and come to at least 1"))
 		}
 		size = append(size, n)
 	}

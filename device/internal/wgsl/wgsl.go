@@ -4,6 +4,7 @@ package wgsl
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,6 +25,8 @@ type Module struct {
 	Rewritten string
 	// Enables lists the extensions that the source asks for.
 	Enables []string
+	// Constants holds the source's Overrides under the keys that WebGPU wants: an @id if there is one, or else the name.
+	Constants map[string]float64
 
 	reader *reader
 	entry  *decl
@@ -56,22 +59,27 @@ func (m *Module) Params() []device.Param {
 // ParamsOf lists a kernel's parameters from its WGSL, or else copies those that it declares.
 func ParamsOf(source device.Source) ([]device.Param, error) {
 	if source.WGSL == "" {
+		if len(source.Overrides) > 0 {
+			return nil, fmt.Errorf("%w: Source.Overrides is for WGSL, and the source has none", device.ErrCompile)
+		}
 		return slices.Clone(source.Params), nil
 	}
-	m, err := Parse(source.WGSL, source.Entry)
+	m, err := Parse(source)
 	if err != nil {
 		return nil, err
 	}
 	return m.Params(), nil
 }
 
-// Parse reads source for the named compute entry point, or for the only one if entry is empty.
-// Its errors wrap [device.ErrCompile].
-func Parse(source, entry string) (*Module, error) {
-	if len(source) > maxSource {
-		return nil, fmt.Errorf("%w: the source has %d bytes, and the limit is %d", device.ErrCompile, len(source), maxSource)
+// byteOrderMark is what some editors put at the start of a UTF-8 file.
+const byteOrderMark = "\ufeff"
+
+// Parse reads a source's WGSL for its entry point and its overrides. Its errors wrap [device.ErrCompile].
+func Parse(source device.Source) (*Module, error) {
+	if len(source.WGSL) > maxSource {
+		return nil, fmt.Errorf("%w: the source has %d bytes, and the limit is %d", device.ErrCompile, len(source.WGSL), maxSource)
 	}
-	r := &reader{source: source, values: map[*decl]int64{}, layouts: map[*decl]layout{}}
+	r := &reader{source: strings.TrimPrefix(source.WGSL, byteOrderMark), values: map[*decl]int64{}, layouts: map[*decl]layout{}}
 	for _, step := range []func() error{r.tokenize, r.checkDepth, r.readDecls, r.checkChains} {
 		if err := step(); err != nil {
 			return nil, err
@@ -83,17 +91,25 @@ func Parse(source, entry string) (*Module, error) {
 			entries = append(entries, d)
 		}
 	}
-	chosen, err := chooseEntry(entries, entry)
+	chosen, err := chooseEntry(entries, source.Entry)
+	if err != nil {
+		return nil, err
+	}
+	constants, err := r.setOverrides(source.Overrides)
 	if err != nil {
 		return nil, err
 	}
 	bindings, err := r.bindings(chosen, len(entries) == 1)
+	if errors.Is(err, errSharedPlace) {
+		// WGSL lets variables share a place if no entry point uses both, as a vertex shader's and a kernel's may.
+		bindings, err = r.bindings(chosen, false)
+	}
 	if err != nil {
 		return nil, err
 	}
 	access := r.accessEdits()
 	return &Module{
-		Entry: chosen.name, Bindings: bindings, Enables: r.enables,
+		Entry: chosen.name, Bindings: bindings, Enables: r.enables, Constants: constants,
 		Original: r.edited(nil), Rewritten: r.edited(access),
 		reader: r, entry: chosen, access: access,
 	}, nil
@@ -107,6 +123,8 @@ type reader struct {
 	enables []string
 	// blanked holds the edits that make Module.Original.
 	blanked []edit
+	// given has the overrides that the source's Overrides set.
+	given map[*decl]float64
 	// values and layouts remember results, since declarations that each name the last twice take exponential time.
 	values  map[*decl]int64
 	layouts map[*decl]layout
@@ -138,7 +156,10 @@ func chooseEntry(entries []*decl, name string) (*decl, error) {
 	return nil, fmt.Errorf("%w: no compute entry point is named %q; the source has: %s", device.ErrCompile, name, all)
 }
 
-func (r *reader) bindings(entry *decl, alone bool) ([]Binding, error) {
+var errSharedPlace = errors.New("a kernel cannot take both")
+
+// bindings lists the buffers that entry uses or, if all is set, every one that is declared.
+func (r *reader) bindings(entry *decl, all bool) ([]Binding, error) {
 	used := map[*decl]bool{}
 	reach(entry, used)
 	var bindings []Binding
@@ -153,14 +174,15 @@ func (r *reader) bindings(entry *decl, alone bool) ([]Binding, error) {
 		}
 		buffer := (space == "storage" || space == "uniform") && r.text(r.typeOf(d).lo) != "binding_array"
 		switch {
-		case buffer && (alone || used[d]):
+		case buffer && (all || used[d]):
 			b, err := r.binding(d, space)
 			if err != nil {
 				return nil, err
 			}
 			place := [2]uint32{b.Group, b.Index}
 			if other, ok := taken[place]; ok {
-				return nil, r.errorAt(d.at, "%s and %s are both at @group(%d) @binding(%d)", other, d.name, b.Group, b.Index)
+				err := r.errorAt(d.at, "%s and %s are both at @group(%d) @binding(%d)", other, d.name, b.Group, b.Index)
+				return nil, fmt.Errorf("%w: %w", err, errSharedPlace)
 			}
 			taken[place] = d.name
 			bindings = append(bindings, b)

@@ -15,7 +15,7 @@ const emptyMain = "\n@compute @workgroup_size(1) fn main() {}"
 
 func mustParse(t *testing.T, source, entry string) *Module {
 	t.Helper()
-	m, err := Parse(source, entry)
+	m, err := Parse(device.Source{WGSL: source, Entry: entry})
 	if err != nil {
 		t.Fatalf("%v\n%.500s", err, source)
 	}
@@ -169,7 +169,7 @@ func TestBadSourceIsRefusedWithItsCause(t *testing.T) {
 		{"@group(1/0) @binding(0) var<storage> a: u32;" + emptyMain, "", "the @group of a"},
 		{"@group(0" + rep("+0", 100) + ") @binding(0) var<storage> a: u32;" + emptyMain, "", "a short u32 expression"},
 		{"@group(0) @binding(-1) var<storage> a: u32;" + emptyMain, "", "the @binding of a"},
-		{"@group(0) @binding(0) var<storage> a: u32; @group(0) @binding(0) var<uniform> b: u32;" + emptyMain, "", "a and b are both"},
+		{"@group(0) @binding(0) var<storage> a: u32; @group(0) @binding(0) var<uniform> b: u32;" + inMain("_ = a + b;"), "", "a and b are both"},
 		{"\n@group(0) @binding(0) var t: texture_2d<f32>;" + inMain("_ = t;"), "", "line 2: t is not a storage or uniform buffer"},
 		{"@group(0) @binding(0) var s: sampler; fn f() { _ = s; }" + inMain("f();"), "", "samplers"},
 		{rep(" ", maxSource+1), "", "the limit is"},
@@ -184,7 +184,7 @@ func TestBadSourceIsRefusedWithItsCause(t *testing.T) {
 		{chain(1000, "const c%d = c%d;"), "", "declarations depend"},
 		{chain(1000, "fn f%[2]d() { f%[1]d(); }"), "", "declarations depend"},
 	} {
-		_, err := Parse(c.source, c.entry)
+		_, err := Parse(device.Source{WGSL: c.source, Entry: c.entry})
 		if !errors.Is(err, device.ErrCompile) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.60q: got %v, want %q", c.source, err, c.want)
 		}
@@ -212,7 +212,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(fmt.Sprintf(twoEntries, "for (var a = 0; a < 2; a++) { read(&f); }"), "main")
 	f.Add(fmt.Sprintf(types, "array<Attributed, N>"), "")
 	f.Fuzz(func(t *testing.T, source, entry string) {
-		m, err := Parse(source, entry)
+		m, err := Parse(device.Source{WGSL: source, Entry: entry})
 		if err != nil {
 			if !errors.Is(err, device.ErrCompile) {
 				t.Fatalf("untyped error: %v", err)

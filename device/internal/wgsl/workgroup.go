@@ -1,6 +1,7 @@
 package wgsl
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,28 +24,40 @@ func (r *reader) workgroupVariables(entry *decl) []*decl {
 }
 
 // WorkgroupBytes is the entry point's workgroup memory, as WebGPU counts it against the device's limit. It leaves out
-// a variable whose size takes more than integer arithmetic to work out.
-func (m *Module) WorkgroupBytes() int64 {
+// a variable whose size takes more than integer arithmetic to work out, unless a value from Overrides goes into that
+// size. Such a value may come from anywhere, and a driver may crash on what passes unchecked.
+func (m *Module) WorkgroupBytes() (int64, error) {
+	r := m.reader
 	var total int64
-	for _, d := range m.reader.workgroupVariables(m.entry) {
-		total = min(total+roundUp(m.reader.layoutOf(m.reader.typeOf(d)).size, 16), maxLayout)
+	var unsized []span
+	for _, d := range r.workgroupVariables(m.entry) {
+		size := r.layoutOf(r.typeOf(d)).size
+		if size == 0 {
+			unsized = append(unsized, r.typeOf(d))
+		}
+		total = min(total+roundUp(size, 16), maxLayout)
 	}
-	return total
+	for _, d := range r.overridesIn(unsized...) {
+		if r.isGiven(d) {
+			return 0, cmp.Or(m.UnsetOverrides(), r.errorAt(d.at,
+				"with %s set to %v, the length of a workgroup array must be short integer arithmetic, and come to at least 1", d.name, r.given[d]))
+		}
+	}
+	return total, nil
 }
 
-// Zeroing returns Rewritten, on the same lines, with an entry point that first zeroes its workgroup variables, and the
-// name of that entry point. WGSL promises the zeros, but wgpu-native leaves them out.
-// The result means something only if the source compiles.
-func (m *Module) Zeroing() (source, entry string, err error) {
+// Zeroing returns the module with an entry point in Rewritten that first zeroes its workgroup variables, on the same
+// lines. WGSL promises the zeros, but wgpu-native leaves them out. The result means something only if the source compiles.
+func (m *Module) Zeroing() (*Module, error) {
 	r := m.reader
 	variables := r.workgroupVariables(m.entry)
 	if len(variables) == 0 {
-		return m.Rewritten, m.Entry, nil
+		return m, nil
 	}
 	z := &zeroer{reader: r, prefix: r.unusedPrefix(), byCounts: map[string]*sweep{}}
 	for _, d := range variables {
 		if !z.add(z.spell(d.name), r.typeOf(d), nil) {
-			return "", "", r.errorAt(d.at, "the workgroup variables up to %s have more than %d struct members in all: use arrays", d.name, maxStores)
+			return nil, r.errorAt(d.at, "the workgroup variables up to %s have more than %d struct members in all: use arrays", d.name, maxStores)
 		}
 	}
 	edits := slices.Clone(m.access)
@@ -63,7 +76,12 @@ func (m *Module) Zeroing() (source, entry string, err error) {
 	// The work is in a function of its own, where the entry point's parameters hide no name.
 	body := r.at(r.find(m.entry.rest, "{")).end()
 	edits = append(edits, edit{body, body, fmt.Sprintf("%szero(%s);", z.prefix, index)})
-	return r.edited(edits) + z.function(m.entry), z.spell(m.Entry), nil
+	zeroing := *m
+	zeroing.Rewritten, zeroing.Entry, zeroing.Constants = r.edited(edits)+z.function(m.entry), z.spell(m.Entry), map[string]float64{}
+	for key, value := range m.Constants {
+		zeroing.Constants[z.spell(key)] = value
+	}
+	return &zeroing, nil
 }
 
 // unusedPrefix returns text with which no name in the source begins.

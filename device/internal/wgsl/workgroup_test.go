@@ -23,10 +23,14 @@ func TestOnlyTheEntryPointsWorkgroupVariablesCountAndAreZeroed(t *testing.T) {
 		bytes       int64
 	}{{"main", "direct helped", 160 + 16}, {"other", "others", 16}, {"none", "", 0}} {
 		m := mustParse(t, tiles, c.entry)
-		source, entry, err := m.Zeroing()
-		if err != nil || entry != c.entry || m.WorkgroupBytes() != c.bytes {
-			t.Fatalf("%s: entry %q, %d bytes, error %v", c.entry, entry, m.WorkgroupBytes(), err)
+		zeroing, err := m.Zeroing()
+		if err != nil {
+			t.Fatal(err)
 		}
+		if bytes, err := m.WorkgroupBytes(); err != nil || zeroing.Entry != c.entry || bytes != c.bytes {
+			t.Fatalf("%s: entry %q, %d bytes, error %v", c.entry, zeroing.Entry, bytes, err)
+		}
+		source := zeroing.Rewritten
 		own, added, _ := strings.Cut(source, "\nfn tarn0_zero")
 		for _, name := range []string{"direct", "helped", "hidden", "others"} {
 			if strings.Contains(added, name) != strings.Contains(c.want, name) {
@@ -41,7 +45,7 @@ func TestOnlyTheEntryPointsWorkgroupVariablesCountAndAreZeroed(t *testing.T) {
 
 func TestStructsThatDoubleAtEachLevelAreRefusedQuickly(t *testing.T) {
 	m := mustParse(t, "alias S0 = u32;"+chain(100, "struct S%d { a: S%d, b: S%[2]d }")+"var<workgroup> w: S100;"+inMain("_ = &w;"), "")
-	if _, _, err := m.Zeroing(); !errors.Is(err, device.ErrCompile) || !strings.Contains(err.Error(), "struct members") {
+	if _, err := m.Zeroing(); !errors.Is(err, device.ErrCompile) || !strings.Contains(err.Error(), "struct members") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -61,19 +65,24 @@ func TestEnableSubgroupsIsBlankedInPlace(t *testing.T) {
 }
 
 func FuzzZeroing(f *testing.F) {
-	f.Add(tiles, "main")
+	f.Add(tiles, "main", 0.0)
 	f.Add("enable subgroups; override n = 2; struct S { @builtin(local_invocation_index) i: u32 } alias atomicStore = S;"+
-		"var<workgroup> w: array<S, n>; @compute @workgroup_size(n, 2) fn main(s: S) { _ = w[0]; }", "")
-	f.Fuzz(func(t *testing.T, source, entry string) {
-		m, err := Parse(source, entry)
+		"var<workgroup> w: array<S, n>; @compute @workgroup_size(n, 2) fn main(s: S) { _ = w[0]; }", "", 3.0)
+	f.Fuzz(func(t *testing.T, source, entry string, n float64) {
+		kernel := device.Source{WGSL: source, Entry: entry}
+		if n != 0 {
+			kernel.Overrides = map[string]float64{"n": n}
+		}
+		m, err := Parse(kernel)
 		if err != nil {
 			return
 		}
 		_, sizeErr := m.OverriddenSize()
-		_, _, err = m.Zeroing()
-		err = errors.Join(err, sizeErr)
-		if err != nil && !errors.Is(err, device.ErrCompile) || m.WorkgroupBytes() < 0 {
-			t.Fatalf("%d bytes, error %v", m.WorkgroupBytes(), err)
+		bytes, bytesErr := m.WorkgroupBytes()
+		_, err = m.Zeroing()
+		err = errors.Join(err, sizeErr, bytesErr, m.UnsetOverrides())
+		if err != nil && !errors.Is(err, device.ErrCompile) || bytes < 0 {
+			t.Fatalf("%d bytes, error %v", bytes, err)
 		}
 	})
 }

@@ -33,6 +33,7 @@ var cStructs = map[string]reflect.Type{
 	"BindGroupLayoutEntry":        reflect.TypeFor[bindGroupLayoutEntry](),
 	"BindGroupLayoutDescriptor":   reflect.TypeFor[bindGroupLayoutDescriptor](),
 	"PipelineLayoutDescriptor":    reflect.TypeFor[pipelineLayoutDescriptor](),
+	"ConstantEntry":               reflect.TypeFor[constantEntry](),
 	"ProgrammableStageDescriptor": reflect.TypeFor[programmableStageDescriptor](),
 	"ComputePipelineDescriptor":   reflect.TypeFor[computePipelineDescriptor](),
 	"QuerySetDescriptor":          reflect.TypeFor[querySetDescriptor](),

@@ -41,18 +41,24 @@ func (d *Device) NewGroupLayout(slots []Slot) GroupLayout {
 // ReleaseGroupLayout drops the reference to l.
 func (d *Device) ReleaseGroupLayout(l GroupLayout) { d.call(d.fn.BindGroupLayoutRelease, uintptr(l)) }
 
-// NewPipeline makes a compute pipeline.
-func (d *Device) NewPipeline(m Module, entry string, groups []GroupLayout) Pipeline {
+// NewPipeline makes a compute pipeline. The keys of its constants must be valid UTF-8.
+func (d *Device) NewPipeline(m Module, entry string, constants map[string]float64, groups []GroupLayout) Pipeline {
 	c := &d.caller
 	layout := d.call(d.fn.DeviceCreatePipelineLayout, d.Handle, put(c, pipelineLayoutDescriptor{
 		bindGroupLayoutCount: uintptr(len(groups)),
 		bindGroupLayouts:     putSlice(c, groups),
 	}))
 	defer d.call(d.fn.PipelineLayoutRelease, layout)
+	entries := make([]constantEntry, 0, len(constants))
+	for key, value := range constants {
+		entries = append(entries, constantEntry{key: putString(c, key), value: value})
+	}
 	d.Pipelines.Add(1)
 	return Pipeline(d.call(d.fn.DeviceCreateComputePipeline, d.Handle, put(c, computePipelineDescriptor{
-		layout:  layout,
-		compute: programmableStageDescriptor{module: m, entryPoint: putString(c, entry)},
+		layout: layout,
+		compute: programmableStageDescriptor{
+			module: m, entryPoint: putString(c, entry), constantCount: uintptr(len(entries)), constants: putSlice(c, entries),
+		},
 	})))
 }
 

@@ -239,6 +239,13 @@ type pipelineLayoutDescriptor struct {
 	bindGroupLayoutCount, bindGroupLayouts uintptr
 }
 
+type constantEntry struct {
+	_           structs.HostLayout
+	nextInChain uintptr
+	key         stringView
+	value       float64
+}
+
 type programmableStageDescriptor struct {
 	_                        structs.HostLayout
 	nextInChain              uintptr
