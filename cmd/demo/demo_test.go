@@ -96,6 +96,26 @@ func TestAutoPrefersCUDAAndNeedsNoNVRTC(t *testing.T) {
 	}
 }
 
+func TestTheChoiceOfGPUReachesTheBackend(t *testing.T) {
+	choose := func(t *testing.T, name, refusal string) {
+		if r := succeedWithJSON(t, "--device", name, "--gpu", "0", "--requests", "1"); !strings.HasPrefix(r.Device, name) {
+			t.Errorf("the device is %q", r.Device)
+		}
+		var stdout, stderr bytes.Buffer
+		if status := run([]string{"--device", name, "--gpu", "99"}, &stdout, &stderr); status != 1 || !strings.Contains(stderr.String(), refusal) {
+			t.Errorf("status %d, message %q", status, &stderr)
+		}
+	}
+	t.Run("cuda", func(t *testing.T) {
+		t.Setenv("TARN_CUDA_LIB", cudatest.Library(t))
+		choose(t, "cuda", "has index 99: 0 is")
+	})
+	t.Run("wgpu", func(t *testing.T) {
+		gputest.Need(t)
+		choose(t, "wgpu", "has index 0, not 99")
+	})
+}
+
 func TestOneRequestFailsWithItsChainAndTheOthersFinish(t *testing.T) {
 	onEachDevice(t, func(t *testing.T, name string) {
 		for _, capture := range []string{"--capture=false", "--capture"} {
@@ -228,6 +248,11 @@ func TestExitStatusAndMessage(t *testing.T) {
 		{[]string{"--streams", "0"}, 2, "from 1 to"},
 		{[]string{"--streams", "many"}, 2, `"many"`},
 		{[]string{"--requests", "1000000000"}, 2, "from 1 to"},
+		{[]string{"--device", "cuda", "--lanes", "1"}, 2, "--lanes needs --device host"},
+		{[]string{"--lanes", "4"}, 2, "--lanes needs --device host"},
+		{[]string{"--device", "host", "--gpu", "0"}, 2, "--gpu needs --device cuda or --device wgpu"},
+		{[]string{"--gpu", "1"}, 2, "--gpu needs --device cuda or --device wgpu"},
+		{[]string{"--device", "wgpu", "--gpu", "-1"}, 2, "numbered from 0"},
 		{[]string{"--colour"}, 2, "colour"},
 		{[]string{"extra"}, 2, `"extra"`},
 		{[]string{"--view", filepath.Join(t.TempDir(), "no", "page.html")}, 2, "page.html"},

@@ -25,10 +25,11 @@ const (
 )
 
 type options struct {
-	device                   string
-	streams, requests, lanes int
-	fail, capture, json      bool
-	view, timeline           string
+	device              string
+	streams, requests   int
+	gpu, lanes          int
+	fail, capture, json bool
+	view, timeline      string
 }
 
 func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
@@ -59,6 +60,7 @@ func parse(args []string, help io.Writer) (o options, err error) {
 	flags := flag.NewFlagSet("demo", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&o.device, "device", "auto", "`auto|cuda|wgpu|host`; auto is the first of those that works")
+	flags.IntVar(&o.gpu, "gpu", 0, "`index` of the GPU as 'tarn doctor' lists it, with --device cuda or wgpu")
 	flags.IntVar(&o.streams, "streams", 4, "number of streams, each with a launcher actor")
 	flags.IntVar(&o.lanes, "lanes", 1, "number of queues that run side by side, with --device host")
 	flags.IntVar(&o.requests, "requests", 200, "number of requests")
@@ -68,6 +70,8 @@ func parse(args []string, help io.Writer) (o options, err error) {
 	flags.StringVar(&o.timeline, "timeline", "", "time each kernel, and write a Chrome trace for Perfetto to a `file`")
 	flags.BoolVar(&o.json, "json", false, "print one JSON object")
 	err = flags.Parse(args)
+	given := map[string]bool{}
+	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
 	switch {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Fprintln(help, "Usage: demo [flags]")
@@ -86,8 +90,12 @@ func parse(args []string, help io.Writer) (o options, err error) {
 		err = fmt.Errorf("--streams is %d, and must be from 1 to %d", o.streams, maxStreams)
 	case o.lanes < 1 || o.lanes > device.MaxLanes:
 		err = fmt.Errorf("--lanes is %d, and must be from 1 to %d", o.lanes, device.MaxLanes)
-	case o.lanes > 1 && o.device != "host":
-		err = errors.New("--lanes needs --device host")
+	case given["lanes"] && o.device != "host":
+		err = fmt.Errorf("--lanes needs --device host, and the device is %s", o.device)
+	case o.gpu < 0:
+		err = fmt.Errorf("--gpu is %d, and GPUs are numbered from 0", o.gpu)
+	case given["gpu"] && o.device != "cuda" && o.device != "wgpu":
+		err = fmt.Errorf("--gpu needs --device cuda or --device wgpu, which each number their GPUs, and the device is %s", o.device)
 	case o.requests < 1 || o.requests > maxRequests:
 		err = fmt.Errorf("--requests is %d, and must be from 1 to %d", o.requests, maxRequests)
 	}
@@ -119,9 +127,9 @@ func openDevice(o options) (device.Storage, error) {
 	case "host":
 		return host.New(host.Options{Lanes: o.lanes}), nil
 	case "wgpu":
-		return wgpu.Open(wgpu.Options{})
+		return wgpu.Open(wgpu.Options{Index: o.gpu})
 	case "cuda":
-		return cuda.Open(cuda.Options{})
+		return cuda.Open(cuda.Options{Index: o.gpu})
 	}
 	if gpu, err := cuda.Open(cuda.Options{}); err == nil {
 		return gpu, nil

@@ -33,6 +33,9 @@ func libraryAdvice(goarch string) []advice {
 		{"Or in an active conda environment, with TARN_WGPU_LIB unset", []string{
 			"conda install -c conda-forge wgpu-native=" + wgpu.Version,
 		}},
+		{"Or, for a library built from the source of exactly that release, which reports version 0.0.0.0", []string{
+			"export TARN_WGPU_VERSION=" + wgpu.Version,
+		}},
 	}
 }
 

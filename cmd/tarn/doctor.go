@@ -204,7 +204,7 @@ func (d diagnosis) String() string {
 		line("  tried", r.Path+": "+r.Error)
 	}
 	for _, a := range d.Adapters {
-		line("adapter", fmt.Sprintf("%s (%s, %s)", a.Name, a.API, a.Kind))
+		line(fmt.Sprint("adapter ", a.Index), fmt.Sprintf("%s (%s, %s)", a.Name, a.API, a.Kind))
 		line("  features", cmp.Or(strings.Join(a.Features, ", "), "none"))
 		line("  buffer", fmt.Sprintf("up to %s, aligned to %d", bytesText(a.Limits.MaxBuffer), a.Limits.Alignment))
 		line("  binding", fmt.Sprintf("up to %s, aligned to %d", bytesText(a.Limits.MaxBinding), a.Limits.BindAlignment))

@@ -20,8 +20,14 @@ type Options struct {
 	Library string
 	// Adapter is part of the adapter's name, in either case. Among those that match, the first [AdapterKind] wins.
 	Adapter string
-	// Features are required of the adapter: "shader-f16", "shader-f64", "shader-int64", "subgroups",
-	// "subgroup-barrier" or "timestamp-query". The last is turned on whenever the adapter has it.
+	// Index chooses the adapter with that [Adapter.Index], which must also match the other options. At 0 the best one
+	// that matches and works is taken, which is adapter 0 if that does.
+	Index int
+	// Features are required of the adapter. Kernels can use "shader-f16", "shader-f64", "shader-int64", "subgroups" and
+	// "subgroup-barrier". "timestamp-query" is turned on whenever the adapter has it. "timestamp-query-inside-encoders",
+	// "timestamp-query-inside-passes" and "pipeline-statistics-query" are for your own passes, on [Backend.Native].
+	//
+	// On Mesa's lavapipe, some functions of an f16, such as exp, kill the process when the kernel is launched.
 	Features []string
 	// MemoryPercent, from 1 to 100, makes Create run out of memory at that share of what the driver offers this
 	// process. It is off at 0, and on drivers that do not report their budget. wgpu-native gives up the device if
@@ -41,6 +47,8 @@ type Adapter struct {
 	// Features lists what [Options.Features] may ask of it.
 	Features []string      `json:"features"`
 	Limits   device.Limits `json:"limits"`
+	// Index counts all the machine's adapters from 0, best first, whatever the options. A GPU with two APIs has two.
+	Index int `json:"index"`
 }
 
 // AdapterKind says what hardware is behind an adapter.
@@ -58,14 +66,6 @@ var (
 	kindOrder = []AdapterKind{Discrete, Integrated, Other, CPU}
 	kinds     = map[native.AdapterType]AdapterKind{native.DiscreteGPU: Discrete, native.IntegratedGPU: Integrated, native.CPU: CPU}
 	apis      = map[native.API]string{native.Vulkan: "Vulkan", native.Metal: "Metal", native.D3D12: "D3D12"}
-	features  = map[string]native.Feature{
-		"shader-f16":       native.ShaderF16,
-		"shader-f64":       native.ShaderF64,
-		"shader-int64":     native.ShaderInt64,
-		"subgroups":        native.Subgroup,
-		"subgroup-barrier": native.SubgroupBarrier,
-		"timestamp-query":  native.TimestampQuery,
-	}
 )
 
 // Adapters lists the adapters that match the options, best first.
@@ -161,10 +161,11 @@ func startSurvey(options Options, flags native.InstanceFlags) (*survey, error) {
 	if options.MemoryPercent < 0 || options.MemoryPercent > 100 {
 		return nil, fmt.Errorf("%w: MemoryPercent is %d, outside 0 to 100", device.ErrUnsupported, options.MemoryPercent)
 	}
-	for _, name := range options.Features {
-		if _, ok := features[name]; !ok {
-			return nil, fmt.Errorf("%w: feature %q is none of %q", device.ErrUnsupported, name, slices.Sorted(maps.Keys(features)))
-		}
+	if options.Index < 0 {
+		return nil, fmt.Errorf("%w: Index is %d, and adapters are numbered from 0", device.ErrUnsupported, options.Index)
+	}
+	if err := checkFeatureNames(options.Features); err != nil {
+		return nil, err
 	}
 	lib, _, err := load(options.Library)
 	if err != nil {
@@ -221,9 +222,12 @@ func choose(found []candidate, options Options) ([]candidate, error) {
 	}
 	var matches []candidate
 	var reasons []string
-	for _, c := range found {
+	for i, c := range slices.SortedStableFunc(slices.Values(found), byKind) {
+		c.Index = i
 		missing := slices.DeleteFunc(slices.Clone(options.Features), func(f string) bool { return slices.Contains(c.Features, f) })
 		switch {
+		case options.Index != 0 && options.Index != i:
+			reasons = append(reasons, fmt.Sprintf("%s has index %d, not %d", c.title(), i, options.Index))
 		case !strings.Contains(strings.ToLower(c.title()), strings.ToLower(options.Adapter)):
 			reasons = append(reasons, fmt.Sprintf("%s is not named %q", c.title(), options.Adapter))
 		case len(missing) > 0:
@@ -235,10 +239,11 @@ func choose(found []candidate, options Options) ([]candidate, error) {
 	if len(matches) == 0 {
 		return nil, fmt.Errorf("%w: %s", ErrNoAdapter, strings.Join(reasons, "; "))
 	}
-	slices.SortStableFunc(matches, func(a, b candidate) int {
-		return slices.Index(kindOrder, a.Kind) - slices.Index(kindOrder, b.Kind)
-	})
 	return matches, nil
+}
+
+func byKind(a, b candidate) int {
+	return slices.Index(kindOrder, a.Kind) - slices.Index(kindOrder, b.Kind)
 }
 
 // largestBuffer caps MaxBuffer. On some Vulkan drivers wgpu reports no real limit, and the C API hides the driver's

@@ -42,6 +42,36 @@ func TestAdaptersAreChosenByNameFeaturesAndKind(t *testing.T) {
 	}
 }
 
+func TestAnIndexTellsIdenticalAdaptersApartWhateverTheOtherOptions(t *testing.T) {
+	f16 := []string{"shader-f16"}
+	found := []candidate{
+		{Adapter{Name: "Soft", Kind: CPU, Features: f16}, 10},
+		{Adapter{Name: "Twin", Kind: Discrete}, 11},
+		{Adapter{Name: "Twin", Kind: Discrete}, 12},
+	}
+	for _, c := range []struct {
+		options Options
+		handle  native.Adapter
+		index   int
+	}{
+		{Options{}, 11, 0},
+		{Options{Index: 1}, 12, 1},
+		{Options{Index: 1, Adapter: "twin"}, 12, 1},
+		{Options{Index: 2, Features: f16}, 10, 2},
+		{Options{Features: f16}, 10, 2},
+	} {
+		matches, err := choose(found, c.options)
+		if err != nil || matches[0].handle != c.handle || matches[0].Index != c.index || c.options.Index > 0 && len(matches) > 1 {
+			t.Errorf("%+v: got %+v and %v", c.options, matches, err)
+		}
+	}
+	for want, options := range map[string]Options{"has index 2, not 3": {Index: 3}, "lacks shader-f16": {Index: 1, Features: f16}} {
+		if _, err := choose(found, options); !errors.Is(err, ErrNoAdapter) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v: got %v, want %q", options, err, want)
+		}
+	}
+}
+
 func TestOpenTakesTheFirstListedAdapter(t *testing.T) {
 	info := newRig(t).Info()
 	list, err := Adapters(Options{})
@@ -58,7 +88,7 @@ func TestOpenTakesTheFirstListedAdapter(t *testing.T) {
 }
 
 func TestBadOptionsAreRefused(t *testing.T) {
-	for _, options := range []Options{{Features: []string{"shader-f8"}}, {MemoryPercent: -1}, {MemoryPercent: 101}} {
+	for _, options := range []Options{{Features: []string{"shader-f8"}}, {Index: -1}, {MemoryPercent: -1}, {MemoryPercent: 101}} {
 		if _, err := Open(options); !errors.Is(err, device.ErrUnsupported) {
 			t.Errorf("%+v: %v", options, err)
 		}

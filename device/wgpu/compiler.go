@@ -43,7 +43,7 @@ func (c compiler) parse(source device.Source) (*wgsl.Module, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parsed, c.checkLimits(parsed)
+	return parsed, cmp.Or(c.checkEnables(parsed), c.checkLimits(parsed))
 }
 
 func (c compiler) build(source device.Source, parsed *wgsl.Module, how access) (*kernel, error) {

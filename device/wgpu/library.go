@@ -15,6 +15,9 @@ import (
 )
 
 // Version is the release of wgpu-native that this package needs. Its C structs change between releases.
+//
+// A library that was built from source, as Homebrew's is, reports no version. It is accepted if the environment variable
+// TARN_WGPU_VERSION says that it is this release.
 const Version = native.Version
 
 // The reasons why there may be no GPU to open.

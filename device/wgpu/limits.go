@@ -1,10 +1,7 @@
 package wgpu
 
 import (
-	"errors"
 	"fmt"
-	"regexp"
-	"slices"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/internal/wgsl"
@@ -13,11 +10,6 @@ import (
 // checkLimits refuses a kernel that asks for more than the device has. wgpu-native misses some of these cases and leaves
 // them to crash the driver, and words the others for its own users.
 func (c compiler) checkLimits(m *wgsl.Module) error {
-	for _, f := range shaderFeatures {
-		if slices.Contains(m.Enables, f.extension) && !c.dev.HasFeature(features[f.name]) {
-			return fmt.Errorf("%w: enable %s needs %q in wgpu.Options.Features", device.ErrCompile, f.extension, f.name)
-		}
-	}
 	var uniforms int64
 	for _, binding := range m.Bindings {
 		if binding.Binding == device.UniformBlock {
@@ -56,26 +48,4 @@ func (c compiler) checkLimits(m *wgsl.Module) error {
 		}
 	}
 	return nil
-}
-
-// shaderFeatures says how a source shows that it needs a feature: for sure by a directive, or likely by a word.
-var shaderFeatures = []struct {
-	name, extension string
-	words           *regexp.Regexp
-}{
-	{"shader-f16", "f16", regexp.MustCompile(`\bf16\b`)},
-	{"shader-f64", "", regexp.MustCompile(`\bf64\b|[\d.]lf\b`)},
-	{"shader-int64", "", regexp.MustCompile(`\b[iu]64\b|\dl[iu]\b`)},
-	{"subgroups", "subgroups", regexp.MustCompile(`\b(subgroup[A-Z]|quad(Swap|Broadcast)|subgroup_(size|id|invocation_id)\b|num_subgroups\b)`)},
-	{"subgroup-barrier", "", regexp.MustCompile(`\bsubgroupBarrier\b`)},
-}
-
-// hintMissingFeatures adds the features that a refused source seems to lack, since the compiler says only "Unable to cast".
-func (c compiler) hintMissingFeatures(err error, source string) error {
-	for _, f := range shaderFeatures {
-		if errors.Is(err, device.ErrCompile) && f.words.MatchString(source) && !c.dev.HasFeature(features[f.name]) {
-			err = fmt.Errorf("%w\nit may need %q in wgpu.Options.Features", err, f.name)
-		}
-	}
-	return err
 }

@@ -82,6 +82,10 @@ var cConstants = map[string]uint64{
 	"ErrorType_OutOfMemory":             errorOutOfMemory,
 	"MapAsyncStatus_Success":            statusSuccess,
 	"RequestDeviceStatus_Success":       statusSuccess,
+
+	"NativeFeature_PipelineStatisticsQuery":      uint64(PipelineStatistics),
+	"NativeFeature_TimestampQueryInsideEncoders": uint64(TimestampsInEncoders),
+	"NativeFeature_TimestampQueryInsidePasses":   uint64(TimestampsInPasses),
 }
 
 func unavailable(t *testing.T, reason string) {

@@ -7,8 +7,10 @@ package native
 import (
 	"errors"
 	"fmt"
+	"os"
 	"reflect"
 	"runtime"
+	"strings"
 
 	"github.com/tarn/tarn/internal/clib"
 )
@@ -109,9 +111,8 @@ func Load(path string) (*Library, error) {
 	if err != nil {
 		return nil, fmt.Errorf("not wgpu-native: %w", err)
 	}
-	v := uint32(new(caller).call(getVersion))
-	if found := fmt.Sprintf("%d.%d.%d.%d", v>>24, v>>16&0xFF, v>>8&0xFF, v&0xFF); found != Version {
-		return nil, fmt.Errorf("%w: found %s, need %s", ErrVersion, found, Version)
+	if err := checkVersion(uint32(new(caller).call(getVersion))); err != nil {
+		return nil, err
 	}
 	lib := &Library{Path: loadedPath(handle, getVersion, path)}
 	for field, value := range reflect.ValueOf(&lib.fn).Elem().Fields() {
@@ -122,4 +123,18 @@ func Load(path string) (*Library, error) {
 		value.SetUint(uint64(address))
 	}
 	return lib, nil
+}
+
+// checkVersion takes the user's word for a library that was built from source, and so reports 0. It cannot assume the
+// release, since the structs of another would corrupt memory.
+func checkVersion(v uint32) error {
+	found := fmt.Sprintf("%d.%d.%d.%d", v>>24, v>>16&0xFF, v>>8&0xFF, v&0xFF)
+	switch {
+	case v == 0 && strings.TrimPrefix(os.Getenv("TARN_WGPU_VERSION"), "v") != Version:
+		return fmt.Errorf("%w: found %s, as in a build from source; if that source was release %s, set TARN_WGPU_VERSION=%[3]s",
+			ErrVersion, found, Version)
+	case v != 0 && found != Version:
+		return fmt.Errorf("%w: found %s, need %s", ErrVersion, found, Version)
+	}
+	return nil
 }

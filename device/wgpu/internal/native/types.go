@@ -49,6 +49,10 @@ const (
 	Subgroup        Feature = 0x30021
 	SubgroupBarrier Feature = 0x30023
 	ShaderInt64     Feature = 0x30026
+
+	PipelineStatistics   Feature = 0x30008
+	TimestampsInEncoders Feature = 0x30024
+	TimestampsInPasses   Feature = 0x30025
 )
 
 // AdapterType is a WGPUAdapterType.
