@@ -41,7 +41,7 @@ func (g *Graph) Check(spans ...Span) []Failure {
 	var failures []Failure
 	var seen map[*node]bool
 	for _, s := range spans {
-		for _, t := range g.taints[s.Buffer].within(s.Start, s.End) {
+		for t := range g.taints.within(s) {
 			n := t.node
 			if seen[n] {
 				continue

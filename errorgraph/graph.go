@@ -73,7 +73,7 @@ func (n *node) noteSkip(op Op, input Span, t taint) {
 
 // Graph holds the failures and taints of all streams. The zero Graph is empty.
 type Graph struct {
-	taints map[uint64]taints
+	taints taints
 	nodes  int
 	lastID uint64
 }
@@ -82,14 +82,17 @@ type Graph struct {
 func (g *Graph) Len() int { return g.nodes }
 
 // Tainted reports whether any byte of a buffer is.
-func (g *Graph) Tainted(buffer uint64) bool { return len(g.taints[buffer]) > 0 }
+func (g *Graph) Tainted(buffer uint64) bool {
+	_, found := g.taints.first(Span{Buffer: buffer, End: maxOffset})
+	return found
+}
 
 // Fail taints what op should have written with a new failure.
 func (g *Graph) Fail(op Op, cause error) {
 	g.lastID++
 	n := &node{id: g.lastID, cause: cause, op: op.Name, stream: op.Stream}
 	for _, w := range op.Writes {
-		g.set(w.Buffer, taint{w.Start, w.End, n})
+		g.set(taint{w.Buffer, w.Start, w.End, n})
 	}
 }
 
@@ -103,22 +106,22 @@ func (g *Graph) Apply(op Op) (run bool) {
 	}
 	var failure *node
 	for _, r := range op.Reads {
-		if found := g.taints[r.Buffer].within(r.Start, r.End); len(found) > 0 {
-			failure = found[0].node
-			failure.noteSkip(op, r, found[0])
+		if t, found := g.taints.first(r); found {
+			failure = t.node
+			failure.noteSkip(op, r, t)
 			break
 		}
 	}
 	for _, w := range op.Writes {
-		g.set(w.Buffer, taint{w.Start, w.End, failure})
+		g.set(taint{w.Buffer, w.Start, w.End, failure})
 	}
 	return failure == nil
 }
 
 func (g *Graph) applyCopy(op Op) {
 	src, dst := op.Reads[0], op.Writes[0]
-	found := slices.Clone(g.taints[src.Buffer].within(src.Start, src.End))
-	g.set(dst.Buffer, taint{dst.Start, dst.End, nil})
+	found := slices.Collect(g.taints.within(src))
+	g.set(taint{dst.Buffer, dst.Start, dst.End, nil})
 	noted := map[*node]bool{}
 	for _, t := range found {
 		if !noted[t.node] {
@@ -126,12 +129,12 @@ func (g *Graph) applyCopy(op Op) {
 			t.node.noteSkip(op, src, t)
 		}
 		shift := dst.Start - src.Start
-		g.set(dst.Buffer, taint{max(t.start, src.Start) + shift, min(t.end, src.End) + shift, t.node})
+		g.set(taint{dst.Buffer, max(t.start, src.Start) + shift, min(t.end, src.End) + shift, t.node})
 	}
 }
 
 // Forget drops the taints of a buffer that no longer exists.
-func (g *Graph) Forget(buffer uint64) { g.set(buffer, taint{0, maxOffset, nil}) }
+func (g *Graph) Forget(buffer uint64) { g.set(taint{buffer, 0, maxOffset, nil}) }
 
 // FailLate takes in a failure that was found after later operations had been applied. It taints what op should have
 // written in an empty graph, and calls replay to apply the later operations to that graph. What is still tainted
@@ -141,16 +144,17 @@ func (g *Graph) FailLate(op Op, cause error, replay func(*Graph), exists func(bu
 	late.Fail(op, cause)
 	replay(&late)
 	g.lastID = late.lastID
-	for _, list := range late.taints {
-		for _, t := range list {
-			t.node.carriers = 0
-		}
+	for c := range late.taints.counts {
+		c.node.carriers = 0
 	}
-	for buffer, list := range late.taints {
-		if exists(buffer) {
-			for _, t := range list {
-				g.set(buffer, t)
-			}
+	existing := map[uint64]bool{}
+	late.taints.from(0, 0, func(t taint) bool {
+		if _, asked := existing[t.buffer]; !asked {
+			existing[t.buffer] = exists(t.buffer)
 		}
-	}
+		if existing[t.buffer] {
+			g.set(t)
+		}
+		return true
+	})
 }

@@ -45,6 +45,7 @@ func (s *Actor) Measure() (m broker.Measurement) {
 	s.visit(func() {
 		m.Pages, m.Allocations = s.state.Pages(), s.table.Issued()
 		m.Live, m.Peak = s.state.Demand()
+		m.LastLive = s.peers.Broker.NoteLive(s, m.Live)
 		placed := s.state.Placed()
 		m.Allocated, s.measured = max(placed-s.measured, 0), placed
 		s.table.Packed.Store(!s.state.Postponing() && !slices.ContainsFunc(m.Pages, policy.Offers))
@@ -99,9 +100,9 @@ func (s *Actor) Serve(r *core.Request, grant *core.Grant) (b core.Buffer, served
 
 // grew follows the adding of a page.
 func (s *Actor) grew() {
-	s.table.Packed.Store(false)
+	s.table.Unpack()
 	if !s.activity.Large() {
-		s.activity.NoteUsage(s.state.Report(core.Summary).Usage)
+		s.peers.Broker.NoteUsage(s, s.state.Report(core.Summary).Usage)
 	}
 }
 
@@ -179,8 +180,8 @@ func (s *Actor) Cleanup(c core.Cancel, kind core.Cleanup) {
 		s.state.Cleanup(kind)
 		if kind == core.Periodic {
 			usage := s.state.Report(core.Summary).Usage
-			s.activity.NoteUsage(usage)
-			s.activity.NoteLive(usage.Live)
+			s.peers.Broker.NoteUsage(s, usage)
+			s.peers.Broker.NoteLive(s, usage.Live)
 		}
 	})
 }
@@ -208,6 +209,8 @@ func (s *Actor) Dispose() (gone bool) {
 			gone = s.state.Empty() && (s.Account() == nil || s.timeline.Vacant(s.work, &s.graphs))
 			if gone {
 				s.state.Cleanup(core.Explicit)
+				s.peers.Broker.NoteUsage(s, core.Usage{})
+				s.peers.Broker.NoteLive(s, 0)
 			}
 			if gone && s.state.Limited() {
 				s.state.GiveBackQuota()

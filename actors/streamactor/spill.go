@@ -81,7 +81,7 @@ func (s *Actor) Evict(ask broker.Eviction) error {
 		pool := a.Page.Pool
 		s.commitSpill(sp)
 		pool.Release(a)
-		s.table.Packed.Store(false)
+		s.table.Unpack()
 	})
 	return nil
 }

@@ -120,6 +120,7 @@ func Start(peers *Peers, config Config) (*Actor, error) {
 	s.table = &core.Table{Shared: peers.Shared, Stream: config.Name, Account: config.Account}
 	s.work, s.activity.Table, s.relocating = s.timeline.NewStream(s.table, config.Priority), s.table, core.NewGate(lockrank.Relocation)
 	s.table.Actor = s
+	peers.Broker.Join(s)
 	env := peers.Env
 	env.Supply = supply{s}
 	var err error

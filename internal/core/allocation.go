@@ -256,5 +256,8 @@ func (a *Allocation) End() {
 			break
 		}
 	}
+	if table.onRoom.Load() != nil { // a call that is not inlined would slow every release
+		table.tellOfRoom()
+	}
 	table.Shared.RoomMade(table.Account)
 }

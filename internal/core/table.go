@@ -30,6 +30,8 @@ type Table struct {
 	Packed atomic.Bool
 	// inbox holds the allocations that ended since the stream last looked. Any goroutine may push.
 	inbox atomic.Pointer[Allocation]
+	// onRoom is what [Table.OnRoom] was given, until it has been called.
+	onRoom atomic.Pointer[func()]
 
 	_ CacheLinePad // keeps other streams' writes off the stream's cache line
 
@@ -116,6 +118,21 @@ func (a *Allocation) FirstOwner() Buffer { return Buffer{owner: &a.owner, gen: a
 
 // HasEnded reports whether any allocation waits to be recycled.
 func (t *Table) HasEnded() bool { return t.inbox.Load() != nil }
+
+// OnRoom has fn called once, when the stream next may have gained room. Any lock may be held during that call.
+func (t *Table) OnRoom(fn func()) { t.onRoom.Store(&fn) }
+
+// Unpack hears that the stream's pages have gained room, other than by the end of an allocation.
+func (t *Table) Unpack() {
+	t.Packed.Store(false)
+	t.tellOfRoom()
+}
+
+func (t *Table) tellOfRoom() {
+	if fn := t.onRoom.Load(); fn != nil && t.onRoom.CompareAndSwap(fn, nil) {
+		(*fn)()
+	}
+}
 
 // Ended takes the allocations that ended since the last call. [Allocation.NextEnded] leads from each to the next.
 func (t *Table) Ended() *Allocation {

@@ -21,13 +21,14 @@ const (
 	Staging                    // staging: the free slots
 	PlanRun                    // plan: the position in a plan, and who has each slot
 	Allowance                  // broker: how much may be reserved
+	Shortlist                  // broker: the streams that a search asks
 	Waiters                    // waiting: the allocations that wait for room
 	Watchers                   // core: the observers of events
 )
 
 var names = [...]string{
 	"no rank", "PlanChange", "Restore", "Reclaim", "Relocation", "DeviceTurn", "Roster", "StreamTurn", "Ledger", "Timeline",
-	"GraphTurn", "Staging", "PlanRun", "Allowance", "Waiters", "Watchers",
+	"GraphTurn", "Staging", "PlanRun", "Allowance", "Shortlist", "Waiters", "Watchers",
 }
 
 func (r Rank) String() string { return names[r] }

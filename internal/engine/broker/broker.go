@@ -47,7 +47,8 @@ type Broker struct {
 	// reclaiming is held by the one search that is at its last resort.
 	reclaiming core.Gate
 	// reuses counts the searches that have found room in the pages that exist.
-	reuses atomic.Uint64
+	reuses    atomic.Uint64
+	shortlist shortlist
 
 	allowanceMu lockrank.Mutex // guards allowance
 	allowance   policy.Allowance
@@ -57,6 +58,7 @@ type Broker struct {
 func New(config Config) *Broker {
 	b := &Broker{Config: config, Restoring: core.NewGate(lockrank.Restore), reclaiming: core.NewGate(lockrank.Reclaim)}
 	b.allowanceMu.Rank, b.allowance.Cheap = lockrank.Allowance, config.CheapPages
+	b.shortlist.mu.Rank = lockrank.Shortlist
 	return b
 }
 
@@ -199,7 +201,7 @@ func (b *Broker) situation(d *Demand, all *snapshot, review bool) policy.Situati
 		now.Limit = a.Limit(policy.Miss{
 			LivePeak: max(all.live+busy+d.Bytes, all.peak), Allocated: all.allocated, Allocations: all.allocations,
 			Reserved: now.Reserved,
-			Budget:   b.Ledger.Budget(), Streams: all.large, Review: review,
+			Budget:   b.Ledger.Budget(), Streams: int(b.shortlist.large.Load()), Review: review,
 			Unavoidable: outgrown || !d.Want.Borrow && d.Want.Adopt != policy.AnySize,
 		})
 		now.Credit = a.Credit()
@@ -252,6 +254,9 @@ func (b *Broker) clear(d *Demand, p ownedPage, e Emptying) (c cleared, err error
 	var page *core.Page
 	page, c.moved, c.failure = p.stream.Empty(e)
 	c.emptied = page != nil
+	if c.emptied {
+		b.shortlist.noteUse(p.stream)
+	}
 	c.served = c.emptied && page.Size >= d.Want.Min && page.Size <= d.Want.Adopt && d.trusts(p.stream)
 	if c.served {
 		d.accept(page)

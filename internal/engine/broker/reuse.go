@@ -43,25 +43,20 @@ func (b *Broker) reuseLarge(d *Demand) bool {
 type offers struct {
 	holes  []core.Hole
 	owners []Stream
-
-	// streams are those to ask, which list adds to.
-	streams []Stream
-	list    func(Stream) bool
 }
 
-// offers asks the streams that seem to have room or, if thorough is set, all of them for room of any kind. The answer
-// lasts until the demand's next.
+// offers asks the shortlisted streams that seem to have room or, if thorough is set, all streams for room of any kind.
+// The answer lasts until the demand's next.
 func (b *Broker) offers(d *Demand, want core.Want, thorough bool) offers {
 	all := &d.offered
-	if all.list == nil {
-		all.list = func(s Stream) bool {
-			all.streams = append(all.streams, s)
-			return true
-		}
-	}
 	all.holes, all.owners = all.holes[:0], all.owners[:0]
-	b.Streams(all.list)
-	for _, s := range all.streams {
+	var streams []Stream
+	if thorough {
+		streams = slices.Collect(b.Streams)
+	} else {
+		streams = b.toAsk(make([]Stream, 0, maxListed+1), d)
+	}
+	for _, s := range streams {
 		if !thorough && !s.Activity().mayHaveRoom() || !d.trusts(s) {
 			continue
 		}
@@ -77,8 +72,6 @@ func (b *Broker) offers(d *Demand, want core.Want, thorough bool) offers {
 			all.holes[at], all.owners = hole, slices.Insert(all.owners, at, s)
 		}
 	}
-	clear(all.streams)
-	all.streams = all.streams[:0]
 	return *all
 }
 
@@ -104,6 +97,7 @@ func (b *Broker) takeIdle(d *Demand, all offers) bool {
 			break
 		}
 		if d.take(all.owners[i], all.holes[i]) {
+			b.shortlist.noteUse(all.owners[i])
 			return true
 		}
 		all.holes, all.owners = all.holes[i+1:], all.owners[i+1:]

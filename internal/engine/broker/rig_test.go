@@ -70,10 +70,13 @@ func (s *fakeStream) Measure() broker.Measurement {
 	for _, p := range s.pages {
 		m.Live, m.Peak = m.Live+p.Used, m.Peak+p.Used
 	}
+	m.LastLive = s.rig.NoteLive(s, m.Live)
+	s.rig.asked++
 	return m
 }
 
 func (s *fakeStream) Room(holes []core.Hole, want core.Want, _ bool) []core.Hole {
+	s.rig.asked++
 	for _, p := range s.pages {
 		if p.Free() >= want.Min && (p.Used == 0 || want.Borrow) {
 			holes = append(holes, core.Hole{Page: p.Page, Offset: p.Used, Size: p.Free()})
@@ -168,6 +171,9 @@ type rig struct {
 	failure error
 	// steps lists what the streams have done with their allocations, and in which pages.
 	steps []string
+	// streams has all, and asked counts the times that one was measured or asked for room.
+	streams []broker.Stream
+	asked   int
 }
 
 type budgets struct{ device, spill int64 }
@@ -176,18 +182,20 @@ func newRig(t *testing.T, limits budgets, relocate bool) *rig {
 	shared := core.NewShared(device.Limits{Alignment: 256, MaxBuffer: 1 << 30}, zerolog.Nop())
 	work := timeline.New(shared, nil, device.Abilities{Lanes: 2}, nil)
 	r, ledger := &rig{t: t}, residency.New(shared, work, limits.device, limits.spill)
-	newStream := func() *fakeStream {
-		table := &core.Table{Shared: shared}
-		s := &fakeStream{rig: r, activity: broker.Activity{Table: table}, work: work.NewStream(table, timeline.Normal)}
-		table.Actor, s.turn.Rank = s, lockrank.StreamTurn
-		return s
-	}
-	r.asker, r.other = newStream(), newStream()
 	r.Broker = broker.New(broker.Config{
 		Shared: shared, Device: fakeDevice{ledger, work}, Ledger: ledger, Timeline: work, Relocate: relocate,
-		Streams: slices.Values([]broker.Stream{r.asker, r.other}),
+		Streams: func(yield func(broker.Stream) bool) { slices.Values(r.streams)(yield) },
 	})
+	r.asker, r.other = r.newStream(), r.newStream()
 	return r
+}
+
+func (r *rig) newStream() *fakeStream {
+	table := &core.Table{Shared: r.Shared}
+	s := &fakeStream{rig: r, activity: broker.Activity{Table: table}, work: r.Timeline.NewStream(table, timeline.Normal)}
+	table.Actor, s.turn.Rank, r.streams = s, lockrank.StreamTurn, append(r.streams, s)
+	r.Join(s)
+	return s
 }
 
 func (r *rig) did(step string, p *core.Page) { r.steps = append(r.steps, fmt.Sprint(step, " ", p.ID)) }
@@ -207,7 +215,7 @@ func (r *rig) give(size, used int64) *core.Page {
 		r.t.Fatal(err)
 	}
 	r.other.pages = append(r.other.pages, core.PageInfo{Page: p, Used: used, Fixed: !r.Relocate})
-	r.other.activity.NoteUsage(core.Usage{Reserved: size})
+	r.NoteUsage(r.other, core.Usage{Reserved: size})
 	return p
 }
 

@@ -11,8 +11,6 @@ type snapshot struct {
 	live int64
 	// These cover the time since the last snapshot.
 	peak, allocated, allocations int64
-	// large counts the streams that have more than negligible memory.
-	large int
 }
 
 type ownedPage struct {
@@ -20,28 +18,20 @@ type ownedPage struct {
 	stream Stream
 }
 
-// snapshot asks the streams. They share no counter, so the peak of their sum is an estimate: the highest peak of any
-// one, on top of the least that each of the others had at this snapshot and the last.
+// snapshot asks the shortlisted streams. They share no counter, so the peak of their sum is an estimate: the highest peak
+// of any one, on top of the least that each of the others had at this snapshot and the last.
 func (b *Broker) snapshot(d *Demand) (all snapshot) {
-	var floor, rise int64
-	for s := range b.Streams {
-		activity := s.Activity()
-		if activity.Large() {
-			all.large++
-		}
-		low := activity.lastLive.Load()
-		if activity.Large() || s == d.Stream {
-			m := s.Measure()
-			low = min(m.Live, activity.lastLive.Swap(m.Live))
-			rise = max(rise, m.Peak-low)
-			all.allocated += m.Allocated
-			all.allocations += m.Allocations - activity.lastAllocations.Swap(m.Allocations)
-			all.add(s, m.Pages)
-		}
-		floor += low
-		all.live += activity.lastLive.Load()
+	var grown, rise int64
+	for _, s := range b.toAsk(nil, d) {
+		m := s.Measure()
+		low := min(m.Live, m.LastLive)
+		grown, rise = grown+m.Live-low, max(rise, m.Peak-low)
+		all.allocated += m.Allocated
+		all.allocations += m.Allocations - s.Activity().lastAllocations.Swap(m.Allocations)
+		all.add(s, m.Pages)
 	}
-	all.peak = floor + rise
+	all.live = b.shortlist.live.Load()
+	all.peak = all.live - grown + rise
 	return all
 }
 

@@ -1,10 +1,10 @@
 package broker
 
 import (
+	"container/list"
 	"sync/atomic"
 
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/engine/policy"
 	"github.com/tarn/tarn/internal/engine/timeline"
 	"github.com/tarn/tarn/internal/lockrank"
 )
@@ -46,6 +46,8 @@ type Measurement struct {
 	Pages []core.PageInfo
 	// Peak is the most live bytes since it was last measured, and Allocated the bytes placed since.
 	Live, Peak, Allocated int64
+	// LastLive is what [Broker.NoteLive] returned, when the stream told it of Live.
+	LastLive int64
 	// Allocations is the number that it has ever made.
 	Allocations int64
 }
@@ -88,25 +90,23 @@ type Activity struct {
 	HasLazyPages atomic.Bool
 
 	// large is set while the stream has enough memory to be worth asking, and lastLive is its live bytes when it was
-	// last asked. Hundreds of nearly empty streams so cost a search next to nothing.
+	// last asked.
 	large    atomic.Bool
 	lastLive atomic.Int64
 	// lastAllocations is the number that it had made when it was last measured.
 	lastAllocations atomic.Int64
+	// number gives the order in which the streams were opened. It never changes.
+	number uint64
+	// queued is its place in the shortlist's queue, if it has one. The shortlist's lock guards it.
+	queued *list.Element
+	// lastUse is the shortlist's clock when it was last admitted, or had room for a search.
+	lastUse atomic.Uint64
 	// waitingForOthers is set while the stream waits for other streams' requests to let go of memory.
 	waitingForOthers atomic.Bool
 }
 
 // Large reports whether the stream has enough memory to be worth asking.
 func (a *Activity) Large() bool { return a.large.Load() }
-
-// NoteUsage hears what the stream has.
-func (a *Activity) NoteUsage(usage core.Usage) {
-	a.large.Store(max(usage.Reserved, usage.Live) > policy.Negligible)
-}
-
-// NoteLive hears the stream's live bytes at a periodic cleanup.
-func (a *Activity) NoteLive(live int64) { a.lastLive.Store(live) }
 
 func (a *Activity) mayHaveRoom() bool {
 	return a.large.Load() && (a.Table.HasEnded() || !a.Table.Packed.Load())

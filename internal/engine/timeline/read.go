@@ -32,7 +32,9 @@ type Read struct {
 	fromParts bool
 
 	failures []errorgraph.Failure
-	err      error
+	// failed has the ID of each of failures.
+	failed map[uint64]bool
+	err    error
 }
 
 type chunk struct {
@@ -41,9 +43,13 @@ type chunk struct {
 }
 
 func (r *Read) add(failures []errorgraph.Failure) {
+	if len(failures) > 0 && r.failed == nil {
+		r.failed = make(map[uint64]bool, len(failures))
+	}
+	r.failures = slices.Grow(r.failures, len(failures))
 	for _, f := range failures {
-		if !slices.ContainsFunc(r.failures, func(known errorgraph.Failure) bool { return known.ID == f.ID }) {
-			r.failures = append(r.failures, f)
+		if !r.failed[f.ID] {
+			r.failed[f.ID], r.failures = true, append(r.failures, f)
 		}
 	}
 }
