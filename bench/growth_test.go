@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/null"
 	"github.com/tarn/tarn/errorgraph"
 	"github.com/tarn/tarn/internal/formats/trace"
@@ -66,12 +67,37 @@ func BenchmarkGrowthSync(b *testing.B) {
 			}
 		}
 		for b.Loop() {
-			err := s.Sync(b.Context(), buffers...)
-			if taint, ok := errors.AsType[*tarn.TaintError](err); !ok || len(taint.Failures) != n {
-				b.Fatalf("got %v", err)
-			}
+			syncTainted(b, s, buffers)
 		}
 	})
+}
+
+// BenchmarkGrowthLateSync times n launches that fail on the device, and one Sync of their outputs, which is queued
+// before the last of the failures are known.
+func BenchmarkGrowthLateSync(b *testing.B) {
+	atTwoSizes(b, 5000, func(b *testing.B, n int) {
+		service := open(b, tarn.Config{Backend: host.New(host.Options{})})
+		s := newStream(b, service)
+		k, err := service.Compile(tarn.Source{Host: func(tarn.Grid, [][]byte) error { return errors.New("failed") }})
+		check(b, err)
+		buffers := make([]tarn.Buffer, n)
+		for i := range buffers {
+			buffers[i] = alloc(b, s, 4)
+		}
+		for b.Loop() {
+			for _, out := range buffers {
+				check(b, s.Launch(k, tarn.Grid{X: 1}, tarn.Out(out)))
+			}
+			syncTainted(b, s, buffers)
+		}
+	})
+}
+
+func syncTainted(b *testing.B, s *tarn.Stream, buffers []tarn.Buffer) {
+	err := s.Sync(b.Context(), buffers...)
+	if taint, ok := errors.AsType[*tarn.TaintError](err); !ok || len(taint.Failures) != len(buffers) {
+		b.Fatalf("got %v", err)
+	}
 }
 
 // BenchmarkGrowthClear times clearing any one of a buffer's n taints, and making it again.

@@ -48,7 +48,8 @@ func (s *Actor) Measure() (m broker.Measurement) {
 		m.LastLive = s.peers.Broker.NoteLive(s, m.Live)
 		placed := s.state.Placed()
 		m.Allocated, s.measured = max(placed-s.measured, 0), placed
-		s.table.Packed.Store(!s.state.Postponing() && !slices.ContainsFunc(m.Pages, policy.Offers))
+		m.Postponing = s.state.Postponing()
+		s.table.Packed.Store(!m.Postponing && !slices.ContainsFunc(m.Pages, policy.Offers))
 	})
 	return m
 }

@@ -254,9 +254,6 @@ func (b *Broker) clear(d *Demand, p ownedPage, e Emptying) (c cleared, err error
 	var page *core.Page
 	page, c.moved, c.failure = p.stream.Empty(e)
 	c.emptied = page != nil
-	if c.emptied {
-		b.shortlist.noteUse(p.stream)
-	}
 	c.served = c.emptied && page.Size >= d.Want.Min && page.Size <= d.Want.Adopt && d.trusts(p.stream)
 	if c.served {
 		d.accept(page)

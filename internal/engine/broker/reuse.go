@@ -97,7 +97,6 @@ func (b *Broker) takeIdle(d *Demand, all offers) bool {
 			break
 		}
 		if d.take(all.owners[i], all.holes[i]) {
-			b.shortlist.noteUse(all.owners[i])
 			return true
 		}
 		all.holes, all.owners = all.holes[i+1:], all.owners[i+1:]

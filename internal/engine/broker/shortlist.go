@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"container/list"
+	"math/bits"
 	"slices"
 	"sync/atomic"
 
@@ -12,28 +13,50 @@ import (
 )
 
 // This file keeps the cost of a search from growing with the number of streams. A search asks only its own stream and
-// those on the shortlist, which has every large stream while there are few. Beyond that the large streams that may have
-// room take turns, by way of a queue, and one that has just gained room goes to its front. A stream without room is in
-// neither until it gains some. Cleanups and the last resort ask all streams, so what fits is still never refused.
+// those on the shortlist, which has every large stream while there are few. Beyond that, each search admits a few in
+// place of those that have been listed longest: some that have gained room since they were last asked, some whose room
+// is about the size that it wants, and one with the most room, which may have a page to give up. Cleanups and the last
+// resort ask all streams, so what fits is still never refused.
 
 const (
 	// maxListed bounds the shortlist.
 	maxListed = 64
-	// maxAdmitted bounds the streams that one search takes from the queue, and so those that it takes off the shortlist.
-	maxAdmitted = 4
+	// When it is full, a search admits so many changed streams, and so many whose room fits.
+	admitChanged, admitFitting = 3, 4
+	// Each doubling of size has 1<<classBits classes.
+	classBits = 2
 )
 
 type shortlist struct {
-	// mu guards listed, queue, and each Activity's place in the queue.
-	mu lockrank.Mutex
-	// listed is in the order in which the streams were opened, so that a search does not depend on when they grew.
-	listed []Stream
-	queue  list.List // of Stream
-
-	// clock counts admissions, and opened the streams.
-	clock, opened atomic.Uint64
 	// large counts the large streams, and live is the sum of every stream's lastLive.
 	large, live atomic.Int64
+	// opened numbers the streams.
+	opened atomic.Uint64
+
+	// mu guards the rest, and each Activity's standing.
+	mu lockrank.Mutex
+	// listed is in the order in which the streams were opened, so that a search does not depend on when they grew.
+	listed     []Stream
+	admissions uint64
+	// A large stream that is not listed is in changed if it may have gained room since it was last asked, and otherwise in
+	// byRoom, under the class of its emptiest page's free bytes. One that has no room is in neither.
+	changed list.List
+	byRoom  [64 << classBits]list.List
+	queued  int
+}
+
+// standing is where the shortlist has a stream.
+type standing struct {
+	// admitted orders the streams that are listed, and is 0 for the others.
+	admitted uint64
+	// queue and place are nil unless it waits to be.
+	queue *list.List
+	place *list.Element
+}
+
+func classOf(size int64) int {
+	shift := max(bits.Len64(uint64(size))-classBits-1, 0)
+	return shift<<classBits + int(size>>shift)
 }
 
 // Join tells the broker of a new stream.
@@ -47,7 +70,7 @@ func (b *Broker) NoteUsage(s Stream, usage core.Usage) {
 	}
 	if large {
 		l.large.Add(1)
-		l.promote(s)
+		l.noteChange(s)
 	} else {
 		l.large.Add(-1)
 		l.remove(s)
@@ -65,7 +88,7 @@ func (b *Broker) NoteLive(s Stream, live int64) (last int64) {
 func (b *Broker) toAsk(streams []Stream, d *Demand) []Stream {
 	l := &b.shortlist
 	l.mu.Lock()
-	displaced := l.admit(make([]Stream, 0, maxAdmitted))
+	displaced := l.admitFor(d.Want.Min)
 	streams = append(streams, l.listed...)
 	l.mu.Unlock()
 	for _, s := range displaced {
@@ -77,76 +100,91 @@ func (b *Broker) toAsk(streams []Stream, d *Demand) []Stream {
 	return insert(streams, d.Stream)
 }
 
-// admit moves streams from the queue to the shortlist, and appends those that had to make way. The caller holds mu.
-func (l *shortlist) admit(displaced []Stream) []Stream {
-	for l.queue.Len() > 0 && len(displaced) < maxAdmitted {
-		if len(l.listed) == maxListed {
-			stale := slices.MinFunc(l.listed, byLastUse)
-			l.unlist(stale)
-			displaced = append(displaced, stale)
+// admitFor returns the streams that had to make way. The caller holds mu.
+func (l *shortlist) admitFor(size int64) (displaced []Stream) {
+	admit := func(queue *list.List, total int) {
+		for queue.Len() > 0 && len(displaced) < total {
+			if len(l.listed) == maxListed {
+				oldest := slices.MinFunc(l.listed, byAdmission)
+				l.drop(oldest)
+				displaced = append(displaced, oldest)
+			}
+			s, _ := queue.Front().Value.(Stream)
+			l.drop(s)
+			l.admissions++
+			l.listed, s.Activity().standing.admitted = insert(l.listed, s), l.admissions
 		}
-		s, _ := l.queue.Front().Value.(Stream)
-		l.dequeue(s)
-		l.listed = insert(l.listed, s)
-		s.Activity().lastUse.Store(l.clock.Add(1))
+	}
+	admit(&l.changed, admitChanged)
+	if l.queued == 0 {
+		return displaced
+	}
+	// The request's own class has rooms that are too small as well, so it does not get all the places.
+	total := len(displaced) + admitFitting
+	admit(&l.byRoom[classOf(size)], total-admitFitting/2)
+	for class := classOf(size) + 1; class < len(l.byRoom); class++ {
+		admit(&l.byRoom[class], total)
+	}
+	total = len(displaced) + 1
+	for class := len(l.byRoom) - 1; class >= 0; class-- {
+		admit(&l.byRoom[class], total)
 	}
 	return displaced
 }
 
-// noteUse keeps a stream on the shortlist for longer, since its room has served a search.
-func (l *shortlist) noteUse(s Stream) {
-	if now, a := l.clock.Load(), s.Activity(); a.lastUse.Load() != now {
-		a.lastUse.Store(now)
-	}
-}
-
-// setAside follows a stream's leaving the shortlist. It is measured a last time, to learn whether it has room and
-// what its live bytes are to count as until it comes back.
+// setAside follows a stream's leaving the shortlist. It is measured a last time, to learn what room it has and what its
+// live bytes are to count as until it comes back.
 func (b *Broker) setAside(s Stream) {
 	l, a := &b.shortlist, s.Activity()
-	s.Measure()
 	// This comes first, so that room which is gained meanwhile is seen in one way or the other.
-	a.Table.OnRoom(func() { l.promote(s) })
+	a.Table.OnRoom(func() { l.noteChange(s) })
+	m, room := s.Measure(), int64(0)
+	for _, p := range m.Pages {
+		room = max(room, p.Free())
+	}
+	queue := &l.byRoom[classOf(room)]
+	if m.Postponing { // Nothing tells of the room that it gains when that work finishes.
+		queue = &l.changed
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if a.mayHaveRoom() && a.queued == nil && !l.has(s) {
-		a.queued = l.queue.PushBack(s)
+	if a.mayHaveRoom() && a.standing == (standing{}) {
+		l.enqueue(s, queue)
 	}
 }
 
-// promote puts a large stream at the front of the queue, unless it is on the shortlist.
-func (l *shortlist) promote(s Stream) {
+// noteChange hears that a stream may have gained room.
+func (l *shortlist) noteChange(s Stream) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if a := s.Activity(); a.Large() && !l.has(s) {
-		l.dequeue(s)
-		a.queued = l.queue.PushFront(s)
+	if a := s.Activity(); a.Large() && a.standing.admitted == 0 {
+		l.drop(s)
+		l.enqueue(s, &l.changed)
 	}
 }
 
 func (l *shortlist) remove(s Stream) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.dequeue(s)
-	l.unlist(s)
+	l.drop(s)
 }
 
-func (l *shortlist) dequeue(s Stream) {
-	if a := s.Activity(); a.queued != nil {
-		l.queue.Remove(a.queued)
-		a.queued = nil
+func (l *shortlist) enqueue(s Stream, queue *list.List) {
+	s.Activity().standing = standing{queue: queue, place: queue.PushBack(s)}
+	l.queued++
+}
+
+// drop takes a stream off the shortlist, or out of its queue. The caller holds mu.
+func (l *shortlist) drop(s Stream) {
+	switch at := s.Activity().standing; {
+	case at.queue != nil:
+		at.queue.Remove(at.place)
+		l.queued--
+	case at.admitted > 0:
+		i, _ := slices.BinarySearchFunc(l.listed, s, byNumber)
+		l.listed = slices.Delete(l.listed, i, i+1)
 	}
-}
-
-func (l *shortlist) has(s Stream) bool {
-	_, found := slices.BinarySearchFunc(l.listed, s, byNumber)
-	return found
-}
-
-func (l *shortlist) unlist(s Stream) {
-	if at, found := slices.BinarySearchFunc(l.listed, s, byNumber); found {
-		l.listed = slices.Delete(l.listed, at, at+1)
-	}
+	s.Activity().standing = standing{}
 }
 
 // insert adds a stream to some that are in order, unless it is among them.
@@ -159,6 +197,6 @@ func insert(streams []Stream, s Stream) []Stream {
 
 func byNumber(a, b Stream) int { return cmp.Compare(a.Activity().number, b.Activity().number) }
 
-func byLastUse(a, b Stream) int {
-	return cmp.Compare(a.Activity().lastUse.Load(), b.Activity().lastUse.Load())
+func byAdmission(a, b Stream) int {
+	return cmp.Compare(a.Activity().standing.admitted, b.Activity().standing.admitted)
 }

@@ -19,22 +19,23 @@ func TestASearchAsksNoMoreStreamsWhenThereAreTenTimesAsMany(t *testing.T) {
 	}
 }
 
-func TestEveryStreamWithRoomIsAskedInTheEnd(t *testing.T) {
+func TestTheTightestHoleIsFoundAmongManyStreams(t *testing.T) {
 	const streams = 300
 	r := newRig(t, budgets{}, false)
-	empty := r.give(4*mib, 0)
-	for range streams {
+	r.give(32*mib, 26*mib)
+	for i := range streams {
 		r.other = r.newStream()
-		r.give(8*mib, 5*mib)
+		r.give(32*mib, [...]int64{20 * mib, 29 * mib}[i%2])
 	}
-	for range streams {
-		page, err := r.find(4 * mib)
-		if err != nil {
+	for range streams { // These searches ask every stream, and leave the first far behind.
+		if _, err := r.find(16 * mib); err != nil {
 			t.Fatal(err)
 		}
-		if page == empty {
-			return
-		}
 	}
-	t.Error("the first stream's empty page was never adopted")
+	d := r.demand(5 * mib)
+	d.Want.Borrow = true
+	if err := r.Find(d); err != nil {
+		t.Fatal(err)
+	}
+	r.expectSteps("lend 1")
 }

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"container/list"
 	"sync/atomic"
 
 	"github.com/tarn/tarn/internal/core"
@@ -50,6 +49,8 @@ type Measurement struct {
 	LastLive int64
 	// Allocations is the number that it has ever made.
 	Allocations int64
+	// Postponing is set if it has released slices that are still in use, and that Pages so counts as used.
+	Postponing bool
 }
 
 // Holdings is what a stream has of the budget.
@@ -97,10 +98,8 @@ type Activity struct {
 	lastAllocations atomic.Int64
 	// number gives the order in which the streams were opened. It never changes.
 	number uint64
-	// queued is its place in the shortlist's queue, if it has one. The shortlist's lock guards it.
-	queued *list.Element
-	// lastUse is the shortlist's clock when it was last admitted, or had room for a search.
-	lastUse atomic.Uint64
+	// standing is guarded by the shortlist's lock.
+	standing standing
 	// waitingForOthers is set while the stream waits for other streams' requests to let go of memory.
 	waitingForOthers atomic.Bool
 }

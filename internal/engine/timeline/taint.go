@@ -157,7 +157,7 @@ func (t *Timeline) fail(e *entry, cause error) {
 	default:
 		e.void = true
 		later := &laterWork{timeline: t, failed: e, met: map[uint64]*use{}}
-		op := later.describe(e)
+		op := later.describe(e, usesThatMatter(e, nil))
 		t.noteFailure(op, cause)
 		t.taints.FailLate(op, cause, later)
 		for _, a := range later.held {
