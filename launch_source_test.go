@@ -39,7 +39,7 @@ func TestKernelsSeeTheSizesThatTheGuideGives(t *testing.T) {
 			},
 		})
 		sizes := map[int64]uint32{0: 0, 6: 6, 8: 8}
-		if strings.HasPrefix(f.Device().Name, "wgpu") {
+		if strings.HasPrefix(f.svc.Device().Name, "wgpu") {
 			sizes = map[int64]uint32{0: 4, 6: 8, 8: 8}
 		}
 		seen := f.alloc(s, 4)
