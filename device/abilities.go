@@ -4,7 +4,7 @@ import "reflect"
 
 // Abilities are the ways in which a backend lets tarn go beyond one call at a time on one queue.
 type Abilities struct {
-	// Backend is the backend that makes this declaration. All but Shared count only if it is the very
+	// Backend is the backend that makes this declaration. All but Shared and Peers count only if it is the very
 	// value that tarn was given. A wrapper inherits the methods of a backend that it embeds, and has not thereby
 	// agreed to have its own methods bypassed or called concurrently.
 	Backend Storage
@@ -23,6 +23,10 @@ type Abilities struct {
 	// ConcurrentCompile lets [Compute.Compile] be called from several goroutines at once, and beside any other
 	// method except Close.
 	ConcurrentCompile bool
+
+	// ConcurrentCreate lets [Storage.Create] of a Main buffer be called likewise. tarn then goes on submitting work and
+	// destroying buffers while such a call waits.
+	ConcurrentCreate bool
 
 	// Timing says that the backend fills in [Batch.Times], without waiting for the device to do so.
 	Timing bool
@@ -56,6 +60,20 @@ type Abilities struct {
 	// compiles nothing beside other calls. Any goroutine may call it at any time. It only restrains tarn, so it counts
 	// through a wrapper too.
 	Shared func() bool
+
+	// Peers is the zero value unless other programs take their memory from the same supply. It leads to no call that a
+	// wrapper has not agreed to, so it counts through one too.
+	Peers Peers
+}
+
+// Peers is how a backend tells tarn of other programs that share the device's memory.
+//
+// An error of Create that matches [ErrUnsupported] as well as [ErrOutOfMemory] says that nothing they free would help.
+type Peers struct {
+	// Wanted delivers a function when one of them is short. tarn destroys its empty pages, and then calls it.
+	Wanted <-chan func()
+	// Freed is ready to receive when one of them has freed memory since a Create was refused. Signals may merge.
+	Freed <-chan struct{}
 }
 
 // MaxLanes is the most lanes that a backend may have.
@@ -90,7 +108,7 @@ func AbilitiesOf(backend Storage) Abilities {
 	}
 	// Comparing two values of a type that has a slice in it would panic.
 	if !reflect.ValueOf(backend).Comparable() || declared.Backend != backend {
-		return Abilities{Backend: backend, Lanes: 1, Shared: declared.Shared}
+		return Abilities{Backend: backend, Lanes: 1, Shared: declared.Shared, Peers: declared.Peers}
 	}
 	declared.Lanes = max(declared.Lanes, 1)
 	return declared

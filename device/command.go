@@ -77,6 +77,8 @@ type Command struct {
 	// Fresh has bit i set if nothing depends on what Args[i] holds when the launch starts. The backend may then
 	// give the kernel any bytes there, and leave any where the kernel writes none.
 	Fresh uint64
+	// ReadOnly has bit i set if the kernel is known not to write Args[i], whatever its parameter allows.
+	ReadOnly uint64
 }
 
 // Failure reports a command that did not do its work. It wrote nothing outside its own ranges.

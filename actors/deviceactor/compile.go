@@ -2,12 +2,10 @@ package deviceactor
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
-	"github.com/tarn/tarn/internal/engine/timeline"
 )
 
 // Compile fills in a program, or returns why it cannot be launched.
@@ -17,7 +15,7 @@ func (a *Actor) Compile(source device.Source, p *core.Program) error {
 	case a.driver.compute == nil:
 		return cmp.Or(a.shared.Err(), core.Errorf(device.ErrUnsupported, "the backend runs no kernels"))
 	case a.driver.abilities.ConcurrentCompile && !a.driver.shared():
-		err = a.compileBeside(source, p)
+		err = a.beside(func() error { return a.compile(source, p) })
 	default:
 		m := &compile{source: source, program: p}
 		err = cmp.Or(a.ask(core.Cancel{}, m), m.err)
@@ -30,29 +28,6 @@ func (a *Actor) Compile(source device.Source, p *core.Program) error {
 		}
 	}
 	return err
-}
-
-// compileBeside runs on the caller's goroutine, without the turn.
-func (a *Actor) compileBeside(source device.Source, p *core.Program) (err error) {
-	a.compiling.RLock()
-	defer a.compiling.RUnlock()
-	if err := a.shared.Err(); err != nil {
-		return err
-	}
-	returned := false
-	a.box.Guard(func() {
-		err = a.compile(source, p)
-		returned = true
-	})
-	if errors.Is(err, device.ErrLost) {
-		a.shared.Fail(timeline.Lost(err))
-	} else if returned {
-		return err
-	}
-	a.box.Interpose()
-	defer a.box.Leave()
-	a.lost = true
-	return a.shared.Err()
 }
 
 // compileAlone parks the actor, which tells those who have another way on not to wait for it.

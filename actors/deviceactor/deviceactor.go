@@ -47,8 +47,8 @@ type Actor struct {
 	spinning atomic.Bool
 	// waiters are recycled because a launcher that outruns the device waits once in every batch.
 	waiters sync.Pool
-	// compiling is shared by the compiles that run beside other calls, and keeps the backend from closing under them.
-	compiling sync.RWMutex
+	// concurrent is shared by the calls that run beside others, and keeps the backend from closing under them.
+	concurrent sync.RWMutex
 
 	// The turn guards the rest.
 	lanes []lane
@@ -186,7 +186,9 @@ func (a *Actor) Receive(ctx actor.Context) {
 			a.staging.Trim(m.kind, a.Timeline.Trim())
 		}
 	case *newPage:
+		a.destroyUnused()
 		m.page, m.err = a.newPage(m.PageRequest)
+		m.err = a.check(m.err)
 	case *create:
 		m.err = a.create(m.MissingError)
 	case *takeUpload:
@@ -260,6 +262,29 @@ func (a *Actor) invoke(message any) error {
 	return nil
 }
 
+// beside makes a call that the backend takes beside others. It runs on the caller's goroutine, without the turn.
+func (a *Actor) beside(call func() error) (err error) {
+	a.concurrent.RLock()
+	defer a.concurrent.RUnlock()
+	if err := a.shared.Err(); err != nil {
+		return err
+	}
+	returned := false
+	a.box.Guard(func() {
+		err = call()
+		returned = true
+	})
+	if errors.Is(err, device.ErrLost) {
+		a.shared.Fail(timeline.Lost(err))
+	} else if returned {
+		return err
+	}
+	a.box.Interpose()
+	defer a.box.Leave()
+	a.lost = true
+	return a.shared.Err()
+}
+
 // check takes in the error of a backend call, which may be the first sign of a lost device.
 func (a *Actor) check(err error) error {
 	if errors.Is(err, device.ErrLost) {
@@ -291,8 +316,8 @@ func (a *Actor) Describe(r *core.Report) {
 // Close runs all the work that was accepted, and closes the backend. The service has closed, and its tasks have
 // ended.
 func (a *Actor) Close() error {
-	a.compiling.Lock()
-	defer a.compiling.Unlock()
+	a.concurrent.Lock()
+	defer a.concurrent.Unlock()
 	a.drain()
 	message := new(shutDown)
 	a.box.Take(core.Cancel{})

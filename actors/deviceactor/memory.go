@@ -15,13 +15,24 @@ import (
 
 // NewPage returns a page, or an error that wraps [device.ErrOutOfMemory] if the budget or the driver refuses.
 func (a *Actor) NewPage(c core.Cancel, r residency.PageRequest) (*core.Page, error) {
+	if a.driver.abilities.ConcurrentCreate {
+		if err := a.ask(c, collect{}); err != nil {
+			return nil, err
+		}
+		var page *core.Page
+		err := a.beside(func() (err error) {
+			page, err = a.newPage(r)
+			return err
+		})
+		return page, err
+	}
 	m := &newPage{PageRequest: r}
 	err := a.ask(c, m)
 	return m.page, cmp.Or(err, m.err)
 }
 
+// newPage uses nothing that the turn guards.
 func (a *Actor) newPage(r residency.PageRequest) (*core.Page, error) {
-	a.destroyUnused()
 	if err := a.Ledger.Reserve(r); err != nil {
 		return nil, err
 	}
@@ -31,7 +42,7 @@ func (a *Actor) newPage(r residency.PageRequest) (*core.Page, error) {
 	buffer, took, err := a.createMain(r.Size)
 	if err != nil {
 		a.Ledger.Unreserve(r.Size, took)
-		return nil, a.check(err)
+		return nil, err
 	}
 	return a.Ledger.Add(r, buffer, took), nil
 }

@@ -10,10 +10,26 @@ import (
 
 func (r *rig) compute() device.Compute {
 	compute, ok := r.backend.(device.Compute)
-	if !ok {
+	if !ok || !r.runsKernels() {
 		r.Skip("the backend runs no kernels")
 	}
 	return compute
+}
+
+// runsKernels is false too for a backend that supports none of the suite's forms, as a served host does not.
+func (r *rig) runsKernels() bool {
+	if r.takesForms == nil {
+		compute, ok := r.backend.(device.Compute)
+		if ok {
+			id, _, err := compute.Compile(mixKernel)
+			if err == nil {
+				compute.DestroyKernel(id)
+			}
+			ok = !errors.Is(err, device.ErrUnsupported)
+		}
+		r.takesForms = &ok
+	}
+	return *r.takesForms
 }
 
 func (r *rig) compile(source device.Source) (device.Kernel, []device.Param) {

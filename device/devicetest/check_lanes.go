@@ -197,7 +197,7 @@ func randomCommandsOnRandomLanesMatchByteSlices(r *rig) {
 	mains := []device.Range{r.main(256), r.main(1024), r.main(4096)}
 	upload := r.create(device.Upload, 4096)
 	var kernel device.Kernel
-	if _, ok := r.backend.(device.Compute); ok {
+	if r.runsKernels() {
 		kernel, _ = r.compile(mixKernel)
 	}
 	r.finish()

@@ -288,7 +288,7 @@ func randomCommandsMatchByteSlices(r *rig) {
 	upload := r.create(device.Upload, 4096)
 	anyMain := func() device.Range { return mains[r.random.IntN(len(mains))] }
 	var kernel device.Kernel
-	if _, ok := r.backend.(device.Compute); ok {
+	if r.runsKernels() {
 		kernel, _ = r.compile(mixKernel)
 	}
 	for range 20 {

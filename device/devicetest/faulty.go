@@ -3,6 +3,7 @@ package devicetest
 import (
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tarn/tarn/device"
 )
@@ -66,8 +67,9 @@ type faulty struct {
 	stop      chan struct{}
 	relay     sync.WaitGroup
 
-	// call is held through each call of the contract, except a Compile that may run beside others. It guards buffers,
-	// lanes and the last uses of kernels.
+	// entered counts the calls under way that may not run beside others.
+	entered atomic.Int32
+	// call is held through each of those. It guards buffers, lanes and the last uses of kernels.
 	call    sync.Mutex
 	buffers map[device.Buffer]*trackedBuffer
 	lanes   []trackedLane
@@ -88,13 +90,18 @@ type trackedBuffer struct {
 	lastUse lastUse
 }
 
-// enter begins a call, which must end by unlocking f.call. It fails once the device is closed or lost.
+// enter begins a call, which must end with leave. It fails once the device is closed or lost.
 func (f *faulty) enter(method string) error {
-	if !f.call.TryLock() {
+	if f.entered.Add(1) > 1 {
 		_ = f.violation("%s was called during another call", method)
-		f.call.Lock()
 	}
+	f.call.Lock()
 	return f.checkUsable(method)
+}
+
+func (f *faulty) leave() {
+	f.call.Unlock()
+	f.entered.Add(-1)
 }
 
 // checkUsable needs f.call or f.compiling.
@@ -110,8 +117,16 @@ func (f *faulty) Info() device.Info { return f.info }
 func (f *faulty) Abilities() device.Abilities { return f.abilities }
 
 func (f *faulty) Create(kind device.Kind, size int64) (device.Buffer, error) {
-	err := f.enter("Create")
-	defer f.call.Unlock()
+	var err error
+	concurrent := kind == device.Main && f.abilities.ConcurrentCreate
+	if concurrent {
+		f.call.Lock()
+		defer f.call.Unlock()
+		err = f.checkUsable("Create")
+	} else {
+		err = f.enter("Create")
+		defer f.leave()
+	}
 	switch {
 	case err != nil:
 		return 0, err
@@ -120,7 +135,13 @@ func (f *faulty) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	case f.due(RefusedCreate):
 		return 0, f.inject(RefusedCreate)
 	}
+	if concurrent {
+		f.call.Unlock()
+	}
 	id, err := f.inner.Create(kind, size)
+	if concurrent {
+		f.call.Lock()
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -131,7 +152,7 @@ func (f *faulty) Create(kind device.Kind, size int64) (device.Buffer, error) {
 
 func (f *faulty) Remap(id device.Buffer, size int64) error {
 	err := f.enter("Remap")
-	defer f.call.Unlock()
+	defer f.leave()
 	b := f.buffers[id]
 	remapper, remaps := f.inner.(device.Remapper)
 	switch {
@@ -163,7 +184,7 @@ func (f *faulty) countBuffer(b *trackedBuffer, sign int64) {
 
 func (f *faulty) Destroy(id device.Buffer) {
 	err := f.enter("Destroy")
-	defer f.call.Unlock()
+	defer f.leave()
 	b := f.buffers[id]
 	if b == nil {
 		_ = f.violation("Destroy of buffer %d, which is not live", id)
@@ -184,7 +205,7 @@ func (f *faulty) Destroy(id device.Buffer) {
 
 func (f *faulty) Map(id device.Buffer) ([]byte, error) {
 	err := f.enter("Map")
-	defer f.call.Unlock()
+	defer f.leave()
 	if err != nil {
 		return nil, err
 	}
@@ -203,7 +224,7 @@ func (f *faulty) Map(id device.Buffer) ([]byte, error) {
 
 func (f *faulty) Close() error {
 	_ = f.enter("Close")
-	defer f.call.Unlock()
+	defer f.leave()
 	if f.closed {
 		return nil
 	}

@@ -22,7 +22,7 @@ func (c faultyCompute) Compile(source device.Source) (device.Kernel, []device.Pa
 		err = f.checkUsable("Compile")
 	} else {
 		err = f.enter("Compile")
-		defer f.call.Unlock()
+		defer f.leave()
 	}
 	if err != nil {
 		return 0, nil, err
@@ -38,7 +38,7 @@ func (c faultyCompute) Compile(source device.Source) (device.Kernel, []device.Pa
 func (c faultyCompute) DestroyKernel(id device.Kernel) {
 	f := c.f
 	err := f.enter("DestroyKernel")
-	defer f.call.Unlock()
+	defer f.leave()
 	k := f.kernel(id)
 	if k == nil {
 		_ = f.violation("DestroyKernel of kernel %d, which is not live", id)

@@ -10,7 +10,7 @@ import (
 
 func (f *faulty) Submit(batch device.Batch) ([]device.Failure, error) {
 	err := f.enter("Submit")
-	defer f.call.Unlock()
+	defer f.leave()
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ func (f *faulty) PollLane(lane int) (device.Fence, []device.Failure, error) {
 // itself, so a batch may be reported before one that it needed.
 func (f *faulty) poll(method string, lane int) (device.Fence, []device.Failure, error) {
 	err := f.enter(method)
-	defer f.call.Unlock()
+	defer f.leave()
 	if !f.hasLane(lane) {
 		return 0, nil, f.loseToViolation("%s of lane %d of %d", method, lane, len(f.lanes))
 	}

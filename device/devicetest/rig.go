@@ -19,8 +19,10 @@ type rig struct {
 	limits   device.Limits
 	hasBytes bool
 	closed   bool
-	seeded   *rand.ChaCha8
-	random   *rand.Rand
+	// takesForms is nil until runsKernels has found out.
+	takesForms *bool
+	seeded     *rand.ChaCha8
+	random     *rand.Rand
 	// patience only turns a hang into a failure.
 	patience time.Duration
 

@@ -10,8 +10,8 @@ import (
 
 // Run checks a backend against the contract. Each subtest calls open for a new backend, and closes it. The backend
 // needs room for 128 MiB, or for sixteen of its largest buffers if that is less, and its largest buffer must have at
-// least 4 KiB and at least 16 times its alignment. Subtests of kernels skip unless it is a [device.Compute].
-// Those of lanes, timing and concurrent compiling skip unless [device.AbilitiesOf] says that it has them.
+// least 4 KiB and at least 16 times its alignment. Subtests of kernels skip unless it is a [device.Compute] that
+// supports WGSL, PTX or Go. Those of lanes, timing and concurrent compiling skip unless [device.AbilitiesOf] says that it has them.
 func Run(t *testing.T, open func(t *testing.T) device.Storage) {
 	t.Helper()
 	run(t, open, true)

@@ -11,6 +11,8 @@ import (
 // A shared count would make its streams contend on every allocation. So each stream has a quota, within which it
 // allocates on its own, and the quotas add up to no more than the limit.
 type Account struct {
+	// Relay is nil unless the account serves another process. It is set before any of its streams has work.
+	Relay *Relay
 	// These never change. Limit is 0 if there is none.
 	Name  string
 	Limit int64

@@ -82,6 +82,7 @@ func Start(config Config) (*Engine, error) {
 	e.Broker = broker.New(broker.Config{
 		Shared: e.Shared, Device: e.Device, Ledger: e.Device.Ledger, Timeline: e.Device.Timeline, Streams: e.eachStream,
 		Relocate: config.Relocate, PageGranule: abilities.PageGranule, CheapPages: abilities.CheapPages,
+		HasPeers: abilities.Peers.Freed != nil,
 	})
 	e.Device.Reclaim = e.Broker.MakeRoom
 	e.deadLetters = e.System.EventStream.Subscribe(func(event any) {
@@ -92,7 +93,24 @@ func Start(config Config) (*Engine, error) {
 	if config.CleanupInterval > 0 {
 		e.Shared.Go(func() { e.cleanPeriodically(config.CleanupInterval) })
 	}
+	if abilities.Peers != (device.Peers{}) {
+		e.Shared.Go(func() { e.hearPeers(abilities.Peers) })
+	}
 	return e, nil
+}
+
+func (e *Engine) hearPeers(peers device.Peers) {
+	for {
+		select {
+		case <-e.Shared.Stopped():
+			return
+		case <-peers.Freed:
+			e.Shared.RoomMade(nil)
+		case done := <-peers.Wanted:
+			e.Broker.ReturnEmpty()
+			done()
+		}
+	}
 }
 
 func newActorSystem(log zerolog.Logger) *actor.ActorSystem {

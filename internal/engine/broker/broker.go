@@ -37,6 +37,8 @@ type Config struct {
 	// PageGranule and CheapPages are the backend's abilities.
 	PageGranule int64
 	CheapPages  bool
+	// HasPeers is set if other programs' releases can make room on the device, and are heard of.
+	HasPeers bool
 }
 
 // Broker finds pages for all of a service's streams.

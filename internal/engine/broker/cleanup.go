@@ -43,6 +43,12 @@ func (b *Broker) MakeRoom(c core.Cancel) {
 	}
 }
 
+// ReturnEmpty destroys the empty pages for another program's sake. It waits for the work that still uses them.
+func (b *Broker) ReturnEmpty() {
+	b.retireEmpty(core.Cancel{}, core.Explicit)
+	_ = b.Device.AwaitRetired(core.Cancel{}, nil, false) // it fails only if the service has stopped
+}
+
 // releaseEmpty destroys every empty page, and the staging memory that nothing uses. If it fails, the caller's next
 // step meets the same error.
 func (b *Broker) releaseEmpty(c core.Cancel) {

@@ -31,7 +31,7 @@ func (b *Broker) Lasts(refusal *core.NoMemoryError) bool {
 		return refusal.Page <= budget && overBudget(refusal) && (stalled == nil || stalled.failure == nil)
 	}
 	owned, _ := b.Ledger.Reserved()
-	return owned > 0
+	return (owned > 0 || b.HasPeers) && !errors.Is(refusal, device.ErrUnsupported)
 }
 
 // reclaim serves a demand whose page the budget or the driver has refused.

@@ -85,6 +85,7 @@ func (b *Batch) include(e *entry) {
 	if e.estimate == nil {
 		return
 	}
+	b.measured = b.measured || e.timed
 	if e.untimed() {
 		b.untimed++
 	}

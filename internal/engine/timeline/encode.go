@@ -99,9 +99,12 @@ func (c *encoding) encodeLaunch(e *entry, limits *device.Limits) {
 	c.ranges = slices.Grow(c.ranges, len(args))[:end]
 	bound := c.ranges[first:end:end]
 	var scratch int64
-	var fresh uint64
+	var fresh, readOnly uint64
 	for i := range args {
 		arg := &args[i]
+		if arg.direction&core.Writes == 0 {
+			readOnly |= 1 << i
+		}
 		switch arg.route {
 		case core.InPlace:
 			bound[i] = arg.exact()
@@ -127,7 +130,7 @@ func (c *encoding) encodeLaunch(e *entry, limits *device.Limits) {
 	c.commands = append(c.commands, device.Command{})
 	launch := &c.commands[len(c.commands)-1]
 	launch.Op, launch.Kernel, launch.Grid, launch.Indirect = device.Launch, e.kernel.ID, e.grid, indirect
-	launch.Args, launch.Fresh = bound, fresh
+	launch.Args, launch.Fresh, launch.ReadOnly = bound, fresh, readOnly
 	if scratch == 0 {
 		return
 	}

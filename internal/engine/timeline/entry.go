@@ -27,6 +27,9 @@ type entry struct {
 	staging staging.Need
 	places  int
 
+	// tag counts only if its account has a [core.Relay].
+	tag uint64
+
 	entryFlags
 	kind     core.OpKind
 	indirect bool
@@ -60,6 +63,8 @@ type entryFlags struct {
 	flushed bool
 	// opensSegment is set if it is the first of a segment of a replay.
 	opensSegment bool
+	// timed is set if its account's relay wants its time.
+	timed bool
 	// vital is set if a failure could not be pinned on any range, and so must end the service.
 	vital   bool
 	pattern uint32
@@ -128,6 +133,9 @@ func (t *Timeline) newEntry(s *Stream, kind core.OpKind) *entry {
 	t.spareEntries, e.next = e.next, nil
 	t.last++
 	e.number, e.stream, e.kind = t.last, s, kind
+	if r := s.table.Relay(); r != nil {
+		e.tag, e.timed = r.Tag.Load(), kind == core.Launch && t.measures && r.Timed.Load()
+	}
 	return e
 }
 

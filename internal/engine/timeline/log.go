@@ -196,7 +196,7 @@ func (t *Timeline) Reject(s *Stream, op *core.Op) {
 
 // reject taints what op should have written, unless it merely has to wait. It returns err.
 func (t *Timeline) reject(s *Stream, op *core.Op, err error) error {
-	if Unfinished(err) || s.helper || t.shared.Err() != nil {
+	if Unfinished(err) || s.helper || s.table.Relay() != nil || t.shared.Err() != nil {
 		return err
 	}
 	described := describe(s, op)
@@ -292,6 +292,14 @@ func (t *Timeline) Latest() (marks []Mark) {
 		}
 	}
 	return marks
+}
+
+// FlushLatest lets all work so far take its turn, and returns a stream's last entry.
+func (t *Timeline) FlushLatest(s *Stream) Mark {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.flush()
+	return s.newest.mark()
 }
 
 // LatestOf returns a stream's last entry.

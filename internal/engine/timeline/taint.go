@@ -112,15 +112,28 @@ func (t *Timeline) failCommands(failures []device.Failure) {
 		l := &t.lanes[f.Lane]
 		b := l.batches[f.Fence-l.finished-1]
 		if f.Index > 0 || b.staging.Uniform == 0 {
-			t.failInOrder(b.entries[sort.SearchInts(b.ends, f.Index+1)], f.Err)
+			e := b.entries[sort.SearchInts(b.ends, f.Index+1)]
+			if e.kind == core.Launch && b.commands[f.Index].Op != device.Launch {
+				e.missedArguments(f.Err)
+			}
+			t.failInOrder(e, f.Err)
 			continue
 		}
 		// The first command brings in the uniforms of the whole batch.
 		for _, e := range b.entries {
 			if e.runs && e.staging.Uniform > 0 {
+				e.missedArguments(f.Err)
 				t.fail(e, f.Err)
 			}
 		}
+	}
+}
+
+// missedArguments takes in that a copy failed which a launch relies on. The launch then runs on whatever was in staging,
+// and where no taint hides its outputs, they could show another account's bytes.
+func (e *entry) missedArguments(cause error) {
+	if r := e.stream.table.Relay(); r != nil {
+		r.Corrupted(cause)
 	}
 }
 
@@ -144,7 +157,7 @@ type failure struct {
 // fail taints the outputs of an entry, and follows them through everything logged after it. Whatever has met those
 // bytes since needs the entry, and so is still in the log.
 func (t *Timeline) fail(e *entry, cause error) {
-	switch {
+	switch relay := e.stream.table.Relay(); {
 	case e.void: // it ran on another failure's bytes, or two of its commands failed
 	case e.vital:
 		t.shared.Fail(Lost(cause))
@@ -154,6 +167,12 @@ func (t *Timeline) fail(e *entry, cause error) {
 		e.stream.failure = cmp.Or(e.stream.failure, cause)
 	case e.move != nil && !e.move.committed:
 		e.move.err = cause
+	case relay != nil && e.move != nil:
+		relay.Corrupted(cause)
+	case relay != nil:
+		e.void = true
+		t.totals.failed++
+		relay.Failed(e.tag, cause)
 	default:
 		e.void = true
 		later := &laterWork{timeline: t, failed: e, met: map[uint64]*use{}}

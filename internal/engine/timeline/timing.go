@@ -40,6 +40,11 @@ func (b *Batch) timesToFill() []device.Interval {
 
 // emitSpans takes a finished batch whose failures have been taken in.
 func (b *Batch) emitSpans() {
+	for i := 0; b.measured && i < len(b.entries); i++ {
+		if e := b.entries[i]; e.timed {
+			e.stream.table.Relay().Ran(e.tag, b.intervalOf(i))
+		}
+	}
 	if b.timedAt.IsZero() {
 		return
 	}

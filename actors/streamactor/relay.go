@@ -1,0 +1,46 @@
+package streamactor
+
+import (
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/timeline"
+)
+
+// A server logs its client's batches from one goroutine and waits for them on others, so it needs the two halves of a
+// read and of a sync apart. See [core.Relay].
+
+// Of returns the actor of a *tarn.Stream. Package tarn sets it.
+var Of func(stream interface{ PID() *actor.PID }) *Actor
+
+// Shared returns the state that the stream has in common with its service.
+func (s *Actor) Shared() *core.Shared { return s.shared }
+
+// BeginRead gives a read of b its place in the order. It keeps staging memory until it is passed to Receive.
+func (s *Actor) BeginRead(op *core.Op, b core.Buffer) (r *timeline.Read, err error) {
+	op.SetBuffer(core.Read, s.shared, b)
+	defer op.Done()
+	c := s.untilClosed()
+	err = s.call(c, func() (err error) {
+		r, err = s.beginRead(c, op)
+		return err
+	})
+	return r, err
+}
+
+// Receive fills data with the bytes of a read.
+func (s *Actor) Receive(r *timeline.Read, data []byte) error {
+	return s.receive(s.untilClosed(), r, data)
+}
+
+// BeginSync lets the stream's work so far take its turn, which unlike a flush puts it ahead of nobody.
+func (s *Actor) BeginSync() timeline.Mark {
+	m := s.timeline.FlushLatest(s.work)
+	s.peers.Device.Attend(s.untilClosed())
+	return m
+}
+
+// EndSync waits until that work has finished.
+func (s *Actor) EndSync(m timeline.Mark) error {
+	return s.peers.Device.AwaitFinished(s.untilClosed(), nil, []timeline.Mark{m})
+}
