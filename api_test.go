@@ -139,7 +139,8 @@ func TestReleasedAPIIsKeptAndNewAPIIsListed(t *testing.T) {
 func TestPackagesImportOnlyDownward(t *testing.T) {
 	const internal, device = `internal/(core|lockrank|engine/.*)`, `device`
 	rules := []struct{ pkg, allowed string }{
-		{`device(/.*)?`, `device(/.*)?|internal/(cudadriver|clib)`},
+		{`device(/.*)?`, `device(/.*)?|internal/(cudadriver|clib|wire)`},
+		{`internal/wire`, device + `|internal/core`},
 		{`internal/cudadriver`, `internal/clib`},
 		{`errorgraph`, ``},
 		{`internal/lockrank`, ``},
@@ -179,9 +180,9 @@ func TestPackagesImportOnlyDownward(t *testing.T) {
 	}
 }
 
-func TestTheRootLinksNoCUDA(t *testing.T) {
-	for _, f := range goList(t, "-deps", ".") {
-		if strings.Contains(f[0], "cuda") {
+func TestTheRootLinksNoCUDAAndNoNetworkService(t *testing.T) {
+	for _, f := range goList(t, "-deps", ".", "./actors") {
+		if regexp.MustCompile("cuda|grpc|etcd").MatchString(f[0]) {
 			t.Errorf("the root depends on %s", f[0])
 		}
 	}

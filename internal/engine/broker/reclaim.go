@@ -24,14 +24,17 @@ func overBudget(err error) bool {
 }
 
 // Lasts reports whether a refusal by [Broker.Find] will stand until memory is released, and no longer. One that comes of a failure may
-// not, and nor may the driver's while the budget has room.
+// not, and nor may the driver's while the budget has room, unless it is for what the device's other users hold.
 func (b *Broker) Lasts(refusal *core.NoMemoryError) bool {
+	if b.HasPeers && !overBudget(refusal) {
+		return !errors.Is(refusal, device.ErrUnsupported)
+	}
 	stalled, _ := errors.AsType[*stalledError](refusal)
 	if budget := b.Ledger.Budget(); budget > 0 {
 		return refusal.Page <= budget && overBudget(refusal) && (stalled == nil || stalled.failure == nil)
 	}
 	owned, _ := b.Ledger.Reserved()
-	return (owned > 0 || b.HasPeers) && !errors.Is(refusal, device.ErrUnsupported)
+	return owned > 0
 }
 
 // reclaim serves a demand whose page the budget or the driver has refused.

@@ -27,8 +27,9 @@ type entry struct {
 	staging staging.Need
 	places  int
 
-	// tag counts only if its account has a [core.Relay].
-	tag uint64
+	// relay is that of the account whose bytes it works on, or nil. Only then does tag count.
+	relay *core.Relay
+	tag   uint64
 
 	entryFlags
 	kind     core.OpKind
@@ -133,7 +134,8 @@ func (t *Timeline) newEntry(s *Stream, kind core.OpKind) *entry {
 	t.spareEntries, e.next = e.next, nil
 	t.last++
 	e.number, e.stream, e.kind = t.last, s, kind
-	if r := s.table.Relay(); r != nil {
+	e.relay = s.table.Relay()
+	if r := e.relay; r != nil {
 		e.tag, e.timed = r.Tag.Load(), kind == core.Launch && t.measures && r.Timed.Load()
 	}
 	return e

@@ -105,7 +105,7 @@ func (t *Timeline) logMove(s *Stream, m *Move, from *page, move core.Move) {
 	if from.state == core.Resident {
 		e.useRange(from, a.Offset, core.AlignUp(a.Size, staging.CopyUnit), core.Reads)
 	}
-	e.runs, e.move = true, m
+	e.runs, e.move, e.relay = true, m, a.Table.Relay()
 	t.predict(e)
 	t.add(e)
 }

@@ -132,8 +132,8 @@ func (t *Timeline) failCommands(failures []device.Failure) {
 // missedArguments takes in that a copy failed which a launch relies on. The launch then runs on whatever was in staging,
 // and where no taint hides its outputs, they could show another account's bytes.
 func (e *entry) missedArguments(cause error) {
-	if r := e.stream.table.Relay(); r != nil {
-		r.Corrupted(cause)
+	if e.relay != nil {
+		e.relay.Corrupted(cause)
 	}
 }
 
@@ -157,7 +157,7 @@ type failure struct {
 // fail taints the outputs of an entry, and follows them through everything logged after it. Whatever has met those
 // bytes since needs the entry, and so is still in the log.
 func (t *Timeline) fail(e *entry, cause error) {
-	switch relay := e.stream.table.Relay(); {
+	switch relay := e.relay; {
 	case e.void: // it ran on another failure's bytes, or two of its commands failed
 	case e.vital:
 		t.shared.Fail(Lost(cause))

@@ -42,7 +42,7 @@ func (b *Batch) timesToFill() []device.Interval {
 func (b *Batch) emitSpans() {
 	for i := 0; b.measured && i < len(b.entries); i++ {
 		if e := b.entries[i]; e.timed {
-			e.stream.table.Relay().Ran(e.tag, b.intervalOf(i))
+			e.relay.Ran(e.tag, b.intervalOf(i))
 		}
 	}
 	if b.timedAt.IsZero() {
