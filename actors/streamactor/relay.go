@@ -16,7 +16,7 @@ var Of func(stream interface{ PID() *actor.PID }) *Actor
 // Shared returns the state that the stream has in common with its service.
 func (s *Actor) Shared() *core.Shared { return s.shared }
 
-// BeginRead gives a read of b its place in the order. It keeps staging memory until it is passed to Receive.
+// BeginRead gives a read of b its place in the order. It keeps staging memory until it is passed to EndRead.
 func (s *Actor) BeginRead(op *core.Op, b core.Buffer) (r *timeline.Read, err error) {
 	op.SetBuffer(core.Read, s.shared, b)
 	defer op.Done()
@@ -28,8 +28,8 @@ func (s *Actor) BeginRead(op *core.Op, b core.Buffer) (r *timeline.Read, err err
 	return r, err
 }
 
-// Receive fills data with the bytes of a read.
-func (s *Actor) Receive(r *timeline.Read, data []byte) error {
+// EndRead fills data with the bytes of a read.
+func (s *Actor) EndRead(r *timeline.Read, data []byte) error {
 	return s.receive(s.untilClosed(), r, data)
 }
 

@@ -9,5 +9,6 @@ func commands() []*cobra.Command {
 		viewCommand(),
 		doctorCommand(),
 		stressCommand(),
+		serveCommand(),
 	}
 }

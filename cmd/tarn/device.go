@@ -1,19 +1,28 @@
 package main
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/cuda"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/null"
+	"github.com/tarn/tarn/device/remote"
 	"github.com/tarn/tarn/device/wgpu"
 )
 
-// openDevice opens "null", "host", "wgpu", "cuda", or "auto", which chooses as tarn.Open does. The options' MaxBuffer
-// applies to all of them, and 0 keeps the device's own limit.
+// openDevice opens "null", "host", "wgpu", "cuda", a server's address, or "auto", which chooses as tarn.Open does. The
+// options' MaxBuffer applies to all of them, and 0 keeps the device's own limit.
 func openDevice(name string, options host.Options) (device.Storage, error) {
 	maxBuffer := options.MaxBuffer
+	if isAddress(name) {
+		far, err := dial(name)
+		if err != nil {
+			return nil, err
+		}
+		return limitedRemote{far, maxBuffer}, nil
+	}
 	switch name {
 	case "null":
 		return null.New(null.Options{MaxBuffer: maxBuffer}), nil
@@ -36,6 +45,14 @@ func openDevice(name string, options host.Options) (device.Storage, error) {
 	return limitedWGPU{gpu, maxBuffer}, nil
 }
 
+func dial(address string) (*remote.Backend, error) {
+	options, err := remote.OptionsFromEnv()
+	if err != nil {
+		return nil, inputError{err}
+	}
+	return remote.Dial(context.Background(), address, options)
+}
+
 func referToDoctor(err error) error {
 	return fmt.Errorf("%w\nRun 'tarn doctor' to see what is missing", err)
 }
@@ -50,13 +67,19 @@ type (
 		*cuda.Backend
 		maxBuffer int64
 	}
+	limitedRemote struct {
+		*remote.Backend
+		maxBuffer int64
+	}
 )
 
-func (g limitedWGPU) Info() device.Info { return limit(g.Backend.Info(), g.maxBuffer) }
-func (g limitedCUDA) Info() device.Info { return limit(g.Backend.Info(), g.maxBuffer) }
+func (g limitedWGPU) Info() device.Info   { return limit(g.Backend.Info(), g.maxBuffer) }
+func (g limitedCUDA) Info() device.Info   { return limit(g.Backend.Info(), g.maxBuffer) }
+func (g limitedRemote) Info() device.Info { return limit(g.Backend.Info(), g.maxBuffer) }
 
-func (g limitedWGPU) Abilities() device.Abilities { return declareFor(g, g.Backend.Abilities()) }
-func (g limitedCUDA) Abilities() device.Abilities { return declareFor(g, g.Backend.Abilities()) }
+func (g limitedRemote) Abilities() device.Abilities { return declareFor(g, g.Backend.Abilities()) }
+func (g limitedWGPU) Abilities() device.Abilities   { return declareFor(g, g.Backend.Abilities()) }
+func (g limitedCUDA) Abilities() device.Abilities   { return declareFor(g, g.Backend.Abilities()) }
 
 func limit(info device.Info, maxBuffer int64) device.Info {
 	if maxBuffer != 0 {

@@ -34,17 +34,31 @@ func (s *size) Set(text string) error {
 type choice struct {
 	value string
 	words []string
+	// orAddress lets it take a server's address too.
+	orAddress bool
 }
 
 // oneOf returns a choice whose default is the first word.
 func oneOf(words ...string) choice { return choice{value: words[0], words: words} }
 
-func (c *choice) Type() string   { return strings.Join(c.words, "|") }
+// deviceOf is oneOf for a flag that also takes a server's address.
+func deviceOf(words ...string) choice { return choice{words[0], words, true} }
+
+func isAddress(text string) bool { return strings.Contains(text, ":") }
+
+func (c *choice) options() []string {
+	if c.orAddress {
+		return append(slices.Clone(c.words), "ADDRESS")
+	}
+	return c.words
+}
+
+func (c *choice) Type() string   { return strings.Join(c.options(), "|") }
 func (c *choice) String() string { return c.value }
 
 func (c *choice) Set(text string) error {
-	if !slices.Contains(c.words, text) {
-		return fmt.Errorf("choose one of %s", strings.Join(c.words, ", "))
+	if !slices.Contains(c.words, text) && (!c.orAddress || !isAddress(text)) {
+		return fmt.Errorf("choose one of %s", strings.Join(c.options(), ", "))
 	}
 	c.value = text
 	return nil

@@ -1,5 +1,5 @@
-// Command tarn replays allocation traces through tarn, plans and draws them, stresses a device, and checks that the
-// GPU can be used. docs/tools.md is its reference.
+// Command tarn replays allocation traces through tarn, plans and draws them, stresses or serves a device, and checks
+// that the GPU can be used. docs/tools.md is its reference.
 package main
 
 import (
@@ -25,11 +25,17 @@ const (
 // grace is how long an interrupted command has to finish its output. One that is blocked on a pipe never would.
 const grace = time.Second
 
+// stopsItself annotates a command that has a time limit of its own instead.
+const stopsItself = "stops itself"
+
 func main() {
 	// Signals stay caught to the end, since tools such as timeout(1) send each one twice.
 	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	status := make(chan int, 2)
 	context.AfterFunc(ctx, func() {
+		if cmd, _, err := rootCommand().Find(os.Args[1:]); err == nil && cmd.Annotations[stopsItself] != "" {
+			return
+		}
 		time.Sleep(grace)
 		fmt.Fprintln(os.Stderr, "tarn: interrupted")
 		status <- exitFailed
@@ -41,8 +47,8 @@ func main() {
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tarn",
-		Short: "Replay, plan and view GPU allocation traces",
-		Long: "Replay, plan and view GPU allocation traces.\n\n" +
+		Short: "Replay, plan and view GPU allocation traces, and share a GPU between processes",
+		Long: "Replay, plan and view GPU allocation traces, and share a GPU between processes.\n\n" +
 			"Sizes are plain bytes, or have a unit as in 512MiB or 2GB.\n" +
 			"The exit status is 0 when done, 1 after a failure, and 2 for bad usage or input.",
 		SilenceErrors:     true,

@@ -25,7 +25,7 @@ type replayRun struct {
 }
 
 func replayCommand() *cobra.Command {
-	r := &replayRun{device: oneOf("null", "host", "wgpu", "cuda")}
+	r := &replayRun{device: deviceOf("null", "host", "wgpu", "cuda")}
 	cmd := &cobra.Command{
 		Use:   "replay TRACE",
 		Short: "Send an allocation trace through tarn and report its memory",
@@ -37,7 +37,7 @@ func replayCommand() *cobra.Command {
 	}
 	r.register(cmd)
 	flags := cmd.Flags()
-	flags.Var(&r.device, "device", "null counts buffers and holds no bytes")
+	flags.Var(&r.device, "device", "null counts buffers and holds no bytes; an address is that of 'tarn serve'")
 	flags.BoolVar(&r.options.Verify, "verify", false, "write a pattern into both ends of each allocation and check it at release")
 	flags.BoolVar(&r.options.Dry, "dry", false, "dry run: the same bookkeeping, but no device buffer")
 	flags.BoolVar(&r.options.Time, "time", false, "replay again, warm, and report the time per allocation and release")

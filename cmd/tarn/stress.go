@@ -26,7 +26,7 @@ type stressRun struct {
 }
 
 func stressCommand() *cobra.Command {
-	s := &stressRun{device: oneOf("auto", "host", "wgpu", "cuda")}
+	s := &stressRun{device: deviceOf("auto", "host", "wgpu", "cuda")}
 	cmd := &cobra.Command{
 		Use:   "stress",
 		Short: "Check every read while many launchers share a device",
@@ -38,7 +38,7 @@ func stressCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return s.run(cmd) },
 	}
 	flags := cmd.Flags()
-	flags.Var(&s.device, "device", "the device; auto is wgpu if that finds a GPU, and otherwise the host")
+	flags.Var(&s.device, "device", "the device; auto is wgpu if that finds a GPU, and otherwise the host; an address is that of 'tarn serve'")
 	flags.IntVar(&s.Streams, "streams", 8, "number of launchers, each with a stream")
 	flags.IntVar(&s.lanes, "lanes", 4, "number of lanes, if the device is the host")
 	flags.DurationVar(&s.Duration, "duration", 10*time.Second, "how long to run")

@@ -29,8 +29,8 @@ type piece struct {
 	// origins has, for each command that was sent, the index of the batch's that it comes from.
 	origins []int32
 	reads   []read
-	sent  time.Time
-	reply *wire.Finished
+	sent    time.Time
+	reply   *wire.Finished
 }
 
 // read is where the bytes of one of a piece's commands go.

@@ -72,7 +72,7 @@ func (c *session) receiveRead(l *lane, w wait) {
 	var data []byte
 	if w.err == nil {
 		data = make([]byte, w.size)
-		w.err = l.actor.Receive(w.read, data)
+		w.err = l.actor.EndRead(w.read, data)
 	}
 	if w.err != nil {
 		data = nil

@@ -53,3 +53,15 @@ func removeStale(path string) error {
 	}
 	return errors.Join(fmt.Errorf("another server is listening on %s", path), connection.Close())
 }
+
+// Address returns what a client dials to reach a listener.
+func Address(listener net.Listener) string {
+	at := listener.Addr()
+	if at.Network() != "unix" {
+		return at.String()
+	}
+	if filepath.IsAbs(at.String()) {
+		return "unix://" + filepath.ToSlash(at.String())
+	}
+	return "unix:" + at.String()
+}

@@ -83,9 +83,9 @@ type server struct {
 	// draining ends when the server takes no more requests, and lost when the service has failed.
 	draining, lost context.Context
 	// places has an element for each session.
-	places   chan struct{}
+	places chan struct{}
 	opened atomic.Uint64
-	peers    peers
+	peers  peers
 }
 
 func newServer(draining, lost context.Context, config Config) *server {
