@@ -62,7 +62,7 @@ func (s *serveRun) run(cmd *cobra.Command) (err error) {
 		return err
 	}
 	s.Log = zerolog.New(zerolog.SyncWriter(cmd.ErrOrStderr())).Level(zerolog.InfoLevel).With().Timestamp().Logger()
-	config := tarn.Config{Budget: s.Budget, Logger: new(s.Log)}
+	config := tarn.Config{Budget: s.Budget, Logger: new(s.Log.Level(zerolog.WarnLevel))}
 	if s.verbose {
 		s.Log = s.Log.Level(zerolog.DebugLevel)
 	}

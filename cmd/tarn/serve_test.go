@@ -147,10 +147,10 @@ func TestServeNeedsNoConfiguration(t *testing.T) {
 
 func TestAKilledOrFrozenClientLosesItsMemory(t *testing.T) {
 	trace := filepath.Join(t.TempDir(), "t.csv")
-	check(t, os.WriteFile(trace, []byte("op,id,bytes,stream\nalloc,1,8000000,0\n"+strings.Repeat("alloc,2,100,0\nfree,2,100,0\n", 5000)), 0o600))
+	check(t, os.WriteFile(trace, []byte("op,id,bytes,stream,label\nalloc,1,8000000,0,\nalloc,2,100,0,\n"), 0o600))
 	server := startServer(t, "--listen", servetest.Socket(t), "--metrics", "0", "--lease", "2s")
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
-		client := startProcess(t, "replay", trace, "--device", server.Address, "--verify", "--passes", "1000")
+		client := startProcess(t, "replay", trace, "--device", server.Address, "--verify", "--passes", "100000")
 		eventually(t, "the client's memory", func() bool { return server.reserved(t) >= 8000000 })
 		check(t, client.Process.Signal(signal))
 		sent := time.Now()

@@ -71,7 +71,7 @@ func TestASourceArrivesWhole(t *testing.T) {
 		t.Errorf("the kernel stored %d", got[0])
 	}
 	if _, err := svc.Compile(tarn.Source{Name: "broken", WGSL: "@compute @workgroup_size(1) fn main() { nowhere = 1; }"}); !errors.Is(err, tarn.ErrCompile) ||
-		!strings.Contains(err.Error(), "nowhere") {
+		!strings.Contains(err.Error(), "nowhere") || strings.Count(err.Error(), `kernel "broken"`) != 1 {
 		t.Errorf("a broken kernel gave %v", err)
 	}
 }

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 	"sync"
@@ -136,10 +137,11 @@ func (c *session) compileReserved(request *wire.Compile) (*tarn.Kernel, error) {
 	}
 	handle, err := c.server.Service.Compile(source)
 	if forbidden && errors.Is(err, tarn.ErrUnsupported) && isCUDA(c.server.welcome.GetDevice()) {
-		return nil, core.Errorf(tarn.ErrUnsupported, "kernel %q is for CUDA, where it could touch any client's memory, "+
-			"and the server was not started with --allow-cuda-kernels", source.Name)
+		return nil, core.Errorf(tarn.ErrUnsupported, "a CUDA kernel could touch any client's memory, "+
+			"and the server was not started with --allow-cuda-kernels")
 	}
-	return handle, err
+	// The service puts the kernel's name before the backend's error, and so will the client's.
+	return handle, cmp.Or(errors.Unwrap(err), err)
 }
 
 func isCUDA(deviceName string) bool { return strings.HasPrefix(deviceName, "cuda") }
