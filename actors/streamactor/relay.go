@@ -1,6 +1,8 @@
 package streamactor
 
 import (
+	"context"
+
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/tarn/tarn/internal/core"
@@ -13,8 +15,8 @@ import (
 // Of returns the actor of a *tarn.Stream. Package tarn sets it.
 var Of func(stream interface{ PID() *actor.PID }) *Actor
 
-// Shared returns the state that the stream has in common with its service.
-func (s *Actor) Shared() *core.Shared { return s.shared }
+// ReturnEmpty gives the device back the empty pages of the stream's service, which unlike a cleanup moves nothing.
+func (s *Actor) ReturnEmpty(ctx context.Context) { s.peers.Broker.ReturnEmpty(core.Cancel{Call: ctx}) }
 
 // BeginRead gives a read of b its place in the order. It keeps staging memory until it is passed to EndRead.
 func (s *Actor) BeginRead(op *core.Op, b core.Buffer) (r *timeline.Read, err error) {

@@ -146,7 +146,7 @@ func TestEmptyPagesGoToWhoeverIsShort(t *testing.T) {
 	}
 }
 
-// What they hold at once fits with room to spare, but not beside the pages that they keep.
+// Any two of the buffers fit, but not beside the pages that the others keep.
 func TestClientsThatAreAllShortKeepGoing(t *testing.T) {
 	server := servetest.Start(t, servetest.NewHost(2), serve.Config{Budget: 64 * mib})
 	var clients sync.WaitGroup
@@ -191,7 +191,7 @@ func TestAWaiterIsServedByAnotherClientsRelease(t *testing.T) {
 			break
 		}
 	}
-	check(t, held.Release())
+	check(t, held.Release()) // its page stays with its client, which the server has asked once already
 	check(t, <-served)
 }
 

@@ -107,7 +107,7 @@ func (e *Engine) hearPeers(peers device.Peers) {
 		case <-peers.Freed:
 			e.Shared.RoomMade(nil)
 		case done := <-peers.Wanted:
-			e.Broker.ReturnEmpty()
+			e.Broker.ReturnEmpty(core.Cancel{})
 			done()
 		}
 	}

@@ -6,9 +6,14 @@ import (
 	"time"
 )
 
-// answerTime is how long a client has to give back its empty pages. Without a limit, two clients that were each waiting for
-// memory could wait for each other.
-const answerTime = time.Second
+const (
+	// answerTime is how long a client has to give back its empty pages. Without a limit, two clients that were each waiting for
+	// memory could wait for each other.
+	answerTime = time.Second
+	// A client that was refused may be waiting, and the server does not hear of the releases that empty another's page. So it
+	// asks again at this interval, until some memory has been freed.
+	askAgainAfter = 50 * time.Millisecond
+)
 
 // peers are the clients that keep pages. They are asked for the empty ones, and told when memory has been freed.
 type peers struct {
@@ -17,6 +22,8 @@ type peers struct {
 	keepers map[*keeper]bool
 	// frees counts the times that any client has freed memory.
 	frees uint64
+	// asksAgain is set while a timer is running that will.
+	asksAgain bool
 }
 
 type keeper struct {
@@ -87,20 +94,23 @@ func (p *peers) answered(k *keeper) {
 	}
 }
 
+func (k *keeper) ask() *question {
+	if k.asked == nil {
+		k.asked = &question{make(chan struct{}), time.Now().Add(answerTime)}
+		notify(k.wanted)
+	}
+	return k.asked
+}
+
 // askOthers returns once each other client has given back its empty pages or is overdue. One that never answers thus costs
 // the others a single wait.
 func (p *peers) askOthers(ctx context.Context, short *keeper) {
 	var questions []*question
 	p.mu.Lock()
 	for k := range p.keepers {
-		if k == short {
-			continue
+		if k != short {
+			questions = append(questions, k.ask())
 		}
-		if k.asked == nil {
-			k.asked = &question{make(chan struct{}), time.Now().Add(answerTime)}
-			notify(k.wanted)
-		}
-		questions = append(questions, k.asked)
 	}
 	p.mu.Unlock()
 	for _, q := range questions {
@@ -122,5 +132,30 @@ func (p *peers) refuse(k *keeper, frees uint64) {
 		notify(k.freed)
 	default:
 		k.refused = true
+		if !p.asksAgain {
+			p.asksAgain = true
+			time.AfterFunc(askAgainAfter, p.askAgain)
+		}
 	}
+}
+
+func (p *peers) askAgain() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	refused := 0
+	for k := range p.keepers {
+		if k.refused {
+			refused++
+		}
+	}
+	p.asksAgain = refused > 0
+	if !p.asksAgain {
+		return
+	}
+	for k := range p.keepers {
+		if !k.refused || refused > 1 {
+			k.ask()
+		}
+	}
+	time.AfterFunc(askAgainAfter, p.askAgain)
 }

@@ -182,6 +182,10 @@ func (s *server) open(call grpc.ServerStream, hello *wire.Hello) (*session, erro
 func (c *session) close() {
 	_ = c.account.Close() // it fails only if the service has closed
 	c.server.peers.leave(c.keeper)
+	// The other clients can have its pages now, and programs outside the server only once they are destroyed.
+	patience, stop := context.WithTimeout(context.Background(), time.Second)
+	defer stop()
+	streamactor.Of(c.buffers.stream).ReturnEmpty(patience)
 	c.handling.Lock()
 	for _, l := range c.lanes {
 		if l != nil {

@@ -43,10 +43,10 @@ func (b *Broker) MakeRoom(c core.Cancel) {
 	}
 }
 
-// ReturnEmpty destroys the empty pages for another program's sake. It waits for the work that still uses them.
-func (b *Broker) ReturnEmpty() {
-	b.retireEmpty(core.Cancel{}, core.Explicit)
-	_ = b.Device.AwaitRetired(core.Cancel{}, nil, false) // it fails only if the service has stopped
+// ReturnEmpty destroys the empty pages for another program's sake. Until c ends, it waits for the work that still uses them.
+func (b *Broker) ReturnEmpty(c core.Cancel) {
+	b.retireEmpty(c, core.Explicit)
+	_ = b.Device.AwaitRetired(c, nil, false) // those that are left go when that work is found to have finished
 }
 
 // releaseEmpty destroys every empty page, and the staging memory that nothing uses. If it fails, the caller's next

@@ -53,7 +53,7 @@ func Start(tb testing.TB, backend device.Storage, config serve.Config) *Server {
 // StartOn serves a backend on a listener.
 func StartOn(tb testing.TB, listener net.Listener, backend device.Storage, config serve.Config) *Server {
 	tb.Helper()
-	service, err := tarn.Open(tarn.Config{Backend: backend, Budget: config.Budget})
+	service, err := tarn.Open(tarn.Config{Backend: backend, Budget: config.Budget, CleanupInterval: -1})
 	if err != nil {
 		tb.Fatal(err)
 	}
