@@ -150,7 +150,7 @@ func TestPackagesImportOnlyDownward(t *testing.T) {
 		{`streams`, `dynamic|persistent|errorgraph|` + device + "|" + internal},
 		{`internal/engine/.*`, `errorgraph|internal/formats/text|` + device + "|" + internal},
 		{`actors/(device|graph)actor`, `errorgraph|` + device + "|" + internal},
-		{`actors/streamactor`, `actors/(device|graph)actor|streams|dynamic|` + device + "|" + internal},
+		{`actors/streamactor`, `actors/(device|graph)actor|streams|dynamic|errorgraph|` + device + "|" + internal},
 		{`actors`, `|actors/streamactor|internal/core|device`},
 		{`cmd/demo|examples/.*`, `|actors|dynamic|errorgraph|device(/\w+)?`},
 	}

@@ -5,6 +5,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -12,10 +13,12 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/cuda"
 	"github.com/tarn/tarn/device/host"
+	"github.com/tarn/tarn/device/remote"
 	"github.com/tarn/tarn/device/wgpu"
 )
 
@@ -31,6 +34,8 @@ type options struct {
 	fail, capture, json bool
 	view, timeline      string
 }
+
+func (o options) served() bool { return strings.Contains(o.device, ":") }
 
 func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
 
@@ -59,7 +64,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 func parse(args []string, help io.Writer) (o options, err error) {
 	flags := flag.NewFlagSet("demo", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.StringVar(&o.device, "device", "auto", "`auto|cuda|wgpu|host`; auto is the first of those that works")
+	flags.StringVar(&o.device, "device", "auto", "`auto|cuda|wgpu|host|ADDRESS`; auto is the first of the next three that works, and an address is that of 'tarn serve'")
 	flags.IntVar(&o.gpu, "gpu", 0, "`index` of the GPU as 'tarn doctor' lists it, with --device cuda or wgpu")
 	flags.IntVar(&o.streams, "streams", 4, "number of streams, each with a launcher actor")
 	flags.IntVar(&o.lanes, "lanes", 1, "number of queues that run side by side, with --device host")
@@ -80,8 +85,8 @@ func parse(args []string, help io.Writer) (o options, err error) {
 	case err != nil:
 	case flags.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case !slices.Contains([]string{"auto", "cuda", "wgpu", "host"}, o.device):
-		err = fmt.Errorf("--device is %q, and must be auto, cuda, wgpu or host", o.device)
+	case !slices.Contains([]string{"auto", "cuda", "wgpu", "host"}, o.device) && !o.served():
+		err = fmt.Errorf("--device is %q, and must be auto, cuda, wgpu or host, or a server's address", o.device)
 	case o.view == "-":
 		err = errors.New("--view needs a file, since the figures go to standard output")
 	case o.timeline == "-":
@@ -104,8 +109,11 @@ func parse(args []string, help io.Writer) (o options, err error) {
 
 func demo(o options, files recordings, stdout io.Writer) error {
 	backend, err := openDevice(o)
+	if err != nil && !o.served() {
+		err = fmt.Errorf("%w\nRun 'go run ./cmd/tarn doctor' to see what is missing", err)
+	}
 	if err != nil {
-		return fmt.Errorf("%w\nRun 'go run ./cmd/tarn doctor' to see what is missing", err)
+		return err
 	}
 	w := newWorkload(o)
 	out, err := serve(backend, w, o, files)
@@ -123,6 +131,13 @@ func demo(o options, files recordings, stdout io.Writer) error {
 
 // openDevice returns nil to leave the choice to tarn, which never chooses CUDA.
 func openDevice(o options) (device.Storage, error) {
+	if o.served() {
+		credentials, err := remote.OptionsFromEnv()
+		if err != nil {
+			return nil, err
+		}
+		return remote.Dial(context.Background(), o.device, credentials)
+	}
 	switch o.device {
 	case "host":
 		return host.New(host.Options{Lanes: o.lanes}), nil

@@ -12,10 +12,16 @@ import (
 	"github.com/tarn/tarn/device/wgpu"
 )
 
-// openDevice opens "null", "host", "wgpu", "cuda", a server's address, or "auto", which chooses as tarn.Open does. The
-// options' MaxBuffer applies to all of them, and 0 keeps the device's own limit.
-func openDevice(name string, options host.Options) (device.Storage, error) {
-	maxBuffer := options.MaxBuffer
+type deviceOptions struct {
+	// maxBuffer is 0 to keep the device's own limit.
+	maxBuffer int64
+	// lanes is for the host, and gpu is an index for the GPUs.
+	lanes, gpu int
+}
+
+// openDevice opens "null", "host", "wgpu", "cuda", a server's address, or "auto", which chooses as tarn.Open does.
+func openDevice(name string, options deviceOptions) (device.Storage, error) {
+	maxBuffer := options.maxBuffer
 	if isAddress(name) {
 		far, err := dial(name)
 		if err != nil {
@@ -27,15 +33,15 @@ func openDevice(name string, options host.Options) (device.Storage, error) {
 	case "null":
 		return null.New(null.Options{MaxBuffer: maxBuffer}), nil
 	case "host":
-		return host.New(options), nil
+		return host.New(host.Options{MaxBuffer: maxBuffer, Lanes: options.lanes}), nil
 	case "cuda":
-		gpu, err := cuda.Open(cuda.Options{})
+		gpu, err := cuda.Open(cuda.Options{Index: options.gpu})
 		if err != nil {
 			return nil, referToDoctor(err)
 		}
 		return limitedCUDA{gpu, maxBuffer}, nil
 	}
-	gpu, err := wgpu.Open(wgpu.Options{})
+	gpu, err := wgpu.Open(wgpu.Options{Index: options.gpu})
 	switch {
 	case err != nil && name == "auto":
 		return openDevice("host", options)

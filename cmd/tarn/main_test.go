@@ -176,7 +176,7 @@ func TestSelfTestFailsOnADeviceThatComputesNothing(t *testing.T) {
 
 func TestLimitedGPUStillComputes(t *testing.T) {
 	gputest.Need(t)
-	gpu, err := openDevice("wgpu", host.Options{MaxBuffer: 1 << 20})
+	gpu, err := openDevice("wgpu", deviceOptions{maxBuffer: 1 << 20})
 	if err != nil {
 		t.Fatal(err)
 	}

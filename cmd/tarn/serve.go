@@ -12,7 +12,6 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
-	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/internal/serve"
 	"github.com/tarn/tarn/internal/wire"
 )
@@ -21,6 +20,7 @@ type serveRun struct {
 	serve.Config
 	listen, metrics     string
 	device              choice
+	gpu                 int
 	budget, clientLimit size
 
 	tlsCert, tlsKey, clientCA, tokenFile string
@@ -42,6 +42,7 @@ func serveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&s.listen, "listen", "", "`address` to listen on, unix:///path or host:port (default tarn.sock in $XDG_RUNTIME_DIR)")
 	flags.Var(&s.device, "device", "auto is the first that works, and tries cuda only with --allow-cuda-kernels")
+	flags.IntVar(&s.gpu, "gpu", 0, "`index` of the GPU as 'tarn doctor' lists it, with --device cuda or wgpu")
 	flags.Var(&s.budget, "budget", "the most device memory for all clients together")
 	flags.Var(&s.clientLimit, "client-limit", "the most device memory for one client")
 	flags.DurationVar(&s.Lease, "lease", 30*time.Second, "how long a frozen client keeps its memory")
@@ -113,6 +114,10 @@ func (s *serveRun) configure() (err error) {
 	switch {
 	case !isAddress(s.listen):
 		return badInput("--listen is %q, and must be unix:///path or host:port", s.listen)
+	case s.gpu < 0:
+		return badInput("--gpu is %d, and GPUs are numbered from 0", s.gpu)
+	case s.gpu > 0 && s.device.value != "cuda" && s.device.value != "wgpu":
+		return badInput("--gpu needs --device cuda or --device wgpu, which each number their GPUs")
 	case s.Lease < serve.MinLease:
 		return badInput("--lease is %v, and must be at least %v", s.Lease, serve.MinLease)
 	case s.Drain <= 0:
@@ -149,9 +154,9 @@ func (s *serveRun) readSecrets() (err error) {
 
 func (s *serveRun) openDevice() (device.Storage, error) {
 	if s.device.value == "auto" && s.AllowCUDA {
-		if gpu, err := openDevice("cuda", host.Options{}); err == nil {
+		if gpu, err := openDevice("cuda", deviceOptions{}); err == nil {
 			return gpu, nil
 		}
 	}
-	return openDevice(s.device.value, host.Options{})
+	return openDevice(s.device.value, deviceOptions{gpu: s.gpu})
 }

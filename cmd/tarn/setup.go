@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn/tarn"
-	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/dynamic"
 	"github.com/tarn/tarn/internal/engine/planner"
 	"github.com/tarn/tarn/internal/formats/trace"
@@ -92,7 +91,7 @@ func (s *setup) load(path string) error {
 
 // replay replays the trace that was loaded.
 func (s *setup) replay(deviceName string, options replay.Options) (result replay.Result, err error) {
-	s.config.Backend, err = openDevice(deviceName, host.Options{MaxBuffer: int64(s.maxBuffer)})
+	s.config.Backend, err = openDevice(deviceName, deviceOptions{maxBuffer: int64(s.maxBuffer)})
 	if err != nil {
 		return result, err
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tarn/tarn/device"
-	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/internal/tools/stress"
 )
 
@@ -57,7 +56,7 @@ func (s *stressRun) run(cmd *cobra.Command) (err error) {
 	case s.Duration <= 0:
 		return badInput("--duration is %v, and must be positive", s.Duration)
 	}
-	s.Backend, err = openDevice(s.device.value, host.Options{Lanes: s.lanes})
+	s.Backend, err = openDevice(s.device.value, deviceOptions{lanes: s.lanes})
 	if err != nil {
 		return err
 	}
