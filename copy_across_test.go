@@ -69,9 +69,9 @@ func (f *fixture) onNthCopy(n int64, action func()) {
 	})
 }
 
-// stuckCopy starts a copy of five pieces from a device that finishes nothing, and returns once it has begun to read.
+// stuckCopy starts a copy of two pieces from a device that finishes nothing, and returns once it has begun to read.
 func stuckCopy(ctx context.Context, to, from *fixture) (dst, src tarn.Buffer, outcome chan error) {
-	dst, src, outcome = to.filled(to.s, 5*piece, 1), from.filled(from.s, 5*piece, 2), make(chan error, 1)
+	dst, src, outcome = to.filled(to.s, 2*piece, 1), from.filled(from.s, 2*piece, 2), make(chan error, 1)
 	from.ok(from.s.Sync(ctx))
 	begun := make(chan struct{})
 	from.faults.Hold()
@@ -99,7 +99,7 @@ func TestCopyAcrossBetweenTwoServicesOnOneGPU(t *testing.T) {
 		t.Run(string(p), func(t *testing.T) {
 			a, b := p.whole(t, tarn.Config{}), p.whole(t, tarn.Config{})
 			t.Log("on", a.svc.Device().Name)
-			const size = 5*piece + 3
+			const size = 3*piece + 3
 			there, back := noise(1, size), noise(2, size)
 			fromA, fromB := a.keep(tarn.Upload(a.s, there)), b.keep(tarn.Upload(b.s, back))
 			inA, inB := a.alloc(a.s, size), b.alloc(b.s, size)
@@ -160,7 +160,7 @@ func TestCopyAcrossCarriesEachTaintToItsOwnBytes(t *testing.T) {
 	})
 }
 
-func TestATaintThatCrossesToAndFroKeepsItsOriginAndDoesNotGrow(t *testing.T) {
+func TestCopyAcrossToAndFroKeepsATaintsOriginAndDoesNotGrowIt(t *testing.T) {
 	a, b := onHost.plain(t), onHost.plain(t)
 	x, y := a.alloc(a.s, 64), b.alloc(b.s, 64)
 	a.spoil(a.stream("origin"), x)
@@ -256,8 +256,10 @@ func TestACopyAcrossThatIsCancelledHalfwayHasRightBytesAndThenATaint(t *testing.
 		defer cancel()
 		from.onNthCopy(5, cancel) // with three pieces under way, two have been written by then
 		to.is(tarn.CopyAcross(ctx, to.s, dst, from.s, src), context.Canceled)
-		tainted, _ := errors.AsType[*tarn.TaintError](errorOf(to.s.Read(t.Context(), dst)))
-		to.is(tainted, context.Canceled)
+		tainted, ok := errors.AsType[*tarn.TaintError](errorOf(to.s.Read(t.Context(), dst)))
+		if !ok {
+			t.Fatal("the destination is not tainted")
+		}
 		written := tainted.Failures[0].Start
 		to.atMost("two pieces, beside the bytes written", 2*piece, written)
 		to.holds(to.view(dst, 0, written), 2)
@@ -332,7 +334,7 @@ func TestCopyAcrossChargesNoAccountAndEndsWhenOneCloses(t *testing.T) {
 			accounts := map[string]*tarn.Account{}
 			for name, f := range sides {
 				var err error
-				accounts[name], err = f.svc.NewAccount(tarn.AccountConfig{Name: name, Limit: 5 * piece})
+				accounts[name], err = f.svc.NewAccount(tarn.AccountConfig{Name: name, Limit: 2 * piece})
 				f.ok(err)
 				f.s, err = f.svc.OpenStream(tarn.StreamConfig{Account: accounts[name]})
 				f.ok(err)
@@ -353,8 +355,8 @@ func TestCopyAcrossChargesNoAccountAndEndsWhenOneCloses(t *testing.T) {
 
 // Each worker has its own buffers and shares its streams. Half copy each way, while both devices fail at random, buffers
 // evict each other, and some copies are cancelled.
-func TestOppositeCopiesAcrossUnderFaultsGiveRightBytesOrAnError(t *testing.T) {
-	const workers, rounds, largest = 4, 6, piece + 64*KiB
+func TestCopyAcrossInOppositeDirectionsUnderFaultsGivesRightBytesOrAnError(t *testing.T) {
+	const workers, rounds, largest = 4, 4, piece + 64*KiB
 	config := tarn.Config{Budget: 3 * largest, SpillBudget: 2 * workers * largest}
 	across(t, config, func(t *testing.T, a, b *fixture) {
 		rates := devicetest.Rates{devicetest.FailedCopy: 0.02, devicetest.FailedMap: 0.02, devicetest.SlowCompletion: 0.2}

@@ -11,7 +11,8 @@ import (
 
 // missingSegmentEvents returns the action that seems to have been left out of a history, or "". final has the segments
 // at its end, and stripped tells that the file does not have those.
-func missingSegmentEvents(entries []entry, final []block, stripped bool) string {
+func (h *history) missingSegmentEvents(final []block, stripped bool) string {
+	entries := h.entries
 	var created []block
 	firstRelease := -1
 	for i, e := range entries {
@@ -27,10 +28,18 @@ func missingSegmentEvents(entries []entry, final []block, stripped bool) string 
 	case firstRelease < 0 && (overlap(created) || !stripped && !allWithin(entries, final)):
 		return "segment_free"
 	// Whether a later allocation needed a new segment cannot be told.
-	case firstRelease >= 0 && len(created) == 0 && slices.ContainsFunc(entries[firstRelease:], func(e entry) bool { return e.action == allocated }):
+	case firstRelease >= 0 && len(created) == 0 && allocates(entries[firstRelease:]):
+		return "segment_alloc"
+	// A recording that began with nothing live has seen its segments being made. A single one was there from the
+	// first allocation in any case.
+	case firstRelease < 0 && len(created) == 0 && len(final) > 1 && allocates(entries) && len(h.earlierBlocks()) == 0:
 		return "segment_alloc"
 	}
 	return ""
+}
+
+func allocates(entries []entry) bool {
+	return slices.ContainsFunc(entries, func(e entry) bool { return e.action == allocated })
 }
 
 func byAddress(a, b block) int { return cmp.Compare(a.address, b.address) }

@@ -2,16 +2,26 @@ package trace
 
 import (
 	"bytes"
+	"io"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/tarn/tarn/internal/formats/table"
 )
 
 // without renames actions to others of the same length that the reader ignores, which is as if they were skipped.
 func without(t *testing.T, name string, actions ...string) *Trace {
 	t.Helper()
-	data := contents(t, "testdata/"+name+".pickle")
+	source, err := table.Open(bytes.NewReader(contents(t, "testdata/"+name)), table.MaxBytes)
+	if err != nil {
+		t.Fatal(err)
+	}
+	data, err := io.ReadAll(source)
+	if err != nil {
+		t.Fatal(err)
+	}
 	for _, action := range actions {
 		data = bytes.ReplaceAll(data, []byte(action), []byte(strings.ToUpper(action)))
 	}
@@ -27,13 +37,14 @@ func TestPyTorchsFigureIsLeftOutIfSegmentEventsWereSkipped(t *testing.T) {
 		name    string
 		skipped []string
 	}{
-		{"late-wrapped", []string{"segment_alloc"}},
-		{"late-wrapped", []string{"segment_free"}},
-		{"late-wrapped", []string{"segment_free", "segment_alloc"}},
-		{"late-expandable", []string{"segment_unmap"}},
-		{"devices", []string{"segment_free"}},
-		{"same-address", []string{"segment_free"}},
-		{"emptied", []string{"segment_free"}},
+		{"late-wrapped.pickle", []string{"segment_alloc"}},
+		{"late-wrapped.pickle", []string{"segment_free"}},
+		{"late-wrapped.pickle", []string{"segment_free", "segment_alloc"}},
+		{"late-expandable.pickle", []string{"segment_unmap"}},
+		{"resnet18-snapshot.pickle.gz", []string{"segment_alloc"}},
+		{"devices.pickle", []string{"segment_free"}},
+		{"same-address.pickle", []string{"segment_free"}},
+		{"emptied.pickle", []string{"segment_free"}},
 	} {
 		whole, got := without(t, c.name), without(t, c.name, c.skipped...)
 		if whole.PeerReserved == 0 || got.PeerReserved != 0 || got.PeerSeries != nil || !cmp.Equal(whole.Events, got.Events) {
@@ -48,8 +59,8 @@ func TestPyTorchsFigureIsLeftOutIfSegmentEventsWereSkipped(t *testing.T) {
 
 func TestPyTorchsFigureStaysWhereItCannotBeWrong(t *testing.T) {
 	for name, got := range map[string]*Trace{
-		"nothing is allocated after a release": without(t, "emptied", "segment_alloc"),
-		"the file has no segments":             without(t, "emptied", "segment_free", "segments"),
+		"nothing is allocated after a release": without(t, "emptied.pickle", "segment_alloc"),
+		"the file has no segments":             without(t, "emptied.pickle", "segment_free", "segments"),
 	} {
 		if got.PeerReserved != 1024 || got.Notes != nil {
 			t.Errorf("%s: peak %d, notes %q", name, got.PeerReserved, got.Notes)

@@ -66,7 +66,7 @@ func readSnapshot(source table.Source, device int) (*Trace, error) {
 	}
 	// A real snapshot has no segments only if nothing is live at its end.
 	stripped := final == nil || len(final) == 0 && t.endsWithLiveAllocs()
-	if action := missingSegmentEvents(h.entries, final, stripped); action != "" {
+	if action := h.missingSegmentEvents(final, stripped); action != "" {
 		t.leaveOutPeer(action)
 	}
 	return t, nil
