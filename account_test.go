@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -325,11 +324,7 @@ func TestAnAccountClosesWithItsActor(t *testing.T) {
 			late := f.account("late", 0)
 			f.alloc(f.streamOf(late, 0), MiB)
 			f.ok(late.CloseWith(pid))
-			for deadline := time.Now().Add(concPatience); f.liveIn(late) > 0; time.Sleep(time.Millisecond) {
-				if time.Now().After(deadline) {
-					t.Fatal("an account outlived an actor that had already stopped")
-				}
-			}
+			until(t, "the account of an actor that had already stopped is closed", func() bool { return f.liveIn(late) == 0 })
 		})
 	}
 }

@@ -122,15 +122,6 @@ func (r *concRig) report() tarn.Report {
 	return report
 }
 
-func (r *concRig) until(what string, done func() bool) {
-	r.Helper()
-	for start := time.Now(); !done(); time.Sleep(100 * time.Microsecond) {
-		if time.Since(start) > concPatience {
-			r.Fatal("gave up waiting until " + what)
-		}
-	}
-}
-
 func (r *concRig) answer(what string, outcome <-chan error) error {
 	r.Helper()
 	select {
@@ -197,7 +188,7 @@ func concJamUp(t *testing.T) *concJam {
 	full := func() *tarn.Stream {
 		s := fresh()
 		r.alloc(s, 64)
-		r.until("the queue is full", func() bool {
+		until(r, "the queue is full", func() bool {
 			for range 100 {
 				b, err := s.TryAlloc(64, tarn.Zeroed())
 				if errors.Is(err, tarn.ErrBusy) {
@@ -212,7 +203,7 @@ func concJamUp(t *testing.T) *concJam {
 	// park returns once a call has its stream waiting.
 	park := func(into map[string]<-chan error, what string, s *tarn.Stream, call func(*tarn.Stream) error) *tarn.Stream {
 		into[what] = concGo(func() error { return call(s) })
-		r.until(what+" waits", func() bool {
+		until(r, what+" waits", func() bool {
 			b, err := s.TryAlloc(0)
 			return err == nil && b.Release() != nil || errors.Is(err, tarn.ErrBusy)
 		})
@@ -221,7 +212,7 @@ func concJamUp(t *testing.T) *concJam {
 	queues := func(what string, call func() error) {
 		before := r.report().Unfinished
 		j.cancellable[what] = concGo(call)
-		r.until(what+" is queued", func() bool { return r.report().Unfinished > before })
+		until(r, what+" is queued", func() bool { return r.report().Unfinished > before })
 	}
 
 	s := fresh()
@@ -243,7 +234,7 @@ func concJamUp(t *testing.T) *concJam {
 	queues("a read that is held back", func() error { return s.ReadInto(ctx, make([]byte, 64), x) })
 	queued := r.report().Unfinished
 	park(j.others, "a write without staging", fresh(), func(s *tarn.Stream) error { return s.Write(target, make([]byte, 9*chunk)) })
-	r.until("the write has begun", func() bool { return r.report().Unfinished > queued })
+	until(r, "the write has begun", func() bool { return r.report().Unfinished > queued })
 	park(j.others, "a fill behind that write", fresh(), func(s *tarn.Stream) error { return s.Fill(target, 1) })
 	park(j.others, "an allocation without budget", fresh(), func(s *tarn.Stream) error {
 		b, err := s.Alloc(spare)
@@ -401,7 +392,7 @@ func TestASlowReadDoesNotStallAnotherStream(t *testing.T) {
 	r.faulty.Hold()
 	before := r.report().Totals.Submits
 	read := concGo(func() error { return slow.ReadInto(t.Context(), make([]byte, large.Size()), large) })
-	r.until("the read is submitted", func() bool { return r.report().Totals.Submits > before })
+	until(r, "the read is submitted", func() bool { return r.report().Totals.Submits > before })
 
 	var x, y tarn.Buffer
 	r.must(r.answer("the other stream", concGo(func() (err error) {

@@ -42,14 +42,14 @@ func (f *fixture) copyFrom(from *fixture, dst, src tarn.Buffer) error {
 }
 
 // taintOf returns the one failure that taints all of b.
-func (f *fixture) taintOf(b tarn.Buffer, cause error) *tarn.TaintError {
+func (f *fixture) taintOf(b tarn.Buffer, cause error) tarn.TaintError {
 	f.t.Helper()
 	tainted, ok := errors.AsType[*tarn.TaintError](errorOf(f.s.Read(f.t.Context(), b)))
 	if !ok || len(tainted.Failures) != 1 || tainted.Failures[0].End-tainted.Failures[0].Start != b.Size() {
 		f.t.Fatalf("got %v, want one failure on all %d bytes", tainted, b.Size())
 	}
 	f.is(tainted, cause)
-	return tainted
+	return *tainted
 }
 
 // taintWithErrRange makes a copy into b that is rejected.
@@ -168,7 +168,8 @@ func TestCopyAcrossToAndFroKeepsATaintsOriginAndDoesNotGrowIt(t *testing.T) {
 	for range 3 {
 		b.ok(b.copyFrom(a, y, x))
 		a.ok(a.copyFrom(b, x, y))
-		texts = append(texts, a.taintOf(x, tarn.ErrCompile).Error())
+		tainted := a.taintOf(x, tarn.ErrCompile)
+		texts = append(texts, tainted.Error())
 	}
 	a.mentions(texts[2], "broken", `"origin"`, "another service")
 	a.equal("the length of the message", int64(len(texts[2])), int64(len(texts[0])))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
@@ -212,6 +213,21 @@ func (f *fixture) atMost(what string, got, limit int64) {
 	if got > limit {
 		f.t.Fatalf("%s: got %d, want at most %d", what, got, limit)
 	}
+}
+
+// until waits for something that another goroutine brings about.
+func until(tb testing.TB, what string, done func() bool) {
+	tb.Helper()
+	for start := time.Now(); !done(); time.Sleep(100 * time.Microsecond) {
+		if time.Since(start) > concPatience {
+			tb.Fatal("gave up waiting until " + what)
+		}
+	}
+}
+
+func (f *fixture) awaitNoKernels() {
+	f.t.Helper()
+	until(f.t, "the kernels are destroyed", func() bool { return f.faults.Stats().LiveKernels == 0 })
 }
 
 func errorOf[T any](_ T, err error) error { return err }

@@ -116,6 +116,6 @@ func TestReleasedKernelOutlivesItsLaunchesAndGraphs(t *testing.T) {
 		f.ok(f.s.Replay(g))
 		f.ok(g.Release())
 		f.holds(x, 2)
-		f.equal("kernels", f.faults.Stats().LiveKernels, 0)
+		f.awaitNoKernels()
 	})
 }

@@ -148,7 +148,7 @@ func TestAKernelMayBeReleasedWhileItIsRecorded(t *testing.T) {
 			f.holds(dst, 1)
 		}
 		f.ok(f.s.AbandonCapture())
-		f.equal("kernels", f.faults.Stats().LiveKernels, 0)
+		f.awaitNoKernels()
 	}
 }
 

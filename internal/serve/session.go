@@ -34,6 +34,14 @@ const (
 
 var errStopping = status.Error(codes.Unavailable, "the server is stopping, and has finished all that it accepted")
 
+// whyStopping names the device's loss if there is one, since that also makes the server drain.
+func (s *server) whyStopping() error {
+	if cause := context.Cause(s.lost); cause != nil {
+		return status.Error(codes.Unavailable, cause.Error())
+	}
+	return errStopping
+}
+
 // session is one client.
 type session struct {
 	server *server
@@ -78,7 +86,7 @@ func (s *server) Session(call wire.Device_SessionServer) error {
 		defer func() { <-s.places }()
 	default:
 		if s.draining.Err() != nil {
-			return errStopping
+			return s.whyStopping()
 		}
 		s.Log.Warn().Msg("a client was refused, since the server is full")
 		return status.Errorf(codes.ResourceExhausted, "the server has %d clients, which is its limit", MaxClients)
@@ -98,8 +106,8 @@ func (s *server) Session(call wire.Device_SessionServer) error {
 		c.close()
 	})
 	defer closing.Wait()
-	defer context.AfterFunc(s.draining, func() { c.endOnceAnswered(errStopping) })()
-	defer context.AfterFunc(s.lost, func() { c.end(status.Error(codes.Unavailable, context.Cause(s.lost).Error())) })()
+	defer context.AfterFunc(s.draining, func() { c.endOnceAnswered(s.whyStopping()) })()
+	defer context.AfterFunc(s.lost, func() { c.end(s.whyStopping()) })()
 	// The reader may be left waiting for a request, which ends when this returns.
 	go func() { c.endOnceAnswered(c.read()) }()
 	c.end(c.send(&wire.Reply{Id: first.GetId(), Body: &wire.Reply_Welcome{Welcome: s.welcome}}))
@@ -143,7 +151,7 @@ func (s *server) awaitHello(call grpc.ServerStream) (*wire.Request, error) {
 		}
 		return first, nil
 	case <-s.draining.Done():
-		return nil, errStopping
+		return nil, s.whyStopping()
 	case <-time.After(greetingTime):
 		return nil, status.Errorf(codes.DeadlineExceeded, "no Hello came within %v", greetingTime)
 	}

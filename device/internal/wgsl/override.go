@@ -63,7 +63,8 @@ func (r *reader) setOverrides(values map[string]float64) (map[string]float64, er
 
 // checkValue refuses a value that an override cannot hold. WebGPU would drop a fraction without a word.
 func (r *reader) checkValue(d *decl, value float64) error {
-	typ, need := r.scalarType(d), ""
+	var need string
+	typ := r.scalarType(d)
 	switch bounds, whole := wholeRanges[typ]; {
 	case math.IsNaN(value) || math.IsInf(value, 0):
 		need = "a finite number"

@@ -3,7 +3,6 @@ package wgsl
 import (
 	"regexp"
 	"slices"
-	"strings"
 )
 
 // These are the types of numbers without a suffix, which take the type of what they meet.
@@ -50,7 +49,7 @@ func (r *reader) infer(s span) string {
 				i++
 			}
 			continue
-		case t.kind == operator && strings.Contains("+-*/%&|^~", t.text):
+		case t.kind == operator && slices.Contains([]string{"+", "-", "*", "/", "%", "&", "|", "^", "~"}, t.text):
 			continue
 		case t.kind == operator && slices.Contains([]string{"!", "<", ">", "<=", "==", "!=", "&&", "||"}, t.text):
 			return "bool"

@@ -17,7 +17,7 @@ import (
 func NewReader(r io.Reader) (io.Reader, error) {
 	buffered := bufio.NewReader(r)
 	head, err := buffered.Peek(4)
-	if err != nil && err != io.EOF { //nolint:errorlint // a failure that wraps io.EOF is not the end
+	if err != nil && err != io.EOF { // A failure that wraps io.EOF is not the end.
 		return nil, err
 	}
 	// The first two characters of every format are ASCII, which shows UTF-16 that has no mark.

@@ -32,7 +32,7 @@ type Server struct {
 // Socket returns the address of a socket in a new folder. That of the test has too long a name.
 func Socket(tb testing.TB) string {
 	tb.Helper()
-	folder, err := os.MkdirTemp("", "tarn")
+	folder, err := os.MkdirTemp("", "tarn") //nolint:usetesting // see above
 	if err != nil {
 		tb.Fatal(err)
 	}
