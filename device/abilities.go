@@ -43,8 +43,8 @@ type Abilities struct {
 	// operations of a captured graph together, and sets [Batch.Graph].
 	Graphs bool
 
-	// PageGranule, unless 0, is a power of 2 to which the device rounds up each Main buffer of more than half that.
-	// tarn then prefers pages that waste none of it.
+	// PageGranule, unless 0, is the power of 2 in whose multiples the device gives out memory. tarn then prefers pages of
+	// whole granules, but for those of half a granule or less.
 	PageGranule int64
 
 	// CheapPages says that creating a Main buffer takes about 0.1 ms and waits for nothing. tarn then keeps less spare.
@@ -96,7 +96,8 @@ type LanePoller interface {
 type Remapper interface {
 	// Remap sets the size of a Main buffer of at least [Abilities.PageGranule] bytes, and keeps its contents. Unfinished
 	// batches may name the buffer. The size is a multiple of 4, and is larger, or else undoes the last Remap before any
-	// batch has used those bytes. After an error the buffer is as it was.
+	// batch has used those bytes. After an error the buffer is as it was. One that was not created as whole granules may
+	// be refused.
 	Remap(b Buffer, size int64) error
 }
 

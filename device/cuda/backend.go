@@ -88,7 +88,7 @@ func (b *Backend) start(lanes int) error {
 		return err
 	}
 	largest := b.gpu.Memory / granule * granule
-	b.vram = vram{driver: b.driver, device: b.gpu.Device, granule: granule, largest: largest, spans: map[cudadriver.Address]int64{}}
+	b.vram = newVRAM(&mapper{b.driver, b.gpu.Device, granule, largest})
 	b.pinned = pinnedPool{driver: b.driver, idle: map[int64][]cudadriver.Address{}, sizes: map[cudadriver.Address]int64{}}
 	b.info = device.Info{Name: "cuda: " + b.gpu.Name, Limits: device.Limits{
 		Alignment: alignment, MaxBuffer: largest, MaxBinding: largest,
@@ -178,5 +178,5 @@ func (b *Backend) freeAll() (err error) {
 	for _, old := range buffers {
 		err = cmp.Or(err, b.free(old))
 	}
-	return cmp.Or(err, b.freeTimer(), b.unloadRetired(), b.pinned.close())
+	return cmp.Or(err, b.freeTimer(), b.vram.close(), b.unloadRetired(), b.pinned.close())
 }

@@ -16,8 +16,7 @@ type buffer struct {
 	size    int64
 }
 
-// Create implements [device.Storage]. Main buffers that are smaller than the driver's granule of 2 MiB share granules,
-// and the others are rounded up to whole ones.
+// Create implements [device.Storage]. Main buffers share the driver's granules of 2 MiB, unless they nearly fill them.
 func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	if err := b.lostError(); err != nil {
 		return 0, err
@@ -45,7 +44,8 @@ func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	return created.id, nil
 }
 
-// Remap implements [device.Remapper]. A buffer keeps its address, and can grow to 64 times the size that it began with.
+// Remap implements [device.Remapper]. A buffer keeps its address. One that shares no granule can grow to 64 times the size
+// that it began with.
 func (b *Backend) Remap(id device.Buffer, size int64) error {
 	if err := b.lostError(); err != nil {
 		return err

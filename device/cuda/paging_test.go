@@ -61,7 +61,7 @@ func TestResizeGrowsALargeBufferWithoutACopyOrAWait(t *testing.T) {
 	for _, mode := range []tarn.Mode{tarn.Auto, tarn.Persistent, tarn.Dedicated} {
 		// The budget has no room for two copies.
 		w := watch(t, cudatest.Library(t), tarn.Config{Budget: 64 * mib})
-		data := noise(1, 10*mib+3)
+		data := noise(1, 10*mib-3)
 		b, other := must(tarn.Upload(w.s.Window(mode), data)), must(w.NewStream("other"))
 		check(t, w.s.Flush())
 		w.faults.Hold()
@@ -76,6 +76,21 @@ func TestResizeGrowsALargeBufferWithoutACopyOrAWait(t *testing.T) {
 		}
 		_, err := w.s.Resize(b, 65*mib)
 		wantError(t, err, tarn.ErrOutOfMemory)
+		check(t, b.Release())
+	}
+}
+
+func TestABufferThatSharesAGranuleMovesOnceAndThenGrowsByMapping(t *testing.T) {
+	for _, mode := range []tarn.Mode{tarn.Persistent, tarn.Dedicated} {
+		w, data := watch(t, cudatest.Library(t), tarn.Config{}), noise(3, 5*mib)
+		b := must(tarn.Upload(w.s.Window(mode), data))
+		for _, size := range []int64{6*mib + 100, 13 * mib, 40*mib + 1} {
+			b = must(w.s.Resize(b, size))
+		}
+		wantPrefix(t, w.s, b, data)
+		if moved := must(w.Report()).Totals.BytesMoved; moved != 5*mib {
+			t.Errorf("mode %v: %d bytes moved", mode, moved)
+		}
 		check(t, b.Release())
 	}
 }

@@ -12,7 +12,7 @@ func remappingKeepsContentsUnderUnfinishedWork(r *rig) {
 		r.Fatal("the backend declares Remaps but is no Remapper")
 	}
 	granule := abilities.PageGranule
-	whole := r.main(granule + 4)
+	whole := r.main(granule)
 	remap := func(size int64) {
 		if err := remapper.Remap(whole.Buffer, size); err != nil {
 			r.Fatalf("Remap from %d bytes to %d: %v", whole.Size, size, err)

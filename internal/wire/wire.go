@@ -26,7 +26,7 @@ const (
 // StreamWindow is what gRPC holds for a session before its peer has to wait. Left to itself, gRPC would keep raising that.
 const StreamWindow = 4 << 20
 
-// SocketBuffer is how much gRPC reads and writes at a time. Its default is as below.
+// SocketBuffer is how much gRPC reads and writes at a time.
 const SocketBuffer = 32 << 10
 
 // DefaultAddress returns that of a socket in a folder of the user's own.

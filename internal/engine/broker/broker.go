@@ -182,7 +182,8 @@ func (b *Broker) affordable(d *Demand, size, reserved int64) int64 {
 		size, room = min(size, (budget-reserved)/2), min(room, budget-reserved)
 	}
 	size = max(size&^(b.Shared.Limits.Alignment-1), d.Want.Min)
-	if d.Want.Adopt == 0 { // Only a pool that shares its pages can use more than it asked for.
+	// A fixed layout cannot use more than it asked for, and beside a buffer with a page of its own it would be stranded.
+	if d.Want.Adopt == 0 || d.Want.Adopt != policy.AnySize && d.Want.Size == d.Want.Min {
 		return size
 	}
 	return policy.Granular(size, b.PageGranule, room)

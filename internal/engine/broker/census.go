@@ -135,12 +135,14 @@ func (b *Broker) refuseIfHopeless(d *Demand) error {
 
 // Room returns the size that the buffer of a resize should be able to grow to, and its [core.Request.ViaHost].
 func (b *Broker) Room(r *core.Request) (room int64, viaHost bool) {
-	var needed int64
-	if b.Ledger.Budget() > 0 {
+	needed, most := int64(0), b.Shared.MaxPage()
+	if budget := b.Ledger.Budget(); budget > 0 {
 		needed = max(b.census(&Demand{}, false).needed-r.Replaces.Size, 0) + r.Size
+		most = min(most, r.Size+max(budget-needed, 0))
 	}
 	room, viaHost = policy.Room(r.Size, r.Mode, needed, b.Ledger.Budget())
-	return min(room, b.Shared.MaxPage()), viaHost
+	// A page of whole granules can go on growing by mapping.
+	return policy.Granular(min(room, most), b.PageGranule, most), viaHost
 }
 
 // FreeSpillRoom has every stream collect what was released, if the spill budget seems to lack so many bytes. A spilled

@@ -5,12 +5,14 @@
 #define GRANULE ((size_t)2 << 20)
 
 typedef struct { size_t size; int refs; } Handle;
-// A region of device addresses is mapped from its start, piece by piece, and is accessible up to some piece.
-typedef struct Piece { Handle *handle; struct Piece *before; } Piece;
-typedef struct Region { uintptr_t at; size_t size, mapped, usable; int pinned; Piece *last; struct Region *next; } Region;
+// A granule of addresses has no handle while it is not mapped. It is part of the mapping with some serial number.
+typedef struct { Handle *handle; long serial; int usable; } Granule;
+// A region is pinned memory, which has no granules, or a reservation of device addresses.
+typedef struct Region { uintptr_t at; size_t size, mapped; Granule *granules; struct Region *next; } Region;
 
 static Region *regions;
 static size_t deviceBytes, pinnedBytes;
+long mappings;
 
 static size_t capacity(void) { return (size_t)setting("MEBIBYTES", 8192) << 20; }
 
@@ -27,28 +29,45 @@ static Region *find(uintptr_t at) {
     return NULL;
 }
 
-int accessible(uintptr_t at, size_t size) {
+// granulesAt returns the first granule of a range, or NULL unless that is whole granules of one reservation.
+static Granule *granulesAt(uintptr_t at, size_t size) {
     Region *r = find(at);
-    return r && at + size <= r->at + r->usable;
+    if (!r || !r->granules || !size || (at | size) % GRANULE || size > r->at + r->size - at) return NULL;
+    return r->granules + (at - r->at) / GRANULE;
 }
 
+int mappedBy(uintptr_t at, size_t size, long serial) {
+    Region *r = find(at);
+    if (!r || size > r->at + r->size - at) return 0;
+    for (size_t i = (at - r->at) / GRANULE; r->granules && i * GRANULE < at - r->at + size; i++)
+        if (!r->granules[i].usable || r->granules[i].serial > serial) return 0;
+    return 1;
+}
+
+int accessible(uintptr_t at, size_t size) { return mappedBy(at, size, mappings); }
+
 // makeUsable leaves in new memory no zeros that anyone may rely on.
-static int makeUsable(Region *r, size_t size) {
-    char *bytes = (char *)r->at + r->usable;
-    if (mprotect(bytes, size, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
-    memset(bytes, 0xcd, size < 16384 ? size : 16384);
-    r->usable += size;
+static int makeUsable(uintptr_t at, size_t size) {
+    if (mprotect((void *)at, size, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
+    memset((void *)at, 0xcd, size < 16384 ? size : 16384);
     return 0;
 }
 
+static void *blank(uintptr_t at, size_t size, int flags) {
+    return mmap((void *)at, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
+}
+
 static int addRegion(uintptr_t *at, size_t size, int pinned) {
-    void *bytes = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *bytes = blank(0, size + GRANULE, 0);
     if (bytes == MAP_FAILED) return OUT_OF_MEMORY;
+    size_t skipped = -(uintptr_t)bytes % GRANULE;
+    munmap(bytes, skipped);
+    munmap(bytes + skipped + size, GRANULE - skipped);
     Region *r = malloc(sizeof *r);
-    *r = (Region){*at = (uintptr_t)bytes, size, .pinned = pinned, .next = regions};
+    *r = (Region){*at = (uintptr_t)bytes + skipped, size, 0, pinned ? NULL : calloc(size / GRANULE, sizeof(Granule)), regions};
     regions = r;
     live++;
-    return pinned ? makeUsable(r, size) : 0;
+    return pinned ? makeUsable(*at, size) : 0;
 }
 
 // removeFound frees the region that find has just returned.
@@ -56,6 +75,7 @@ static int removeFound(void) {
     Region *r = regions;
     regions = r->next;
     munmap((void *)r->at, r->size);
+    free(r->granules);
     free(r);
     live--;
     return 0;
@@ -94,42 +114,54 @@ int cuMemAddressReserve(uintptr_t *at, size_t size, size_t alignment, uintptr_t 
 int cuMemAddressFree(uintptr_t at, size_t size) {
     ENTER_EVEN_IF_DEAD;
     Region *r = find(at);
-    return r && r->at == at && r->size == size && !r->pinned && !r->mapped ? removeFound() : INVALID_VALUE;
+    return r && r->at == at && r->size == size && r->granules && !r->mapped ? removeFound() : INVALID_VALUE;
 }
 
 int cuMemMap(uintptr_t at, size_t size, size_t offset, Handle *handle, uint64_t flags) {
     ENTER;
-    Region *r = find(at);
-    if (!r || r->pinned || at != r->at + r->mapped || size > r->size - r->mapped || offset || handle->size != size) return INVALID_VALUE;
-    Piece *piece = malloc(sizeof *piece);
-    *piece = (Piece){handle, r->last};
-    r->last = piece;
-    r->mapped += size;
+    Granule *g = granulesAt(at, size);
+    if (!g || offset || handle->size != size) return INVALID_VALUE;
+    for (size_t i = 0; i < size / GRANULE; i++)
+        if (g[i].handle) return INVALID_VALUE;
+    mappings++;
+    for (size_t i = 0; i < size / GRANULE; i++) g[i] = (Granule){handle, mappings};
+    find(at)->mapped += size;
     handle->refs++;
     return 0;
 }
 
+// wholeMappings is granulesAt for a range that has no gap, and no mere part of a mapping.
+static Granule *wholeMappings(uintptr_t at, size_t size) {
+    Granule *g = granulesAt(at, size);
+    for (size_t i = 0, n; g && i < size / GRANULE; i += n) {
+        if (!g[i].handle) return NULL;
+        n = g[i].handle->size / GRANULE;
+        if (i + n > size / GRANULE || g[i + n - 1].serial != g[i].serial) return NULL;
+    }
+    return g;
+}
+
 int cuMemSetAccess(uintptr_t at, size_t size, const int *access, size_t count) {
     ENTER;
-    Region *r = find(at);
-    if (!r || at != r->at + r->usable || size != r->mapped - r->usable || count != 1 || access[0] != 1 || access[2] != 3) return INVALID_VALUE;
-    return makeUsable(r, size);
+    Granule *g = wholeMappings(at, size);
+    if (!g || count != 1 || access[0] != 1 || access[2] != 3) return INVALID_VALUE;
+    for (size_t i = 0; i < size / GRANULE; i++)
+        if (g[i].usable++) return object("setting the access of memory that may be in use");
+    return makeUsable(at, size);
 }
 
 int cuMemUnmap(uintptr_t at, size_t size) {
     ENTER_EVEN_IF_DEAD;
-    Region *r = find(at);
-    if (!r || at + size != r->at + r->mapped) return INVALID_VALUE;
-    size_t whole = 0;
-    for (Piece *p = r->last; whole < size; p = p->before) whole += p->handle->size;
-    if (whole != size) return INVALID_VALUE;
+    Granule *g = wholeMappings(at, size);
+    if (!g) return INVALID_VALUE;
     if (!fault && queuedWorkUses(at, size)) return object("unmapping memory under unfinished work");
-    for (Piece *p; r->at + r->mapped > at; free(p)) {
-        r->last = (p = r->last)->before;
-        r->usable = r->mapped -= p->handle->size;
-        unref(p->handle);
+    for (size_t i = 0, n; i < size / GRANULE; i += n) {
+        n = g[i].handle->size / GRANULE;
+        unref(g[i].handle);
     }
-    return 0;
+    memset(g, 0, size / GRANULE * sizeof *g);
+    find(at)->mapped -= size;
+    return blank(at, size, MAP_FIXED) == MAP_FAILED ? UNKNOWN : 0;
 }
 
 int cuMemHostAlloc(uintptr_t *at, size_t size, unsigned flags) {
@@ -144,7 +176,7 @@ int cuMemFreeHost(uintptr_t at) {
     ENTER_EVEN_IF_DEAD;
     awaitEverything();
     Region *r = find(at);
-    if (!r || r->at != at || !r->pinned) return INVALID_VALUE;
+    if (!r || r->at != at || r->granules) return INVALID_VALUE;
     pinnedBytes -= r->size;
     return removeFound();
 }

@@ -43,6 +43,8 @@ typedef struct Step {
     uint32_t value;
     Event after, *stamped;
     Launch launch;
+    // mappings is their count when the step became a node of a graph.
+    long mappings;
     struct Step *next;
 } Step;
 
@@ -53,6 +55,8 @@ extern __thread int contextDepth;
 extern int fault;
 // live counts the objects that must be freed, and stalls the calls that have waited for running work.
 extern long live, stalls;
+// mappings counts those that have been made, which gives each a serial number.
+extern long mappings;
 void unlock(int *);
 #define LOCK __attribute__((cleanup(unlock))) int locked = pthread_mutex_lock(&lock)
 #define ENTER_EVEN_IF_DEAD LOCK; if (!contextDepth) return INVALID_CONTEXT
@@ -61,6 +65,8 @@ void unlock(int *);
 int object(const char *what);
 int setting(const char *name, int otherwise);
 int accessible(uintptr_t at, size_t size);
+// mappedBy is accessible for memory whose mappings have at most some serial number.
+int mappedBy(uintptr_t at, size_t size, long serial);
 int queuedWorkUses(uintptr_t at, size_t size);
 void awaitEverything(void);
 int push(Stream *, Step);

@@ -15,6 +15,10 @@ static unsigned seed = 1;
 // standinHold keeps a stream from advancing, as a long kernel would.
 void standinHold(Stream *s, int held) { LOCK; s->held = held; }
 
+// standinNewestStream lets a test hold a stream that the backend does not show, and standinUnfinished watch it.
+Stream *standinNewestStream(void) { LOCK; return streams; }
+long standinUnfinished(Stream *s) { LOCK; return s->queued - s->finished; }
+
 static int passed(Event e) { return !e.stream || e.stream->finished >= e.steps; }
 
 static int stamp(Event *e) {
@@ -75,10 +79,12 @@ void awaitEverything(void) {
     while (!fault && advance()) {}
 }
 
+static int overlap(uintptr_t a, size_t aSize, uintptr_t b, size_t bSize) { return a < b + bSize && b < a + aSize; }
+
 int queuedWorkUses(uintptr_t at, size_t size) {
     for (Stream *stream = streams; stream; stream = stream->next)
         for (Step *s = stream->first; s; s = s->next) {
-            if (s->dst - at < size || s->src - at < size) return 1;
+            if (overlap(s->dst, s->size, at, size) || (s->kind == COPY && overlap(s->src, s->size, at, size))) return 1;
             Function *f = s->launch.function;
             for (int i = 0; f && i < f->paramCount; i++) {
                 uintptr_t word;

@@ -53,6 +53,7 @@ static Step *append(Graph *g, Step step) {
 
 static int addNode(Step **node, Graph *g, Step **needs, size_t count, Step step) {
     if (count != (g->last != NULL) || (count && *needs != g->last)) return object("a node that does not follow the one before it");
+    step.mappings = mappings;
     int error = checkMemory(&step);
     if (!error) *node = append(g, step);
     return error;
@@ -94,10 +95,17 @@ int cuGraphInstantiateWithFlags(Graph **executable, Graph *g, uint64_t flags) {
     return error;
 }
 
+// A node that copies or fills belongs to the memory that its addresses had when it was made.
+static int checkNode(const Step *s) {
+    if (s->kind == LAUNCH) return 0;
+    int same = mappedBy(s->dst, s->size, s->mappings) && (s->kind == SET || mappedBy(s->src, s->size, s->mappings));
+    return same ? 0 : object("a graph whose memory has been unmapped since it was built");
+}
+
 int cuGraphLaunch(Graph *g, Stream *s) {
     ENTER;
     int error = 0;
-    for (Step *step = g->first; step && !error; step = step->next) error = enqueue(s, *step);
+    for (Step *step = g->first; step && !error; step = step->next) error = checkNode(step) ?: enqueue(s, *step);
     graphLaunches++;
     return error;
 }
