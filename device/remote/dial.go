@@ -117,13 +117,13 @@ func greet(session context.Context, connection *grpc.ClientConn, name string) (g
 	}
 	// If this fails, receiving says why.
 	_ = call.Send(&wire.Request{Body: &wire.Request_Hello{Hello: &wire.Hello{Name: wire.Text(name, len(name)), KeepsPages: true}}})
-	reply, err := receive(call)
-	if err != nil {
-		return nil, nil, err
-	}
-	w := reply.GetWelcome()
-	if w.GetLanes() > device.MaxLanes || uint64(w.GetHighLanes())+uint64(w.GetLowLanes()) >= uint64(w.GetLanes()) {
-		return nil, nil, errors.New("the first reply is no welcome to a device")
-	}
-	return call, w, nil
+	var w *wire.Welcome
+	err = receive(call, func(reply *wire.Reply) error {
+		w = reply.GetWelcome()
+		if w.GetLanes() > device.MaxLanes || uint64(w.GetHighLanes())+uint64(w.GetLowLanes()) >= uint64(w.GetLanes()) {
+			return errors.New("the first reply is no welcome to a device")
+		}
+		return nil
+	})
+	return call, w, err
 }

@@ -10,7 +10,7 @@ import (
 
 // A batch travels in pieces of about these sizes, so that a large transfer is on the wire and on both sides at once.
 const (
-	pieceBytes = 1 << 20
+	pieceBytes = wire.Piece
 	pieceParts = 4096
 )
 

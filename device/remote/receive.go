@@ -22,23 +22,22 @@ type lane struct {
 	failures []device.Failure
 }
 
-func receive(call grpc.ClientStream) (*wire.Reply, error) {
+// receive passes the next reply to use. Its reads are good only until that returns.
+func receive(call grpc.ClientStream, use func(*wire.Reply) error) error {
 	reply := new(wire.Reply)
 	in := wire.Incoming{Message: reply}
-	if err := call.RecvMsg(&in); err != nil {
-		return nil, err
+	defer in.Free()
+	err := call.RecvMsg(&in)
+	if err != nil || in.Err != nil {
+		return cmp.Or(err, in.Err)
 	}
-	return reply, in.Err
+	return use(reply)
 }
 
 // receiveAll trusts nothing in a reply. One that makes no sense loses the device.
 func (b *Backend) receiveAll() {
 	for {
-		reply, err := receive(b.call)
-		if err == nil {
-			err = b.takeIn(reply)
-		}
-		switch {
+		switch err := receive(b.call, b.takeIn); {
 		case errors.Is(err, io.EOF):
 			_ = b.lose(errors.New("it was closed"))
 			return

@@ -2,6 +2,7 @@ package serve
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/actors/streamactor"
@@ -68,10 +69,27 @@ func (c *session) lane(index uint32) (*lane, error) {
 	return l, nil
 }
 
+// pieces keeps a large download from making garbage. One may have another client's bytes, so only a read that succeeded is sent.
+var pieces = sync.Pool{New: func() any { return new([wire.Piece]byte) }}
+
+func newRead(size int64) []byte {
+	if size != wire.Piece {
+		return make([]byte, size)
+	}
+	piece, _ := pieces.Get().(*[wire.Piece]byte)
+	return piece[:]
+}
+
+func freeRead(data []byte) {
+	if len(data) == wire.Piece {
+		pieces.Put((*[wire.Piece]byte)(data))
+	}
+}
+
 func (c *session) receiveRead(l *lane, w wait) {
 	var data []byte
 	if w.err == nil {
-		data = make([]byte, w.size)
+		data = newRead(w.size)
 		w.err = l.actor.EndRead(w.read, data)
 	}
 	if w.err != nil {

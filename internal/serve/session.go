@@ -117,27 +117,30 @@ func (s *server) Session(call wire.Device_SessionServer) error {
 	return nil
 }
 
-func receive(call grpc.ServerStream) (_ *wire.Request, size int64, _ error) {
+// receive passes the next request to use. A batch is good only until that returns.
+func receive(call grpc.ServerStream, use func(request *wire.Request, size int64) error) error {
 	request := new(wire.Request)
 	in := wire.Incoming{Message: request}
+	defer in.Free()
 	switch err := call.RecvMsg(&in); {
 	case err != nil:
-		return nil, 0, err
+		return err
 	case errors.Is(in.Err, wire.ErrTooManyParts):
-		return nil, 0, status.Error(codes.ResourceExhausted, in.Err.Error())
+		return status.Error(codes.ResourceExhausted, in.Err.Error())
 	case in.Err != nil:
-		return nil, 0, status.Errorf(codes.InvalidArgument, "a request cannot be decoded: %v", in.Err)
+		return status.Errorf(codes.InvalidArgument, "a request cannot be decoded: %v", in.Err)
 	}
-	return request, int64(in.Size), nil
+	return use(request, int64(in.Size))
 }
 
 func (s *server) awaitHello(call grpc.ServerStream) (*wire.Request, error) {
 	var first *wire.Request
 	outcome := make(chan error, 1)
 	go func() {
-		var err error
-		first, _, err = receive(call)
-		outcome <- err
+		outcome <- receive(call, func(request *wire.Request, _ int64) error {
+			first = request
+			return nil
+		})
 	}()
 	select {
 	case err := <-outcome:
@@ -223,17 +226,21 @@ func (c *session) endOnceAnswered(cause error) {
 // read returns io.EOF after the client's last request.
 func (c *session) read() error {
 	for {
-		request, size, err := receive(c.call)
-		if err != nil {
+		if err := receive(c.call, c.admit); err != nil {
 			return err
 		}
-		commands := request.GetBatch().GetCommands()
-		room := min(max(size+int64(len(commands))*roomPerCommand+readSize(commands), leastRoom), window)
-		if err := c.room.Acquire(c.ctx, room); err != nil {
-			return err
-		}
-		c.handle(request, answer{&wire.Reply{Id: request.GetId()}, room})
 	}
+}
+
+// admit handles a request once the window has room for it.
+func (c *session) admit(request *wire.Request, size int64) error {
+	commands := request.GetBatch().GetCommands()
+	room := min(max(size+int64(len(commands))*roomPerCommand+readSize(commands), leastRoom), window)
+	if err := c.room.Acquire(c.ctx, room); err != nil {
+		return err
+	}
+	c.handle(request, answer{&wire.Reply{Id: request.GetId()}, room})
+	return nil
 }
 
 func (c *session) handle(request *wire.Request, a answer) {
@@ -278,6 +285,9 @@ func (c *session) send(first *wire.Reply) error {
 	for a := (answer{Reply: first}); c.ctx.Err() == nil; {
 		if err := c.call.SendMsg(a.Reply); err != nil {
 			return err
+		}
+		for _, data := range a.GetFinished().GetReads() {
+			freeRead(data)
 		}
 		c.room.Release(a.room)
 		select {

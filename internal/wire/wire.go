@@ -2,7 +2,7 @@
 // translation of package device's types and errors.
 package wire
 
-//go:generate protoc -I ../../proto --go_out=../.. --go_opt=module=github.com/tarn/tarn --go-grpc_out=../.. --go-grpc_opt=module=github.com/tarn/tarn tarn/v1/device.proto
+//go:generate protoc -I ../../proto --go_out=../.. --go_opt=module=github.com/tarn/tarn --go-grpc_out=../.. --go-grpc_opt=module=github.com/tarn/tarn --go-vtproto_out=../.. --go-vtproto_opt=module=github.com/tarn/tarn,features=marshal+size+unmarshal_unsafe tarn/v1/device.proto
 
 import (
 	"fmt"
@@ -22,6 +22,9 @@ const (
 	// MaxRead bounds the reads of a batch together.
 	MaxRead = 8 << 20
 )
+
+// Piece is the most that tarn's own client writes or reads with one command.
+const Piece = 1 << 20
 
 // StreamWindow is what gRPC holds for a session before its peer has to wait. Left to itself, gRPC would keep raising that.
 const StreamWindow = 4 << 20
