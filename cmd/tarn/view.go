@@ -60,6 +60,12 @@ func (v *viewRun) run(path string) error {
 		}
 		// The moment at which memory ran out is the one most worth seeing.
 		timeline.Failure = v.describe(failure)
+		if v.plan && result.Plan == nil {
+			// The request may lie anywhere in the trace, so none of PyTorch's samples is known to belong to it.
+			timeline.Peer = nil
+			timeline.Notes = append(timeline.Notes, "The failure came while the trace was being planned, so nothing was replayed. "+
+				"Leave --plan out to see the events before it.")
+		}
 		failure = fmt.Errorf("%w\nThe page opens at this point", failure)
 	}
 	if err := v.write(timeline); err != nil {

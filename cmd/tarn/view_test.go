@@ -126,6 +126,15 @@ func TestPageOfAFailedReplayOpensAtTheFailure(t *testing.T) {
 	}
 }
 
+func TestPageOfAFailureInPlanningClaimsNoFiguresForIt(t *testing.T) {
+	page := viewtest.Open(t, failedView(t, "", snapshotFile, "--max-buffer", "1MiB", "--plan"))
+	wantOnPage(t, page, "#failure", "Allocation 61", "too big")
+	wantOnPage(t, page, "#notes", "while the trace was being planned")
+	if text, peer := page.Text("#failure"), page.Figures().PeerReserved; strings.Contains(text, "was live") || peer != 0 {
+		t.Errorf("nothing was replayed, but PyTorch is said to have reserved %d bytes, and the banner has %q", peer, text)
+	}
+}
+
 func TestPagesNameTheUsersLines(t *testing.T) {
 	page := openView(t, filepath.Join(filepath.Dir(snapshotFile), "resnet18-stacks.pickle.gz"))
 	wantOnPage(t, page, "#by-label", "<module> (train.py:8)")

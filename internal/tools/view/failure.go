@@ -78,7 +78,8 @@ func (t *Timeline) explainFailure() string {
 			label = "labelled “" + shorten(r.Label) + "”"
 		}
 		say("Allocation %s, %s, asked for %s.", shorten(r.Name), label, units.Format(r.Size))
-		if t.skipped == 0 {
+		// A page without events does not know what was live, since the request may have failed in a pass before its own.
+		if t.skipped == 0 && t.events > 0 {
 			say("At that moment %s was live and %s reserved.", units.Format(t.live), units.Format(t.reserved))
 		}
 	}
