@@ -24,12 +24,18 @@ func atTwoSizes(b *testing.B, size int, run func(b *testing.B, n int)) {
 
 // BenchmarkGrowthReplay times a whole replay, in which each of n streams has the same few rows.
 func BenchmarkGrowthReplay(b *testing.B) {
-	for _, c := range []struct{ name, rows string }{
-		{"small", "alloc,a#,1024,#\n"},
-		{"large", "alloc,a#,1048576,#\n"},
-		{"passed-on", "alloc,a#,1048576,#\nfree,a#,,\n"},
-		// Each stream is left with a hole that is too small for the next one's first request.
-		{"holes", "alloc,a#,8388608,#\nfree,a#,,\nalloc,b#,5242880,#\n"},
+	// Each stream is left with a hole that is too small for the next one's first request.
+	const holes = "alloc,a#,8388608,#\nfree,a#,,\nalloc,b#,5242880,#\n"
+	for _, c := range []struct {
+		name, rows      string
+		budgetPerStream int64
+	}{
+		{"small", "alloc,a#,1024,#\n", 0},
+		{"large", "alloc,a#,1048576,#\n", 0},
+		{"passed-on", "alloc,a#,1048576,#\nfree,a#,,\n", 0},
+		{"holes", holes, 0},
+		{"small-in-budget", "alloc,a#,1024,#\nfree,a#,,\n", 512},
+		{"holes-in-budget", holes, 6 << 20},
 	} {
 		b.Run("buffers="+c.name, func(b *testing.B) {
 			atTwoSizes(b, 6000, func(b *testing.B, n int) {
@@ -41,7 +47,7 @@ func BenchmarkGrowthReplay(b *testing.B) {
 				check(b, err)
 				var result replay.Result
 				for b.Loop() {
-					result, err = replay.Run(b.Context(), tarn.Config{Backend: null.New(null.Options{})}, t, replay.Options{})
+					result, err = replay.Run(b.Context(), tarn.Config{Backend: null.New(null.Options{}), Budget: c.budgetPerStream * int64(n)}, t, replay.Options{})
 					check(b, err)
 				}
 				b.ReportMetric(float64(result.Passes[0].PeakReserved)/float64(result.Passes[0].PeakLive), "reserved/live")

@@ -80,7 +80,12 @@ func (b *Broker) compact(c core.Cancel, kind core.Cleanup, viaHost bool) error {
 	for s := range b.Streams {
 		all.add(s, s.Pages())
 	}
-	none, pages := &Demand{Cancel: c}, all.list()
+	return b.compactAmong(c, all.list(), kind, viaHost)
+}
+
+// compactAmong is compact for some pages.
+func (b *Broker) compactAmong(c core.Cancel, pages []ownedPage, kind core.Cleanup, viaHost bool) error {
+	none := &Demand{Cancel: c}
 	sparse := func(p core.PageInfo) bool { return policy.Sparse(p, kind) }
 	slices.SortStableFunc(pages, func(a, b ownedPage) int { return cmp.Compare(a.Used, b.Used) })
 	for _, p := range pages {

@@ -40,6 +40,7 @@ func (b *Broker) Lasts(refusal *core.NoMemoryError) bool {
 // reclaim serves a demand whose page the budget or the driver has refused.
 func (b *Broker) reclaim(d *Demand) error {
 	// What needs no wait for the GPU comes first, and does not queue behind another stream's last resort.
+	sparse := b.retireAhead(d)
 	if d.Want.Adopt > 0 && b.takeIdle(d, b.offers(d, d.Want, true)) {
 		return nil
 	}
@@ -50,6 +51,9 @@ func (b *Broker) reclaim(d *Demand) error {
 		return err
 	}
 	defer b.reclaiming.Leave()
+	if err := b.compactAmong(d.Cancel, sparse, core.Explicit, true); err != nil {
+		return err
+	}
 	b.Ledger.Claim(d.Want.Min)
 	defer b.Ledger.Claim(0)
 	err := b.makeRoomInBudget(d)

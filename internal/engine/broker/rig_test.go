@@ -86,6 +86,7 @@ func (s *fakeStream) Room(holes []core.Hole, want core.Want, _ bool) []core.Hole
 }
 
 func (s *fakeStream) Holdings(bool, *core.Allocation) (held broker.Holdings) {
+	s.rig.asked++
 	held.Pages, held.Victims = s.Pages(), slices.Clone(s.victims)
 	for _, p := range s.pages {
 		held.Reserved, held.Needed = held.Reserved+p.Page.Size, held.Needed+p.Used

@@ -39,3 +39,26 @@ func TestTheTightestHoleIsFoundAmongManyStreams(t *testing.T) {
 	}
 	r.expectSteps("lend 1")
 }
+
+func TestRequestsAtTheBudgetShareTheCostOfAskingEveryStream(t *testing.T) {
+	// Each page is too small for a request. It is empty, or else too full for any but the last resort to compact.
+	for size, used := range map[int64]int64{4 << 10: 0, 4 * mib: 3 * mib} {
+		askedForEach := func(streams int) int {
+			r := newRig(t, budgets{device: int64(streams) * size}, true)
+			for range streams {
+				r.other = r.newStream()
+				r.give(size, used)
+			}
+			requests := streams / 4
+			for range requests {
+				if _, err := r.find(size + size/4); err != nil {
+					t.Fatal(err)
+				}
+			}
+			return r.asked / requests
+		}
+		if few, many := askedForEach(200), askedForEach(2000); few == 0 || many > 2*few {
+			t.Errorf("with %d bytes on each page, a request asked %d times among 200 streams, and %d among 2,000", used, few, many)
+		}
+	}
+}
