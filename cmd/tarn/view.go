@@ -66,7 +66,7 @@ func (v *viewRun) run(path string) error {
 			timeline.Notes = append(timeline.Notes, "The failure came while the trace was being planned, so nothing was replayed. "+
 				"Leave --plan out to see the events before it.")
 		}
-		failure = fmt.Errorf("%w\nThe page opens at this point", failure)
+		failure = fmt.Errorf("%w\nThe page opens at this point, which by its count is %s", failure, timeline.FailureMoment())
 	}
 	if err := v.write(timeline); err != nil {
 		return err

@@ -135,6 +135,24 @@ func TestPageOfAFailureInPlanningClaimsNoFiguresForIt(t *testing.T) {
 	}
 }
 
+func TestPageWithoutAllocationsDoesNotBlameTheRecordingForItsLackOfStacks(t *testing.T) {
+	file := filepath.Join(filepath.Dir(snapshotFile), "resnet18-stacks.pickle.gz")
+	page := viewtest.Open(t, failedView(t, "", file, "--plan", "--budget", "300MiB"))
+	wantOnPage(t, page, "#stack-advice", "This page has no allocations")
+}
+
+func TestAFailuresMessageGivesThePagesOwnEventNumber(t *testing.T) {
+	const trace = "op,id,bytes\nalloc,a,1024\nfree,a,\nalloc,b,5120\n"
+	var page, message strings.Builder
+	execute(t.Context(), []string{"view", "-", "-o", "-", "--budget", "4KiB"}, strings.NewReader(trace), &page, &message)
+	// The page counts the creation of a's page too.
+	for _, text := range []string{page.String(), message.String()} {
+		if !strings.Contains(text, "after event 3") {
+			t.Errorf("the event is missing from %.300q", text)
+		}
+	}
+}
+
 func TestPagesNameTheUsersLines(t *testing.T) {
 	page := openView(t, filepath.Join(filepath.Dir(snapshotFile), "resnet18-stacks.pickle.gz"))
 	wantOnPage(t, page, "#by-label", "<module> (train.py:8)")

@@ -84,7 +84,7 @@ func (c compiler) hintMissingFeatures(err error, source string) error {
 	}
 	for _, f := range absentFeatures {
 		if errors.Is(err, device.ErrCompile) && f.words.MatchString(source) {
-			err = fmt.Errorf("%w\nit may need %q in wgpu.Options.Features, but %s", err, f.name, notInRelease)
+			err = fmt.Errorf("%w\nit seems to use the feature %q, but %s", err, f.name, notInRelease)
 		}
 	}
 	return err

@@ -52,21 +52,26 @@ func (t *Timeline) failurePayload() *failurePayload {
 	return p
 }
 
+// FailureMoment says when the failure came, as the page counts events.
+func (t *Timeline) FailureMoment() string {
+	switch {
+	case t.skipped > 0:
+		return "after this page's last event"
+	case t.events == 0:
+		return "before the first event"
+	}
+	return "after event " + count(t.events)
+}
+
 func (t *Timeline) failureHTML() string {
 	f := t.Failure
 	if f == nil {
 		return ""
 	}
-	when := "after event " + count(t.events)
-	if t.skipped > 0 {
-		when = "after this page's last event"
-	} else if t.events == 0 {
-		when = "before the first event"
-	}
 	return fmt.Sprintf(`<section id="failure"><div class="bar"><h2>%s %s</h2>`+
 		`<button id="inspect-request" type="button" hidden>Inspect the request</button></div>`+
 		`<p>%s</p><details><summary>The full error</summary><pre>%s</pre></details></section>`,
-		f.title(), when, html.EscapeString(t.explainFailure()), html.EscapeString(f.Message))
+		f.title(), t.FailureMoment(), html.EscapeString(t.explainFailure()), html.EscapeString(f.Message))
 }
 
 func (t *Timeline) explainFailure() string {

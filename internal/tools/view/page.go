@@ -99,7 +99,7 @@ func (t *Timeline) payload() ([]byte, error) {
 	failure := t.failurePayload() // first, since it may add texts and a stack
 	p := payload{
 		Events: t.events, Allocs: t.allocated, Pages: t.created, Streams: t.streams.list, Texts: t.texts.list,
-		Budget: t.Budget, Failure: failure, Stacks: t.stacks.payload(t.Source), Log: log.Bytes(),
+		Budget: t.Budget, Failure: failure, Stacks: t.stacks.payload(t.stackAdvice()), Log: log.Bytes(),
 	}
 	for _, sample := range t.peer() {
 		p.Peer = append(p.Peer, [2]int64{int64(sample.Event), sample.Bytes})

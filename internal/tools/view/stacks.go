@@ -91,8 +91,17 @@ type framePayload struct {
 	Origin   stack.Origin `json:"origin"`
 }
 
-func (t *stackTable) payload(source Source) stacksPayload {
-	p, names := stacksPayload{Calls: t.calls, Advice: advice[source]}, stack.NewNames(t.list)
+// stackAdvice does not blame the recording on a page that shows none of its allocations.
+func (t *Timeline) stackAdvice() stackAdvice {
+	a := advice[t.Source]
+	if t.allocated == 0 && (t.Failure == nil || t.Failure.Request == nil) {
+		a.All = "This page has no allocations, and so no call stacks."
+	}
+	return a
+}
+
+func (t *stackTable) payload(advice stackAdvice) stacksPayload {
+	p, names := stacksPayload{Calls: t.calls, Advice: advice}, stack.NewNames(t.list)
 	for _, f := range t.list {
 		p.Frames = append(p.Frames, framePayload{names.Label(f), names.Place(f), f.Function, f.File, f.Line, f.Origin})
 	}

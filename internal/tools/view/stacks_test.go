@@ -103,7 +103,7 @@ func TestEachStackAndFrameIsStoredOnce(t *testing.T) {
 	for id := range uint64(1000) {
 		timeline.Alloc(id, 0, 0, Request{Stack: pythonStack(&table, "/app/main.py", fmt.Sprintf("/app/%d.py", id%2), "/app/shared.py")})
 	}
-	if p := timeline.stacks.payload(FromService); len(p.Frames) != 4 || len(p.Calls) != 3*5 {
+	if p := timeline.stacks.payload(stackAdvice{}); len(p.Frames) != 4 || len(p.Calls) != 3*5 {
 		t.Errorf("there are %d frames and %d stacks", len(p.Frames), len(p.Calls)/3)
 	}
 }
