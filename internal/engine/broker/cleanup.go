@@ -76,10 +76,7 @@ func (b *Broker) compact(c core.Cancel, kind core.Cleanup, viaHost bool) error {
 			return err
 		}
 	}
-	var all snapshot
-	for s := range b.Streams {
-		all.add(s, s.Pages())
-	}
+	all := pagesOf(b.Streams)
 	return b.compactAmong(c, all.list(), kind, viaHost)
 }
 

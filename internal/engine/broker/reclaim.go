@@ -63,6 +63,33 @@ func (b *Broker) reclaim(d *Demand) error {
 	return err
 }
 
+// retireAhead makes room for later requests too, so that they share the cost of asking every stream. It picks the
+// emptiest pages that no other stream has work on, one for each shortlist's worth of streams. It retires those that are
+// empty, and returns those that are sparse.
+func (b *Broker) retireAhead(d *Demand) (sparse []ownedPage) {
+	streams := slices.Collect(b.Streams)
+	if len(streams) <= maxListed {
+		return nil
+	}
+	all := pagesOf(slices.Values(streams))
+	b.Timeline.BusyPages(d.Work, all.pages)
+	all.dropBusy()
+	pages := slices.DeleteFunc(all.list(), func(p ownedPage) bool {
+		return p.Used > 0 && (!b.Relocate || !policy.Sparse(p.PageInfo, core.Explicit))
+	})
+	fullness := func(p ownedPage) float64 { return float64(p.Used) / float64(p.Page.Size) }
+	slices.SortStableFunc(pages, func(a, b ownedPage) int { return cmp.Compare(fullness(a), fullness(b)) })
+	none := &Demand{Cancel: d.Cancel}
+	for _, p := range pages[:min(len(pages), len(streams)/maxListed)] {
+		if p.Used > 0 {
+			sparse = append(sparse, p)
+		} else {
+			_, _ = b.clear(none, p, Emptying{}) // only the waits before a move can fail
+		}
+	}
+	return sparse
+}
+
 // serveFromAnyHole returns the refusal unless some page has room, even if using it means waiting for others' work.
 func (b *Broker) serveFromAnyHole(d *Demand, refusal error) error {
 	if d.Stream == nil {

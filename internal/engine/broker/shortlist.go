@@ -16,7 +16,7 @@ import (
 // those on the shortlist, which has every large stream while there are few. Beyond that, each search admits a few in
 // place of those that have been listed longest: some that have gained room since they were last asked, some whose room
 // is about the size that it wants, and one with the most room, which may have a page to give up. Cleanups and the last
-// resort ask all streams, so what fits is still never refused. Among many, the last resort makes room for later requests too.
+// resort ask all streams, so what fits is still never refused.
 
 const (
 	// maxListed bounds the shortlist.
@@ -199,33 +199,4 @@ func byNumber(a, b Stream) int { return cmp.Compare(a.Activity().number, b.Activ
 
 func byAdmission(a, b Stream) int {
 	return cmp.Compare(a.Activity().standing.admitted, b.Activity().standing.admitted)
-}
-
-// retireAhead makes room for later requests too, so that they share the cost of asking every stream. It picks the
-// emptiest pages that no other stream has work on, one for each shortlist's worth of streams. It retires those that are
-// empty, and returns those that are sparse.
-func (b *Broker) retireAhead(d *Demand) (sparse []ownedPage) {
-	streams := slices.Collect(b.Streams)
-	if len(streams) <= maxListed {
-		return nil
-	}
-	var all snapshot
-	for _, s := range streams {
-		all.add(s, s.Pages())
-	}
-	b.Timeline.BusyPages(d.Work, all.pages)
-	all.dropBusy()
-	pages := slices.DeleteFunc(all.list(), func(p ownedPage) bool {
-		return p.Used > 0 && (!b.Relocate || !policy.Sparse(p.PageInfo, core.Explicit))
-	})
-	fullness := func(p ownedPage) float64 { return float64(p.Used) / float64(p.Page.Size) }
-	slices.SortStableFunc(pages, func(a, b ownedPage) int { return cmp.Compare(fullness(a), fullness(b)) })
-	for _, p := range pages[:min(len(pages), len(streams)/maxListed)] {
-		if p.Used > 0 {
-			sparse = append(sparse, p)
-		} else if page, _, _ := p.stream.Empty(Emptying{Cancel: d.Cancel, Page: p.Page}); page != nil {
-			b.Ledger.Retire(page)
-		}
-	}
-	return sparse
 }

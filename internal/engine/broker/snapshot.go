@@ -1,6 +1,10 @@
 package broker
 
-import "github.com/tarn/tarn/internal/core"
+import (
+	"iter"
+
+	"github.com/tarn/tarn/internal/core"
+)
 
 // snapshot is the pages of the streams that could be asked, and the demand of all.
 type snapshot struct {
@@ -32,6 +36,14 @@ func (b *Broker) snapshot(d *Demand) (all snapshot) {
 	}
 	all.live = b.shortlist.live.Load()
 	all.peak = all.live - grown + rise
+	return all
+}
+
+// pagesOf asks streams for their pages alone, and so leaves their demand for the next snapshot to measure.
+func pagesOf(streams iter.Seq[Stream]) (all snapshot) {
+	for s := range streams {
+		all.add(s, s.Pages())
+	}
 	return all
 }
 
