@@ -24,13 +24,13 @@ func runChild(t *testing.T, env ...string) (string, error) {
 	return string(output), err
 }
 
-func buildLibrary(t *testing.T, name, source string) string {
+func buildLibrary(t *testing.T, name, source string, linkArgs ...string) string {
 	t.Helper()
 	if _, err := exec.LookPath("cc"); err != nil && os.Getenv("TARN_REQUIRE_WGPU") != "1" {
 		t.Skip(err)
 	}
 	path := filepath.Join(t.TempDir(), name)
-	cc := exec.Command("cc", "-shared", "-fPIC", "-o", path, "-x", "c", "-", "-ldl")
+	cc := exec.Command("cc", slices.Concat([]string{"-shared", "-fPIC", "-o", path}, linkArgs, []string{"-x", "c", "-", "-ldl"})...)
 	cc.Stdin = strings.NewReader(source)
 	if output, err := cc.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)

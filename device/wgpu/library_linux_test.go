@@ -2,8 +2,6 @@ package wgpu
 
 import (
 	"errors"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -12,16 +10,7 @@ import (
 func libraryReporting(t *testing.T, version string) string {
 	found, err := FindLibrary(Options{})
 	skipIfMissing(t, err)
-	if _, err := exec.LookPath("cc"); err != nil {
-		t.Skip(err)
-	}
-	path := filepath.Join(t.TempDir(), "libversion.so")
-	compile := exec.Command("cc", "-shared", "-fPIC", "-o", path, "-Wl,--no-as-needed", found.Path, "-x", "c", "-")
-	compile.Stdin = strings.NewReader("unsigned wgpuGetVersion(void) { return " + version + "; }")
-	if output, err := compile.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	return path
+	return buildLibrary(t, "libversion.so", "unsigned wgpuGetVersion(void) { return "+version+"; }", "-Wl,--no-as-needed", found.Path)
 }
 
 func TestALibraryWithoutAVersionIsTakenOnTheUsersWord(t *testing.T) {
