@@ -60,8 +60,8 @@ func snapshotOf(t *testing.T, stacks ...[]string) *Trace {
 func TestLabelsSkipInstalledPackagesAndKeepFilesApart(t *testing.T) {
 	const packages = "/envs/torch/lib/python3.12/site-packages/"
 	trace := snapshotOf(t,
-		[]string{"??", packages + "torch/nn/conv.py", packages + "timm/vit.py", "/work/torch/encoder/model.py", "/work/torch/main.py"},
-		[]string{"/work/torch/decoder/model.py", "/work/torch/main.py"},
+		[]string{"??", packages + "torch/nn/conv.py", packages + "timm/vit.py", "/projects/torch/encoder/model.py", "/projects/torch/main.py"},
+		[]string{"/projects/torch/decoder/model.py", "/projects/torch/main.py"},
 		[]string{packages + "torch/nn/conv.py", packages + "vllm/worker.py", "<frozen runpy>"},
 		[]string{"??"},
 	)
