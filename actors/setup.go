@@ -1,6 +1,8 @@
 package actors
 
 import (
+	"slices"
+
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/actors/streamactor"
 	"github.com/tarn/tarn/internal/core"
@@ -82,7 +84,7 @@ func (m Launch) setUp(j *streamactor.Job) {
 		indirect = new(j.Use(core.Buffer(m.Indirect)))
 	}
 	j.Perform(func(op *core.Op, shared *core.Shared) {
-		op.Accesses = make([]core.Access, 0, len(m.Args)+1)
+		op.Accesses = slices.Grow(op.Accesses[:0], len(m.Args)+1)
 		op.BeginLaunch(shared, (*core.KernelHandle)(m.Kernel))
 		for i := range m.Args {
 			op.AddArg(i, j.UseArg((*core.Arg)(&m.Args[i])))

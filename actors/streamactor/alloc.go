@@ -75,6 +75,9 @@ func (s *Actor) allocate(c core.Cancel, r *core.Request) (b core.Buffer, err err
 	}
 	b, served := s.state.Alloc(r, s.peers.Plan.Load(), nil)
 	if !served {
+		if s.forSender {
+			return b, errWouldWait
+		}
 		b, err = s.allocateCold(c, r)
 	}
 	if err != nil || !r.Zeroed {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/staging"
 	"github.com/tarn/tarn/internal/engine/timeline"
 )
 
@@ -182,6 +183,17 @@ func (j *Job) Sync(ctx context.Context) *core.Op {
 // Flush submits the stream's work.
 func (j *Job) Flush() { j.kind = jobFlush }
 
+// simple reports whether the job's handler can stop with errWouldWait, and be run again.
+func (j *Job) simple() bool {
+	switch j.kind {
+	case jobAlloc:
+		return !j.request.Zeroed
+	case jobUpload, jobWork:
+		return len(j.data) <= staging.SmallWrite
+	}
+	return j.kind != jobHandler && j.kind != jobFlush
+}
+
 // run is the handler of a job.
 func (s *Actor) run(j *Job) error {
 	if j.unresolved {
@@ -238,17 +250,15 @@ func (s *Actor) runRead(j *Job) error {
 	return nil
 }
 
-func (s *Actor) runAlloc(j *Job) error {
-	b, err := s.allocate(never, &j.request)
-	if err == nil && j.kind == jobUpload {
-		j.Write(b, j.data)
-		if err := s.perform(never, &j.op, j.data); err != nil {
-			_ = core.Discard(b) // the error that matters is the one in hand
+func (s *Actor) runAlloc(j *Job) (err error) {
+	if core.IsZero(j.Buffer) { // An upload may have stopped after this part.
+		j.Buffer, err = s.allocate(never, &j.request)
+		if err != nil || j.kind == jobAlloc {
 			return err
 		}
+		j.op.SetPrefix(core.Write, s.shared, j.Buffer, core.Writes, int64(len(j.data)))
 	}
-	j.Buffer = b
-	return err
+	return s.perform(never, &j.op, j.data)
 }
 
 // release lets go of what a job holds.

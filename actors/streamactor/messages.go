@@ -2,6 +2,9 @@ package streamactor
 
 import (
 	"cmp"
+	"errors"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -54,6 +57,22 @@ type posted struct {
 	// makesHandles is set if it asks for a graph or a pin. Ending one of those may call the driver, so the message's
 	// releases and its answer, which may be a dead letter, then go without the turn.
 	makesHandles bool
+	// simple is set if every job can stop where it would have to wait, and go on later.
+	simple bool
+}
+
+// spareMessages has simple messages that have been answered. Nothing else refers to those.
+var spareMessages = sync.Pool{New: func() any { return new(posted) }}
+
+func (p *posted) recycle() {
+	for i := range p.jobs {
+		j := &p.jobs[i]
+		accesses, data := j.op.Accesses, j.op.Data
+		*j = Job{}
+		j.op.Accesses, j.op.Data = accesses[:0], data[:0]
+	}
+	*p = posted{jobs: p.jobs[:0]}
+	spareMessages.Put(p)
 }
 
 // Accept implements [mailbox.Hooks].
@@ -70,7 +89,8 @@ func (s *Actor) Accept(envelope any) any {
 		s.shared.Log.Warn().Type("message", message).Str("stream", s.Name()).Msg("a stream takes only the messages of package actors")
 		return nil
 	}
-	p := &posted{stream: s, message: message, sender: sender}
+	p, _ := spareMessages.Get().(*posted)
+	p.stream, p.message, p.sender = s, message, sender
 	jobs, counted, err := Messages.Count(message)
 	if err == nil {
 		err = s.makeRoom(int32(counted), sender)
@@ -79,13 +99,43 @@ func (s *Actor) Accept(envelope any) any {
 		s.answer(p, err)
 		return nil
 	}
-	p.counted, p.jobs = int32(counted), make([]Job, jobs)
+	p.counted, p.jobs = int32(counted), slices.Grow(p.jobs, jobs)[:jobs]
 	for i := range p.jobs {
 		p.jobs[i].message, p.jobs[i].index = p, int32(i)
 	}
 	Messages.SetUp(message, p.jobs)
 	p.pending.Store(1)
+	p.simple = !p.makesHandles
+	for i := 0; i < jobs && p.simple; i++ {
+		p.simple = p.jobs[i].simple()
+	}
+	// An observer is the program's code, and may wait for something that the sender has.
+	if p.simple && !s.shared.Watched() && s.box.TakeIfIdle() {
+		s.serveForSender(p)
+		return nil
+	}
 	return p
+}
+
+// errWouldWait stops a job that is running on its sender's goroutine, since sending a message never waits.
+var errWouldWait = errors.New("streamactor: the job would have to wait")
+
+// serveForSender serves a simple message without waking the mailbox's goroutine, which takes longer than most handlers
+// do. It gives up the turn that its caller has.
+func (s *Actor) serveForSender(p *posted) {
+	returned, finished := false, true
+	s.forSender = true
+	s.box.Guard(func() { finished, returned = s.serve(p), true })
+	s.forSender = false
+	if !returned {
+		s.Refuse(p)
+	}
+	if finished {
+		s.box.Leave()
+	} else {
+		s.box.HandOver(p)
+	}
+	s.peers.Device.AttendLater()
 }
 
 func (s *Actor) makeRoom(n int32, sender *actor.PID) error {
@@ -103,7 +153,8 @@ func (s *Actor) makeRoom(n int32, sender *actor.PID) error {
 	return nil
 }
 
-func (s *Actor) serve(p *posted) {
+// serve runs a message's remaining jobs. It reports false if one has stopped with errWouldWait.
+func (s *Actor) serve(p *posted) bool {
 	for int(p.next) < len(p.jobs) {
 		j := &p.jobs[p.next]
 		p.next++
@@ -114,10 +165,13 @@ func (s *Actor) serve(p *posted) {
 			s.box.Park(func() { s.finish(j, nil) })
 			continue
 		}
-		s.finish(j, s.refusal())
+		if !s.finish(j, s.refusal()) {
+			p.next--
+			return false
+		}
 		if j.extra != nil && j.extra.wait != nil {
 			s.suspend(j)
-			return
+			return true
 		}
 		// A long batch must not keep its first launches from the device until its last is logged.
 		if int(p.next) < len(p.jobs) {
@@ -130,19 +184,28 @@ func (s *Actor) serve(p *posted) {
 	} else {
 		s.finishPart(p)
 	}
+	return true
 }
 
 // finish runs a job unless it is refused, and lets go of what it holds. A release is never refused, since the buffer or
 // graph would leak.
-func (s *Actor) finish(j *Job, refusal error) {
+func (s *Actor) finish(j *Job, refusal error) (finished bool) {
 	err := refusal
 	if err == nil || j.kind == jobRelease {
 		err = s.run(j)
 	}
 	if err != nil {
+		if errors.Is(err, errWouldWait) {
+			return false
+		}
 		j.Err = err
+		if j.kind == jobUpload && !core.IsZero(j.Buffer) {
+			_ = core.Discard(j.Buffer) // the error that matters is the one in hand
+			j.Buffer = core.Buffer{}
+		}
 	}
 	s.release(j)
+	return true
 }
 
 // Refuse implements [mailbox.Hooks].
@@ -177,6 +240,9 @@ func (s *Actor) Delivered() { s.peers.Device.Attend(core.Cancel{}) }
 func (s *Actor) finishPart(p *posted) {
 	if p.pending.Add(-1) == 0 {
 		s.answer(p, nil)
+		if p.simple {
+			p.recycle()
+		}
 	}
 }
 

@@ -97,6 +97,7 @@ func (j *Job) resolve() {
 	d := j.extra.deferred
 	d.resolving = true
 	d.setUp(j)
+	j.unresolved = false
 	j.op.Err = cmp.Or(d.err, j.op.Err)
 }
 

@@ -95,6 +95,8 @@ type Actor struct {
 	measured int64
 	// postedDryRuns counts the dry runs that messages have begun.
 	postedDryRuns int
+	// forSender is set while a message is served on its sender's goroutine, where no handler may park.
+	forSender bool
 	// suspended has the messages that wait for room, oldest first.
 	suspended []*suspension
 
@@ -196,6 +198,9 @@ func (s *Actor) call(c core.Cancel, handler func() error) (err error) {
 func (s *Actor) log(c core.Cancel, step func(*timeline.Waiter) error) error {
 	err := step(nil)
 	if err != nil && timeline.Unfinished(err) {
+		if s.forSender {
+			return errWouldWait
+		}
 		wait := s.work.BeginWait("wait to queue", 0)
 		s.box.Park(func() { err = s.await(c, step) })
 		wait.End(err)

@@ -1,6 +1,8 @@
 package streamactor
 
 import (
+	"errors"
+
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/staging"
 	"github.com/tarn/tarn/internal/engine/timeline"
@@ -61,7 +63,9 @@ func (s *Actor) replay(c core.Cancel, run *timeline.Replay, scope core.Scope) (e
 			return s.timeline.LogReplay(s.work, run, w)
 		})
 	}
-	s.timeline.EndReplay(s.work, run, err)
+	if !errors.Is(err, errWouldWait) {
+		s.timeline.EndReplay(s.work, run, err)
+	}
 	return err
 }
 

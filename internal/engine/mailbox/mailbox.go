@@ -1,8 +1,9 @@
 // Package mailbox is a Proto.Actor mailbox with a turn: a lock that is held while the actor handles a message.
 //
 // The mailbox's goroutine takes the turn for messages that were posted. A synchronous caller takes the turn itself
-// and runs the handler, which costs nanoseconds where a future costs microseconds. A visitor takes the turn to ask
-// something of the actor between messages, without waiting for its queue.
+// and runs the handler, which costs nanoseconds where a future costs microseconds. So may a sender that finds the actor
+// idle, for as much of its message as needs no wait. A visitor takes the turn to ask something of the actor between
+// messages, without waiting for its queue.
 //
 // A handler that has to wait parks: it gives up the turn to visitors, but keeps its place, so that no other message
 // is handled until it has finished.
@@ -43,6 +44,7 @@ type Mailbox struct {
 	parked  bool
 	resumed chan struct{} // made by whoever first waits for a parked handler
 	stopped bool          // the actor has handled Stop
+	begun   any           // a message that its sender could not finish, and for which parked is set
 
 	// queued counts the posted messages that have not been handled yet.
 	queued atomic.Int32
@@ -54,7 +56,8 @@ type Mailbox struct {
 	wake, gone chan struct{}
 }
 
-// letter is a posted message or, if passed is not nil, a marker whose poster waits for all before it.
+// letter is a posted message or, if passed is not nil, a marker whose poster waits for all before it. One with neither
+// stands for a message that was begun.
 type letter struct {
 	message any
 	system  bool
@@ -176,10 +179,19 @@ func (m *Mailbox) run() {
 
 func (m *Mailbox) deliver(l letter) (stopped bool) {
 	m.turn.Lock()
-	m.awaitResume(core.Cancel{})
 	defer m.turn.Unlock()
 	defer m.queued.Add(-1)
+	// This need not be its own letter: another sender may have posted while it was being begun.
+	if begun := m.begun; begun != nil {
+		m.begun = nil
+		m.unpark()
+		if !m.Invoke(begun) {
+			m.refuse(begun)
+		}
+	}
+	m.awaitResume(core.Cancel{})
 	switch {
+	case l.message == nil:
 	case l.system:
 		if _, restart := l.message.(*actor.Restart); !restart {
 			m.Guard(func() { m.invoker.InvokeSystemMessage(l.message) })

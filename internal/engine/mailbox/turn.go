@@ -58,6 +58,25 @@ func (m *Mailbox) Interpose() { m.turn.Lock() }
 // TryInterpose is Interpose, unless someone has the turn.
 func (m *Mailbox) TryInterpose() bool { return m.turn.TryLock() }
 
+// TakeIfIdle gets the turn for a sender, if no message or handler is ahead of it. Leave or HandOver must follow.
+func (m *Mailbox) TakeIfIdle() bool {
+	if m.queued.Load() != 0 || !m.turn.TryLock() {
+		return false
+	}
+	if m.Behind() || m.stopped {
+		m.turn.Unlock()
+		return false
+	}
+	return true
+}
+
+// HandOver gives up the turn in the middle of a message, which the mailbox's goroutine finishes before any other.
+func (m *Mailbox) HandOver(message any) {
+	m.parked, m.begun = true, message
+	m.post(letter{}) // The goroutine is there for as long as the actor has not stopped.
+	m.turn.Unlock()
+}
+
 // Turn returns the lock, for a visitor that takes those of several actors with [lockrank.LockAll].
 func (m *Mailbox) Turn() *lockrank.Mutex { return &m.turn }
 
@@ -102,11 +121,15 @@ func (m *Mailbox) Park(wait func()) {
 	m.turn.Unlock()
 	defer func() {
 		m.turn.Lock()
-		m.parked = false
-		if m.resumed != nil {
-			close(m.resumed)
-			m.resumed = nil
-		}
+		m.unpark()
 	}()
 	wait()
+}
+
+func (m *Mailbox) unpark() {
+	m.parked = false
+	if m.resumed != nil {
+		close(m.resumed)
+		m.resumed = nil
+	}
 }
