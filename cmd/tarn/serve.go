@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/serve"
 	"github.com/tarn/tarn/internal/wire"
 )
@@ -95,11 +95,27 @@ func (s *serveRun) run(cmd *cobra.Command) (err error) {
 		started.Str("metrics", monitor.Serve(s.Service, s.Log))
 	}
 	started.Msg("serving")
-	defer context.AfterFunc(cmd.Context(), func() { s.Log.Info().Msg("stopping") })()
-	if err := serve.Run(cmd.Context(), listener, s.Config); err != nil {
-		return err // closing the service would wait for the very work that has not finished
+	done := make(chan error, 1)
+	go func() {
+		err := serve.Run(cmd.Context(), listener, s.Config)
+		if err == nil { // Otherwise closing would wait for the very work that has not finished.
+			err = s.Service.Close()
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-cmd.Context().Done():
 	}
-	return s.Service.Close()
+	s.Log.Info().Msg("stopping")
+	// Nothing can interrupt a compile, or a kernel that a client has left behind.
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(s.Drain + grace):
+		return serve.ErrDrain
+	}
 }
 
 func (s *serveRun) configure() (err error) {
@@ -120,6 +136,8 @@ func (s *serveRun) configure() (err error) {
 		return badInput("--gpu needs --device cuda or --device wgpu, which each number their GPUs")
 	case s.Lease < serve.MinLease:
 		return badInput("--lease is %v, and must be at least %v", s.Lease, serve.MinLease)
+	case s.Budget > 0 && s.ClientLimit > s.Budget:
+		return badInput("--client-limit is %s, which is more than --budget, %s", core.Bytes(s.ClientLimit), core.Bytes(s.Budget))
 	case s.Drain <= 0:
 		return badInput("--drain is %v, and must be positive", s.Drain)
 	case (s.tlsCert == "") != (s.tlsKey == "") || s.clientCA != "" && s.tlsCert == "":

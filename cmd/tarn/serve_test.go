@@ -254,7 +254,9 @@ func TestTCPAdmitsOnlyThoseWhoProveThemselves(t *testing.T) {
 			}
 		})
 	}
-	if log := byToken.log(); strings.Contains(log, secret) || strings.Count(log, "client connected") != 1 {
+	if log := byToken.log(); strings.Contains(log, secret) || strings.Count(log, "client connected") != 1 ||
+		!strings.Contains(log, "the token is wrong") {
 		t.Errorf("the log is:\n%s", log)
 	}
+	eventually(t, "the reason for a refused certificate", func() bool { return strings.Contains(byCert.log(), "unknown authority") })
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/tarn/tarn/internal/wire"
 )
 
-// Backend is a session with a server. If the server stops, dies, or is silent for 20 s, the device is lost.
+// Backend is a session with a server. If the server stops, dies, or is silent for 25 s, the device is lost.
 //
 // One goroutine encodes and sends what the methods have queued (send.go), and another takes in the replies (receive.go).
 type Backend struct {
@@ -29,9 +29,9 @@ type Backend struct {
 	wanted                  chan func()
 
 	// mu guards the rest.
-	mu    sync.Mutex
-	err   error
-	queue []outgoing
+	mu     sync.Mutex
+	err    error
+	unsent unsent
 	// awaited has a function for each request that has been sent and not answered. The receiver calls it.
 	awaited map[uint64]func(*wire.Reply) error
 	lanes   []lane
@@ -100,7 +100,7 @@ func (b *Backend) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	if most := b.info.Limits.MaxBuffer; size > most {
 		return 0, fmt.Errorf("remote: %w: a buffer of %d bytes is above its %d", device.ErrUnsupported, size, most)
 	}
-	number, err := b.created(b.ask(createRequest(size), b.enqueue))
+	number, err := b.created(b.ask(createRequest(size)))
 	return device.Buffer(number), err
 }
 
@@ -157,7 +157,7 @@ func (b *Backend) Compile(source device.Source) (device.Kernel, []device.Param, 
 	if err := wire.CheckSource(request); err != nil {
 		return 0, nil, err
 	}
-	reply, err := b.ask(&wire.Request{Body: &wire.Request_Compile{Compile: request}}, b.enqueue)
+	reply, err := b.ask(&wire.Request{Body: &wire.Request_Compile{Compile: request}})
 	if errors.Is(err, device.ErrUnsupported) && source.Host != nil {
 		err = fmt.Errorf("%w; the kernel's Go function cannot travel to a server", err)
 	}
@@ -190,7 +190,7 @@ func (b *Backend) Submit(submitted device.Batch) ([]device.Failure, error) {
 	}
 	l := &b.lanes[submitted.Lane]
 	l.batches = append(l.batches, queued)
-	b.queue = append(b.queue, outgoing{batch: queued})
+	b.unsent.batches = append(b.unsent.batches, queued)
 	signal(b.queued)
 	return nil, nil
 }
@@ -205,12 +205,18 @@ func (b *Backend) PollLane(index int) (device.Fence, []device.Failure, error) {
 	l := &b.lanes[index]
 	failures := l.failures
 	l.failures = nil
+	// What a server finished before it stopped is still good, and its readers must get it.
+	if len(l.batches) == 0 && l.finished > l.reported {
+		l.reported = l.finished
+		return l.finished, failures, nil
+	}
+	l.reported = l.finished
 	return l.finished, failures, b.err
 }
 
 // Close returns when the server has finished the work and taken the memory back, or is lost.
 func (b *Backend) Close() error {
-	b.enqueue(outgoing{})
+	b.queue(func(u *unsent) { u.closing = true })
 	<-b.ended
 	b.running.Wait()
 	return nil

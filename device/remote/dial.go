@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -26,6 +27,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/wire"
 )
 
@@ -41,10 +43,10 @@ type Options struct {
 	Insecure bool
 }
 
-// The errors of Dial match one of these, or that of its context.
+// The errors of Dial match one of these, or that of its context, or tarn.ErrInvalid for an address of no known form.
 var (
 	// ErrUnavailable means that no session could be had: nothing listens there, the TLS handshake failed, or the server is
-	// full or stopping.
+	// full or stopping. The server's log says why it refused a handshake.
 	ErrUnavailable = errors.New("server unavailable")
 	// ErrDenied means that the token is missing or wrong, or that TCP was asked for without TLS.
 	ErrDenied = errors.New("access denied")
@@ -61,6 +63,9 @@ func Dial(ctx context.Context, address string, options Options) (_ *Backend, err
 		if err != nil {
 			return nil, fmt.Errorf("remote: %w: %w", ErrUnavailable, err)
 		}
+	}
+	if _, isSocket := wire.SocketPath(address); !isSocket && strings.Contains(address, "/") {
+		return nil, fmt.Errorf("remote: %w: the address is %q, and must be unix:///path or host:port", core.ErrInvalid, address)
 	}
 	b, err := dial(ctx, address, options)
 	switch {

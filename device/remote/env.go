@@ -42,12 +42,16 @@ func OptionsFromEnv() (options Options, err error) {
 			return Options{}, fmt.Errorf("remote: %s: %w", envCA, err)
 		}
 	}
-	if cert+key != "" {
+	if (cert == "") != (key == "") {
+		return Options{}, fmt.Errorf("remote: a client certificate needs both %s and %s", envCert, envKey)
+	}
+	if cert != "" {
 		pair, err := tls.LoadX509KeyPair(cert, key)
 		if err != nil {
 			return Options{}, fmt.Errorf("remote: %s and %s: %w", envCert, envKey, err)
 		}
-		options.TLS.Certificates = []tls.Certificate{pair}
+		// Go would keep back a certificate of another authority, and the server could then not say what is wrong with it.
+		options.TLS.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	}
 	return options, nil
 }

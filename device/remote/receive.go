@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/tarn/tarn/device"
@@ -17,9 +19,9 @@ import (
 
 // lane has the batches that have not finished, oldest first, and the failures that no poll has reported.
 type lane struct {
-	batches  []*batch
-	finished device.Fence
-	failures []device.Failure
+	batches            []*batch
+	finished, reported device.Fence
+	failures           []device.Failure
 }
 
 // receive passes the next reply to use. Its reads are good only until that returns.
@@ -40,6 +42,9 @@ func (b *Backend) receiveAll() {
 		switch err := receive(b.call, b.takeIn); {
 		case errors.Is(err, io.EOF):
 			_ = b.lose(errors.New("it was closed"))
+			return
+		case status.Code(err) == codes.Unavailable && strings.HasPrefix(status.Convert(err).Message(), "error reading from server"):
+			_ = b.lose(errors.New("the connection broke: the server has died, or this process was silent for longer than its lease"))
 			return
 		case err != nil:
 			_ = b.lose(errors.New(status.Convert(err).Message()))
@@ -71,7 +76,7 @@ func (b *Backend) takeIn(reply *wire.Reply) error {
 }
 
 func (b *Backend) pagesReturned() {
-	b.enqueue(outgoing{request: &wire.Request{Body: &wire.Request_PagesReturned{PagesReturned: &wire.PagesReturned{}}}})
+	b.queue(func(u *unsent) { u.pagesReturned = true })
 }
 
 func (b *Backend) pieceAnswered(p *piece, reply *wire.Reply) error {

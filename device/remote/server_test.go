@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/remote"
 	"github.com/tarn/tarn/internal/serve"
@@ -81,6 +82,12 @@ func TestDialSaysWhyItFailed(t *testing.T) {
 		t.Errorf("with another kind of server: %v", err)
 	}
 
+	for _, address := range []string{"/run/tarn.sock", "https://127.0.0.1:1"} {
+		if _, err := remote.Dial(t.Context(), address, remote.Options{}); !errors.Is(err, tarn.ErrInvalid) || !strings.Contains(err.Error(), "unix:///path") {
+			t.Errorf("with %s: %v", address, err)
+		}
+	}
+
 	mute := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = mute.Close() }()
 	if _, err := remote.Dial(t.Context(), mute.Addr().String(), remote.Options{Token: "secret"}); !errors.Is(err, remote.ErrDenied) {
@@ -102,5 +109,48 @@ func TestTheDialsContextCoversOnlyTheConnecting(t *testing.T) {
 	far := must(remote.Dial(ctx, servetest.Start(t, servetest.NewHost(1), serve.Config{}).Address, remote.Options{}))
 	cancel()
 	must(far.Create(device.Main, 4))
+	check(t, far.Close())
+}
+
+// stingy is a server that answers a Create only after a Destroy, as one does whose other client is waiting for that memory.
+type stingy struct {
+	wire.UnimplementedDeviceServer
+	asked chan struct{}
+}
+
+func (s stingy) Session(call wire.Device_SessionServer) error {
+	var waiting uint64
+	for {
+		request, err := call.Recv()
+		reply := &wire.Reply{Id: request.GetId()}
+		switch request.GetBody().(type) {
+		case *wire.Request_Hello:
+			reply.Body = &wire.Reply_Welcome{Welcome: &wire.Welcome{Lanes: 1, Limits: &wire.Limits{MaxBuffer: mib}}}
+		case *wire.Request_Create:
+			waiting = request.GetId()
+			close(s.asked)
+			continue
+		case *wire.Request_Destroy:
+			err = call.Send(&wire.Reply{Id: waiting, Body: &wire.Reply_Created{Created: &wire.Created{Buffer: 3}}})
+		case *wire.Request_Batch:
+			reply.Body = &wire.Reply_Finished{Finished: &wire.Finished{}}
+		}
+		if err != nil || call.Send(reply) != nil {
+			return err
+		}
+	}
+}
+
+func TestPagesAreDestroyedWhileABatchWaitsForRoomOnTheServer(t *testing.T) {
+	server := stingy{asked: make(chan struct{})}
+	far := must(remote.Dial(t.Context(), serveBare(t, server), remote.Options{}))
+	uniform := device.Range{Buffer: must(far.Create(device.Uniform, 4)), Size: 4}
+	must(far.Submit(device.Batch{Fence: 1, Commands: []device.Command{{Op: device.Copy, Dst: uniform, Src: device.Range{Buffer: 1, Size: 4}}}}))
+	<-server.asked
+	far.Destroy(2)
+	<-far.Progress()
+	if fence, failures, err := far.Poll(); fence != 1 || len(failures) > 0 || err != nil {
+		t.Errorf("the poll gave %d, %v, %v", fence, failures, err)
+	}
 	check(t, far.Close())
 }

@@ -212,3 +212,19 @@ func TestAUniformFromABufferFailsAloneOnAFullServer(t *testing.T) {
 		t.Errorf("a uniform by value gave %v, %v", got, err)
 	}
 }
+
+func TestWhatAStoppingServerFinishedIsStillReported(t *testing.T) {
+	server := servetest.Start(t, servetest.NewHost(1), serve.Config{})
+	far := server.Dial(t)
+	src := device.Range{Buffer: must(far.Create(device.Main, 4)), Size: 4}
+	dst := device.Range{Buffer: must(far.Create(device.Download, 4)), Size: 4}
+	must(far.Submit(device.Batch{Fence: 1, Commands: []device.Command{{Op: device.Fill, Dst: src, Pattern: 7}, {Op: device.Copy, Dst: dst, Src: src}}}))
+	<-far.Progress()
+	check(t, errors.Join(server.Stop(), far.Close()))
+	if fence, _, err := far.Poll(); fence != 1 || err != nil || must(far.Map(dst.Buffer))[0] != 7 {
+		t.Errorf("the first poll gave %d, %v", fence, err)
+	}
+	if _, _, err := far.Poll(); !errors.Is(err, device.ErrLost) {
+		t.Errorf("the next gave %v", err)
+	}
+}

@@ -27,7 +27,7 @@ func (l *localBuffer) needsServer(r device.Range) bool {
 // inCopy returns a range of a Uniform buffer as the same of its copy, which it first creates.
 func (s *sender) inCopy(l *localBuffer, r device.Range) (device.Range, error) {
 	if l.onServer == nil {
-		number, err := s.created(s.ask(createRequest(int64(len(l.bytes))), s.send))
+		number, err := s.created(s.ask(createRequest(int64(len(l.bytes)))))
 		if err != nil {
 			return r, fmt.Errorf("remote: a uniform or a grid that comes from a buffer needs room on the server: %w", err)
 		}

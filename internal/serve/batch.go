@@ -11,6 +11,9 @@ import (
 	"github.com/tarn/tarn/internal/wire"
 )
 
+// maxUnaligned bounds what a launch has copied aside, into memory of its lane's that no client is charged for.
+const maxUnaligned = 1 << 20
+
 // readSize adds up the reads among commands. It returns some number above wire.MaxRead for any that are.
 func readSize(commands []*wire.Command) (size int64) {
 	for _, command := range commands {
@@ -40,6 +43,9 @@ func (c *session) logBatch(request *wire.Batch, a answer) {
 	}
 	c.relay.Timed.Store(request.GetTimed())
 	for i, command := range request.GetCommands() {
+		if c.ctx.Err() != nil {
+			return
+		}
 		tag := b.tag(i)
 		c.relay.Tag.Store(tag)
 		if read, isRead := command.GetOp().(*wire.Command_Read); isRead {
@@ -48,6 +54,7 @@ func (c *session) logBatch(request *wire.Batch, a answer) {
 			c.batches.fail(tag, err)
 		}
 	}
+	b.named = c.buffers.takeNamed()
 	l.waits <- wait{batch: b, last: true, mark: l.actor.BeginSync()}
 }
 
@@ -101,6 +108,7 @@ func (c *session) launch(s *tarn.Stream, launch *wire.Launch) error {
 		return core.Errorf(core.ErrLimit, "a launch has %d arguments, and takes at most %d", n, core.MaxArgs)
 	}
 	c.args = c.args[:0]
+	var unaligned int64
 	for i, given := range launch.GetArgs() {
 		writable := i >= len(k.params) || k.params[i].Binding == device.ReadWriteStorage || k.params[i].Binding == device.PointerOrValue
 		arg, err := c.arg(given, writable && !given.GetReadOnly())
@@ -108,6 +116,13 @@ func (c *session) launch(s *tarn.Stream, launch *wire.Launch) error {
 			return fmt.Errorf("%w (argument %d)", err, i+1)
 		}
 		c.args = append(c.args, arg)
+		if len(given.GetValue()) == 0 && given.GetOffset()&(c.server.welcome.GetLimits().GetBindAlignment()-1) != 0 {
+			unaligned += given.GetSize()
+		}
+	}
+	if unaligned > maxUnaligned {
+		return core.Errorf(core.ErrLimit, "a launch has %s of arguments whose offsets are no multiple of %d, and a server takes %s",
+			core.Bytes(unaligned), c.server.welcome.GetLimits().GetBindAlignment(), core.Bytes(maxUnaligned))
 	}
 	if launch.GetIndirect() == nil {
 		return s.Launch(k.handle, tarn.Grid{X: launch.GetX(), Y: launch.GetY(), Z: launch.GetZ()}, c.args...)

@@ -22,20 +22,33 @@ type buffers struct {
 	stream *tarn.Stream
 	empty  tarn.Buffer
 
-	// mu guards the rest.
+	// named belongs to the reader. It has the buffers that the batch being logged has named.
+	named []*buffer
+
+	// mu guards the rest, and the buffers' counts.
 	mu       sync.Mutex
-	byNumber map[uint64]buffer
+	byNumber map[uint64]*buffer
 	last     uint64
+	// lingering counts the buffers that have been destroyed and are still used. While there are any, oneWent is closed when
+	// the next one goes.
+	lingering int
+	oneWent   chan struct{}
 }
 
 // buffer has a handle that is longer than the size that the client asked for, up to the alignment.
 type buffer struct {
 	handle tarn.Buffer
 	size   int64
+	// users counts the unfinished batches that name it. It stays charged to the client until there are none, or a client could
+	// keep any amount of memory busy behind one kernel.
+	users     int
+	destroyed bool
+	// isNamed is set while it is in named.
+	isNamed bool
 }
 
 func (b *buffers) open(service *tarn.Service, account *tarn.Account) (err error) {
-	b.byNumber = map[uint64]buffer{}
+	b.byNumber = map[uint64]*buffer{}
 	b.stream, err = service.OpenStream(tarn.StreamConfig{Name: account.Name(), Account: account})
 	if err == nil {
 		b.empty, err = b.stream.Alloc(0)
@@ -43,10 +56,10 @@ func (b *buffers) open(service *tarn.Service, account *tarn.Account) (err error)
 	return err
 }
 
-func (b *buffers) add(added buffer) (uint64, error) {
+func (b *buffers) add(added *buffer) (uint64, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.byNumber) == maxBuffers {
+	if len(b.byNumber)+b.lingering >= maxBuffers {
 		return 0, core.Errorf(core.ErrLimit, "the session has %d buffers", maxBuffers)
 	}
 	b.last++
@@ -58,24 +71,75 @@ func noBuffer(number uint64) error {
 	return core.Errorf(core.ErrInvalid, "the session has no buffer %d", number)
 }
 
-func (b *buffers) remove(number uint64) (tarn.Buffer, error) {
+// remove reports whether the buffer has been released, or is left to its last user.
+func (b *buffers) remove(number uint64) (released bool, _ error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	found, ok := b.byNumber[number]
-	if !ok {
-		return tarn.Buffer{}, noBuffer(number)
+	found := b.byNumber[number]
+	if found == nil {
+		return false, noBuffer(number)
 	}
 	delete(b.byNumber, number)
-	return found.handle, nil
+	if found.users == 0 {
+		return true, found.handle.Release()
+	}
+	found.destroyed = true
+	b.lingering++
+	if b.oneWent == nil {
+		b.oneWent = make(chan struct{})
+	}
+	return false, nil
+}
+
+// takeNamed follows the logging of a batch. Its result goes to endUse when the batch has finished.
+func (b *buffers) takeNamed() (named []*buffer) {
+	named, b.named = b.named, nil
+	for _, used := range named {
+		used.isNamed = false
+	}
+	return named
+}
+
+// endUse reports whether it has released any.
+func (b *buffers) endUse(named []*buffer) (released bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, used := range named {
+		used.users--
+		if used.users == 0 && used.destroyed {
+			_ = used.handle.Release() // it fails only if the session has ended
+			b.lingering--
+			released = true
+		}
+	}
+	if released {
+		close(b.oneWent)
+		b.oneWent = nil
+		if b.lingering > 0 {
+			b.oneWent = make(chan struct{})
+		}
+	}
+	return released
+}
+
+// nextToGo returns nil unless a destroyed buffer is still used.
+func (b *buffers) nextToGo() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.oneWent
 }
 
 // view checks a range, and returns it with its size rounded up to a multiple of granule, as far as the handle reaches.
 func (b *buffers) view(number uint64, offset, size, granule int64) (tarn.Buffer, error) {
 	b.mu.Lock()
-	found, ok := b.byNumber[number]
+	found := b.byNumber[number]
+	if found != nil && !found.isNamed {
+		found.isNamed, b.named = true, append(b.named, found)
+		found.users++
+	}
 	b.mu.Unlock()
 	switch {
-	case !ok:
+	case found == nil:
 		return tarn.Buffer{}, noBuffer(number)
 	case offset < 0 || size < 0 || size > found.size-offset:
 		return tarn.Buffer{}, core.Errorf(core.ErrRange, "%d bytes from %d do not lie in buffer %d, which has %d", size, offset, number, found.size)
@@ -101,7 +165,7 @@ func (c *session) create(size int64, reply *wire.Reply) error {
 		c.log.Debug().Err(err).Int64("bytes", size).Msg("buffer refused")
 		return err
 	}
-	number, err := c.buffers.add(buffer{handle, size})
+	number, err := c.buffers.add(&buffer{handle: handle, size: size})
 	if err != nil {
 		return errors.Join(err, handle.Release())
 	}
@@ -119,8 +183,9 @@ func (c *session) allocate(size int64) (tarn.Buffer, error) {
 	}
 	for attempt := 1; ; attempt++ {
 		frees := s.peers.freesSoFar()
-		handle, err := c.buffers.stream.Alloc(size)
-		if !errors.As(err, new(*tarn.OutOfMemoryError)) {
+		handle, err := c.allocateAfterDestroyed(size)
+		full, isFull := errors.AsType[*tarn.OutOfMemoryError](err)
+		if !isFull {
 			return handle, err
 		}
 		if attempt < maxAttempts {
@@ -131,7 +196,23 @@ func (c *session) allocate(size int64) (tarn.Buffer, error) {
 		}
 		s.peers.refuse(c.keeper, frees)
 		// The service's own error names the other clients.
-		return tarn.Buffer{}, core.Errorf(tarn.ErrOutOfMemory, "the server has no room for %s beside what its clients hold", core.Bytes(size))
+		return tarn.Buffer{}, core.Errorf(tarn.ErrOutOfMemory, "the server has no room for %s beside the %s that its clients hold", core.Bytes(size), core.Bytes(full.Usage.Live))
+	}
+}
+
+// allocateAfterDestroyed waits, if it has to, for the memory of the buffers that the client has already destroyed.
+func (c *session) allocateAfterDestroyed(size int64) (tarn.Buffer, error) {
+	for {
+		oneWent := c.buffers.nextToGo()
+		handle, err := c.buffers.stream.Alloc(size)
+		if oneWent == nil || !errors.Is(err, tarn.ErrOutOfMemory) {
+			return handle, err
+		}
+		select {
+		case <-oneWent:
+		case <-c.ctx.Done():
+			return handle, c.ctx.Err()
+		}
 	}
 }
 
@@ -147,10 +228,9 @@ func (e neverFitsError) Error() string {
 func (neverFitsError) Unwrap() []error { return []error{tarn.ErrOutOfMemory, tarn.ErrUnsupported} }
 
 func (c *session) destroy(number uint64) error {
-	handle, err := c.buffers.remove(number)
-	if err != nil {
-		return err
+	released, err := c.buffers.remove(number)
+	if released {
+		c.server.peers.memoryFreed(c.keeper)
 	}
-	defer c.server.peers.memoryFreed(c.keeper)
-	return handle.Release()
+	return err
 }

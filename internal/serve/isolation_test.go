@@ -149,6 +149,39 @@ func TestAHeldKernelHoldsUpOnlyItsLane(t *testing.T) {
 	}
 }
 
+func TestADestroyedBufferIsChargedUntilItsWorkEnds(t *testing.T) {
+	server := start(t, serve.Config{Budget: 64 * mib, ClientLimit: 16 * mib})
+	c := greeted(t, server)
+	k, started, letGo := c.held()
+	b := c.create(16 * mib)
+	c.send(onLane(1, launch(k, &wire.Arg{Buffer: b, Size: 16 * mib})))
+	<-started
+	c.must(destroy(b))
+	c.send(create(16 * mib))
+	if got := c.ask(batch()); got.GetFinished() == nil {
+		t.Errorf("before the kernel ended, the client got {%v}", got)
+	}
+	if usage, err := server.Service.Usage(); err != nil || usage.Live != 16*mib || usage.Reserved != 16*mib {
+		t.Errorf("the server has %+v, %v", usage, err)
+	}
+	letGo()
+	if first, second := c.next(), c.next(); first.GetCreated() == nil && second.GetCreated() == nil {
+		t.Errorf("afterwards it got {%v} and {%v}", first, second)
+	}
+}
+
+func TestOthersAreNoLongerAskedOnceARefusedClientStopsTrying(t *testing.T) {
+	t.Parallel()
+	server := start(t, serve.Config{Budget: 4 * mib})
+	greeted(t, server).create(3 * mib)
+	short := call(t, server)
+	short.must(hello("", true))
+	short.wantRefusal(create(2*mib), wire.Error_OUT_OF_MEMORY, "beside the 3")
+	if got := short.next(); got.GetMemoryFreed() == nil {
+		t.Errorf("the client got {%v}", got)
+	}
+}
+
 func TestAClientThatNeverAnswersIsAskedOnce(t *testing.T) {
 	server := start(t, serve.Config{Budget: 4 * mib})
 	silent, short := call(t, server), greeted(t, server)

@@ -3,6 +3,7 @@ package serve
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 
@@ -114,7 +115,13 @@ func (c *session) compile(request *wire.Compile, reply *wire.Reply) error {
 		c.kernels.unreserve(size)
 		return err
 	}
-	params := core.ProgramOf((*core.KernelHandle)(handle)).Params
+	program := core.ProgramOf((*core.KernelHandle)(handle))
+	params := program.Params
+	// The error of every refused launch repeats these names.
+	if len(program.Name) > core.MaxName || slices.ContainsFunc(params, func(p device.Param) bool { return len(p.Name) > core.MaxName }) {
+		c.kernels.unreserve(size)
+		return errors.Join(core.Errorf(core.ErrLimit, "the name of a kernel, or of its parameter, may have %d bytes", core.MaxName), handle.Release())
+	}
 	reply.Body = &wire.Reply_Compiled{Compiled: &wire.Compiled{
 		Kernel: c.kernels.add(kernel{handle, params, size}), Params: wire.EncodeParams(params), ParamsUnknown: params == nil,
 	}}
@@ -139,6 +146,9 @@ func (c *session) compileReserved(request *wire.Compile) (*tarn.Kernel, error) {
 	if forbidden && errors.Is(err, tarn.ErrUnsupported) && isCUDA(c.server.welcome.GetDevice()) {
 		return nil, core.Errorf(tarn.ErrUnsupported, "a CUDA kernel could touch any client's memory, "+
 			"and the server was not started with --allow-cuda-kernels")
+	}
+	if errors.Is(err, tarn.ErrUnsupported) && strings.HasPrefix(c.server.welcome.GetDevice(), "host") {
+		return nil, core.Errorf(tarn.ErrUnsupported, "a served host runs no kernels: start the server with --device wgpu or cuda")
 	}
 	// The service puts the kernel's name before the backend's error, and so will the client's.
 	return handle, cmp.Or(errors.Unwrap(err), err)

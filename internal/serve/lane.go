@@ -103,6 +103,9 @@ func (c *session) receiveRead(l *lane, w wait) {
 func (c *session) finishBatch(l *lane, w wait) {
 	if l.actor.EndSync(w.mark) == nil {
 		c.batches.end(w.batch)
+		if c.buffers.endUse(w.batch.named) {
+			c.server.peers.memoryFreed(c.keeper)
+		}
 		w.batch.Body = &wire.Reply_Finished{Finished: &w.batch.finished}
 		c.reply(w.batch.answer, nil)
 	}

@@ -13,8 +13,11 @@ import (
 	"github.com/tarn/tarn/internal/wire"
 )
 
-// maxFailureText keeps the reply to a batch of nothing but failures within the client's window.
-const maxFailureText = 400
+// These keep the reply to a batch of nothing but failures within the client's window, and within the limit on a message.
+const (
+	maxFailureText  = 400
+	maxFailureTexts = 4096
+)
 
 // batches collects what becomes of the commands of a session's unfinished batches. It knows each command by a tag, which is
 // made of its batch's number and its index.
@@ -28,6 +31,7 @@ type batches struct {
 type batch struct {
 	answer
 	number uint64
+	named  []*buffer
 	// Its reads belong to the lane's goroutine.
 	finished wire.Finished
 }
@@ -58,6 +62,9 @@ func (all *batches) fail(tag uint64, cause error) {
 	encoded := wire.EncodeError(cause)
 	encoded.Message = strings.Clone(wire.Text(encoded.GetMessage(), maxFailureText))
 	all.note(tag, func(finished *wire.Finished, index uint32) {
+		if len(finished.GetFailures()) >= maxFailureTexts {
+			encoded.Message = ""
+		}
 		finished.Failures = append(finished.Failures, &wire.Failure{Command: index, Error: encoded})
 	})
 }

@@ -13,6 +13,9 @@ const (
 	// A client that was refused may be waiting, and the server does not hear of the releases that empty another's page. So it
 	// asks again at this interval, until some memory has been freed.
 	askAgainAfter = 50 * time.Millisecond
+	// After so many intervals the client is told to try again all the same. One that is no longer waiting does not, and the
+	// asking ends.
+	maxAsksAgain = 20
 )
 
 // peers are the clients that keep pages. They are asked for the empty ones, and told when memory has been freed.
@@ -31,8 +34,9 @@ type keeper struct {
 	wanted, freed chan struct{}
 	// asked is nil unless the client has been asked and has not answered.
 	asked *question
-	// refused is set if it has had a Create refused since it was last told of freed memory.
-	refused bool
+	// refused is set if it has had a Create refused since it was last told of freed memory, and asksLeft then counts down.
+	refused  bool
+	asksLeft int
 }
 
 type question struct {
@@ -131,7 +135,7 @@ func (p *peers) refuse(k *keeper, frees uint64) {
 	case p.frees != frees:
 		notify(k.freed)
 	default:
-		k.refused = true
+		k.refused, k.asksLeft = true, maxAsksAgain
 		if !p.asksAgain {
 			p.asksAgain = true
 			time.AfterFunc(askAgainAfter, p.askAgain)
@@ -144,7 +148,12 @@ func (p *peers) askAgain() {
 	defer p.mu.Unlock()
 	refused := 0
 	for k := range p.keepers {
-		if k.refused {
+		switch {
+		case k.refused && k.asksLeft == 0:
+			k.refused = false
+			notify(k.freed)
+		case k.refused:
+			k.asksLeft--
 			refused++
 		}
 	}

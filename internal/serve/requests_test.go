@@ -43,11 +43,14 @@ func TestABadRequestIsRefusedByNameAndTheSessionGoesOn(t *testing.T) {
 		{create(9 * mib), wire.Error_OUT_OF_MEMORY, `"client#1"`},
 		{destroy(gone), wire.Error_INVALID, "no buffer 3"},
 		{&wire.Request{Body: &wire.Request_DestroyKernel{DestroyKernel: &wire.DestroyKernel{Kernel: 9}}}, wire.Error_INVALID, "no kernel 9"},
-		{compile(&wire.Compile{Wgsl: "fn ("}), wire.Error_UNSUPPORTED, "not supported"},
+		{compile(&wire.Compile{Wgsl: "fn ("}), wire.Error_UNSUPPORTED, "a served host runs no kernels"},
 		{compile(&wire.Compile{Wgsl: "fn (", Entry: servetest.Entry(nothing)}), wire.Error_COMPILE, "does not compile"},
 		{compile(&wire.Compile{Wgsl: strings.Repeat(" ", wire.MaxSource)}), wire.Error_LIMIT, "a server takes 8"},
 		{compile(&wire.Compile{Params: []*wire.Param{{Binding: 256}}}), wire.Error_INVALID, "binding 256"},
 		{compile(&wire.Compile{Params: slices.Repeat([]*wire.Param{{}}, 257)}), wire.Error_LIMIT, "257 parameters"},
+		{compile(&wire.Compile{Name: strings.Repeat("n", kib+1), Entry: servetest.Entry(nothing)}), wire.Error_LIMIT, "1024 bytes"},
+		{compile(&wire.Compile{Params: []*wire.Param{{Name: strings.Repeat("n", kib+1)}}, Entry: servetest.Entry(nothing)}), wire.Error_LIMIT, "1024 bytes"},
+		{batch(launch(k, &wire.Arg{Buffer: large, Offset: 1, Size: mib + 1})), wire.Error_LIMIT, "no multiple of"},
 		{onLane(4), wire.Error_INVALID, "lane 4"},
 		{batch(read(span(large, 0, 8*mib)), read(span(b, 0, 1))), wire.Error_LIMIT, "reads more than"},
 		{batch(read(span(b, 0, math.MaxInt64)), read(span(b, 0, math.MaxInt64))), wire.Error_LIMIT, "reads more than"},
@@ -146,6 +149,15 @@ func TestTheLongestBatchIsAnsweredWhole(t *testing.T) {
 	reply := c.ask(batch(slices.Repeat([]*wire.Command{{}}, wire.MaxParts-1)...))
 	if got := reply.GetFinished().GetFailures(); len(got) != wire.MaxParts-1 || got[len(got)-1].GetCommand() != wire.MaxParts-2 || proto.Size(reply) > wire.MaxMessage {
 		t.Errorf("%d failures came in %d bytes", len(got), proto.Size(reply))
+	}
+}
+
+func TestFailuresAndReadsFitOneMessageTogether(t *testing.T) {
+	c := greeted(t, start(t, serve.Config{}))
+	k := c.must(compile(&wire.Compile{Name: strings.Repeat("n", 400), Entry: servetest.Entry(nothing), Params: []*wire.Param{{}}})).GetCompiled().GetKernel()
+	got := c.ask(batch(append(slices.Repeat([]*wire.Command{launch(k)}, 30000), read(span(c.create(8*mib), 0, 8*mib)))...)).GetFinished()
+	if failures := got.GetFailures(); len(failures) != 30000 || failures[29999].GetError().GetCode() != wire.Error_INVALID || len(got.GetReads()[0]) != 8*mib {
+		t.Errorf("%d failures came", len(failures))
 	}
 }
 

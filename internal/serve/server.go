@@ -14,8 +14,6 @@ package serve
 
 import (
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"crypto/tls"
 	"errors"
 	"net"
@@ -26,14 +24,11 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
-	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/tap"
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
@@ -48,7 +43,7 @@ const (
 	maxConnections     = 2 * MaxClients
 	callsPerConnection = 8
 	maxHeaders         = 16 << 10
-	// greetingTime is how long a peer may take over its handshake, and then over its Hello.
+	// greetingTime is how long a peer may take over its handshake, over its first call, and then over its Hello.
 	greetingTime = 10 * time.Second
 
 	// MinLease is twice the shortest time between gRPC's pings.
@@ -86,6 +81,8 @@ type server struct {
 	places chan struct{}
 	opened atomic.Uint64
 	peers  peers
+	// refusals is the log for peers that are not let in, which cannot flood it.
+	refusals zerolog.Logger
 }
 
 func newServer(draining, lost context.Context, config Config) *server {
@@ -94,6 +91,7 @@ func newServer(draining, lost context.Context, config Config) *server {
 	share := func(of int) uint32 { return uint32(of * lanes / abilities.Lanes) }
 	return &server{
 		Config: config, draining: draining, lost: lost, places: make(chan struct{}, MaxClients),
+		refusals: config.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Second}),
 		welcome: &wire.Welcome{
 			Device: wire.Text(info.Name, len(info.Name)), Limits: wire.EncodeLimits(info.Limits), Timing: abilities.Timing,
 			Lanes: uint32(lanes), HighLanes: share(abilities.HighLanes), LowLanes: share(abilities.LowLanes),
@@ -157,14 +155,14 @@ func (s *server) stop(transport *grpc.Server) error {
 	var stopping sync.WaitGroup
 	defer stopping.Wait()
 	stopping.Go(transport.GracefulStop)
-	overdue := time.AfterFunc(s.Drain, transport.Stop)
+	overdue, deadline := time.AfterFunc(s.Drain, transport.Stop), time.Now().Add(s.Drain)
 	for range MaxClients {
 		s.places <- struct{}{}
 	}
 	if !overdue.Stop() {
 		return ErrDrain
 	}
-	overdue.Reset(flushTime)
+	overdue.Reset(min(flushTime, time.Until(deadline)))
 	stopping.Wait()
 	overdue.Stop()
 	return nil
@@ -177,27 +175,14 @@ func (s *server) options() []grpc.ServerOption {
 		grpc.StaticStreamWindowSize(wire.StreamWindow), grpc.StaticConnWindowSize(wire.StreamWindow),
 		grpc.ReadBufferSize(wire.SocketBuffer), grpc.WriteBufferSize(wire.SocketBuffer),
 		grpc.ConnectionTimeout(greetingTime),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: s.Lease / 2, Timeout: s.Lease / 2, MaxConnectionIdle: time.Minute}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: s.Lease / 2, Timeout: s.Lease / 2, MaxConnectionIdle: greetingTime}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	}
 	if s.TLS != nil {
-		options = append(options, grpc.Creds(credentials.NewTLS(s.TLS)))
+		options = append(options, grpc.Creds(loggedHandshakes{credentials.NewTLS(s.TLS), s}))
 	}
 	if s.Token != "" {
 		options = append(options, grpc.InTapHandle(s.checkToken))
 	}
 	return options
-}
-
-// checkToken runs before a call takes any memory. It compares digests, so that its time tells nothing of the token.
-func (s *server) checkToken(ctx context.Context, call *tap.Info) (context.Context, error) {
-	given := call.Header.Get(wire.Authorization)
-	if len(given) == 0 {
-		return nil, status.Error(codes.Unauthenticated, "the server needs a token")
-	}
-	got, want := sha256.Sum256([]byte(given[0])), sha256.Sum256([]byte(wire.Bearer+s.Token))
-	if subtle.ConstantTimeCompare(got[:], want[:]) == 0 {
-		return nil, status.Error(codes.Unauthenticated, "the token is wrong")
-	}
-	return ctx, nil
 }

@@ -32,7 +32,7 @@ const (
 	maxName = 256
 )
 
-var errStopping = status.Error(codes.Unavailable, "the server is stopping, and has finished all that it accepted")
+var errStopping = status.Error(codes.Unavailable, "the server is stopping, and has taken no more requests")
 
 // whyStopping names the device's loss if there is one, since that also makes the server drain.
 func (s *server) whyStopping() error {

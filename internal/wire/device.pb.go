@@ -2108,7 +2108,7 @@ func (*PagesReturned) Descriptor() ([]byte, []int) {
 	return file_tarn_v1_device_proto_rawDescGZIP(), []int{26}
 }
 
-// Another client has freed memory since a Create of yours was refused.
+// A Create of yours that was refused is worth trying again.
 type MemoryFreed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -20,7 +21,8 @@ const minToken, maxToken = 16, 4096
 func ReadToken(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return "", fmt.Errorf("cannot read the token: %w", err)
+		// The path is left out, since it may be the token itself, given by mistake.
+		return "", fmt.Errorf("cannot read the token's file: %w", errors.Unwrap(err))
 	}
 	token := strings.TrimSpace(string(data))
 	if len(token) < minToken || len(token) > maxToken || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {

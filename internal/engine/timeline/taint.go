@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 	"sort"
 	"strconv"
 
@@ -195,5 +196,5 @@ func Lost(cause error) error {
 
 type lostError struct{ cause error }
 
-func (e *lostError) Error() string { return "tarn: " + e.cause.Error() }
+func (e *lostError) Error() string { return "tarn: " + strings.TrimPrefix(e.cause.Error(), "tarn: ") }
 func (e *lostError) Unwrap() error { return e.cause }
