@@ -1,7 +1,6 @@
 package actors
 
 import (
-	"cmp"
 	"reflect"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -148,7 +147,9 @@ func (protocol) Reply(message any, sender *actor.PID, jobs []streamactor.Job, er
 	for i := range jobs {
 		reply.Replies[i].address(requests[i])
 		reply.Replies[i].answer(&jobs[i])
-		reply.Err = cmp.Or(reply.Err, jobs[i].Err)
+		if reply.Err == nil {
+			reply.Err = jobs[i].Err
+		}
 	}
 	return reply
 }

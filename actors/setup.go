@@ -8,24 +8,28 @@ import (
 	"github.com/tarn/tarn/internal/core"
 )
 
-func (m Alloc) flags() core.AllocFlags {
-	return core.AllocFlags{Mode: core.Mode(m.Mode), Zeroed: m.Zeroed}.WithSpillable(m.Spillable)
+// set writes the flags where they stay. Passing a struct of bytes would stall the processor, which reads it back whole.
+func (m *Alloc) set(flags *core.AllocFlags) {
+	flags.Mode, flags.Zeroed = core.Mode(m.Mode), m.Zeroed
+	if m.Spillable {
+		*flags = flags.WithSpillable(true)
+	}
 }
 
-func (m Alloc) setUp(j *streamactor.Job) { j.Alloc(m.Size, m.Label, m.flags()) }
+func (m Alloc) setUp(j *streamactor.Job) { m.set(j.Alloc(m.Size, m.Label)) }
 
 func (m TryAlloc) setUp(j *streamactor.Job) {
-	flags := Alloc(m).flags()
+	flags := j.Alloc(m.Size, m.Label)
+	(*Alloc)(&m).set(flags)
 	flags.Try = true
-	j.Alloc(m.Size, m.Label, flags)
 }
 
 func (m AllocWait) setUp(j *streamactor.Job) {
-	j.AllocWait(m.Context, m.Size, m.Label, Alloc{Zeroed: m.Zeroed, Mode: m.Mode, Spillable: m.Spillable}.flags())
+	(&Alloc{Zeroed: m.Zeroed, Mode: m.Mode, Spillable: m.Spillable}).set(j.AllocWait(m.Context, m.Size, m.Label))
 }
 
 func (m Upload) setUp(j *streamactor.Job) {
-	j.Upload(m.Data, m.Label, Alloc{Mode: m.Mode, Spillable: m.Spillable}.flags())
+	(&Alloc{Mode: m.Mode, Spillable: m.Spillable}).set(j.Upload(m.Data, m.Label))
 }
 
 func (m Spill) setUp(j *streamactor.Job)        { j.Spill(core.Buffer(m.Buffer)) }

@@ -29,16 +29,13 @@ func (s *State) busy(a *core.Allocation) bool {
 	return a.Page != nil && a.Mode != core.Dedicated && s.env.Supply.Busy(a)
 }
 
-func (s *State) free(a *core.Allocation) {
+func (s *State) freePostponed(a *core.Allocation) {
 	s.postponed.bytes -= a.Size
-	if a.Page != nil {
-		a.Page.Pool.Release(a)
-	}
-	s.table.Recycle(a)
+	s.free(a)
 }
 
 func (s *State) freeOldest() {
-	s.free(s.postponed.list[0])
+	s.freePostponed(s.postponed.list[0])
 	s.postponed.list = slices.Delete(s.postponed.list, 0, 1)
 }
 
@@ -51,7 +48,7 @@ func (s *State) FreeIdle() {
 		if s.busy(a) {
 			return false
 		}
-		s.free(a)
+		s.freePostponed(a)
 		return true
 	})
 }
@@ -59,7 +56,7 @@ func (s *State) FreeIdle() {
 // FreeAll frees all the postponed slices, for a request that cannot have a new page.
 func (s *State) FreeAll() {
 	for _, a := range s.postponed.list {
-		s.free(a)
+		s.freePostponed(a)
 	}
 	s.postponed.list = nil
 }

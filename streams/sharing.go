@@ -24,7 +24,12 @@ func (s *State) heaps(yield func(*heap.Heap) bool) {
 }
 
 // Pages describes them all.
-func (s *State) Pages() (infos []core.PageInfo) {
+func (s *State) Pages() []core.PageInfo {
+	n := 0
+	for h := range s.heaps {
+		n += h.Pages
+	}
+	infos := make([]core.PageInfo, 0, n)
 	for h := range s.heaps {
 		infos = h.AppendPages(infos)
 	}

@@ -4,7 +4,6 @@
 package streams
 
 import (
-	"runtime"
 	"slices"
 
 	"github.com/tarn/tarn/dynamic"
@@ -22,6 +21,7 @@ type State struct {
 	persistent *persistent.Memory
 	capture    *capture // nil unless one is prepared or recording
 	postponed  postponed
+	fetching   fetching
 
 	// These count the records, and the bytes of those that are resident.
 	buffers, live, padded int64
@@ -50,48 +50,6 @@ func New(table *core.Table, env *core.Env, layout dynamic.Layout) (*State, error
 // Dynamic returns the stream's dynamic memory.
 func (s *State) Dynamic() *dynamic.Memory { return s.dynamic }
 
-// Collect frees the slices of the allocations that have ended. Reusing one at once is always right, since the
-// timeline orders its next owner's work after the last one's.
-func (s *State) Collect() {
-	var next *core.Allocation
-	for a := s.table.Ended(); a != nil; a = next {
-		next = a.NextEnded()
-		if a.Tainted.Load() {
-			s.env.Supply.Forget(a)
-		}
-		if a.Extra != nil {
-			s.collectUnusual(a)
-		}
-		s.buffers--
-		s.live -= a.Size
-		s.padded -= core.AlignUp(a.Size, s.env.Align)
-		if a.Flags&core.UsedElsewhere != 0 && s.busy(a) {
-			s.postponed.push(a)
-			continue
-		}
-		if a.Page != nil {
-			a.Page.Pool.Release(a)
-		}
-		s.table.Recycle(a)
-	}
-	for len(s.postponed.list) > 0 && !s.busy(s.postponed.list[0]) {
-		s.freeOldest()
-	}
-}
-
-// CollectAll frees the slice of every allocation that has ended. It waits for those that another goroutine has ended
-// and is still passing on, which takes no turn.
-func (s *State) CollectAll() {
-	for {
-		s.Collect()
-		s.FreeAll()
-		if s.table.AllAlive() {
-			return
-		}
-		runtime.Gosched()
-	}
-}
-
 // Alloc serves a request from the room granted for it, if there is any, and otherwise from the plan's run or from
 // existing room. It sets the request's mode to the one that serves it. An invalid request is never served.
 func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.Buffer, bool) {
@@ -99,9 +57,7 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 	if !r.Valid(env.MaxPage) {
 		return core.Buffer{}, false
 	}
-	if table.HasEnded() {
-		s.Collect()
-	}
+	s.Collect()
 	// The others keep the mode of an allocation that exists, and are no part of what a capture or a plan has seen.
 	fresh := r.Replaces == nil && r.Traits&core.Hidden == 0
 	if env.Persistence != core.PersistenceEnabled && grant == nil && fresh && r.Traits == 0 {
@@ -197,7 +153,7 @@ func (s *State) AllocPlain(size int64) *core.Allocation {
 		return nil
 	}
 	if table.HasEnded() {
-		s.Collect()
+		s.collect(s.buffers >= manyBuffers)
 	}
 	if s.limited && !s.Affords(size) {
 		return nil

@@ -161,3 +161,30 @@ func TestOnlyWhatARecordingAllocatesWritesAndReleasesIsATemporary(t *testing.T) 
 		t.Errorf("the recording holds %d allocations, and has the temporaries %+v", len(recording.Held), recording.Temporaries)
 	}
 }
+
+func TestAmongVeryManyBuffersEveryReleasedSliceIsStillReused(t *testing.T) {
+	const n, size = 40_000, 256
+	r := newRig(t)
+	live := []core.Buffer{r.serve(&core.Request{Size: size}, n*size)}
+	for len(live) < n {
+		live = append(live, r.AllocPlain(size).FirstOwner())
+	}
+	for i := range 1000 {
+		replaced := &live[i*37%n]
+		r.expect(replaced.Release(), nil)
+		if a := r.AllocPlain(size); a != nil {
+			*replaced = a.FirstOwner()
+		} else {
+			*replaced = r.alloc(size)
+		}
+	}
+	r.expectUsage("when the page is full", core.Usage{Buffers: n, Live: n * size, Reserved: n * size})
+	for _, b := range live {
+		r.expect(b.Release(), nil)
+	}
+	r.expect(r.AllocPlain(size).FirstOwner().Release(), nil)
+	r.Collect()
+	if r.Cleanup(core.Explicit); r.pages != 0 {
+		t.Error("the page has not become empty")
+	}
+}

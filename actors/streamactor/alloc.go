@@ -68,6 +68,14 @@ func (s *Actor) Alloc(size int64, label string, site *core.Site, flags core.Allo
 	return b, err
 }
 
+// allocatePlain takes the short way for a request that has only a size, or returns nil.
+func (s *Actor) allocatePlain(r *core.Request) *core.Allocation {
+	if r.AllocFlags != (core.AllocFlags{}) || r.Label != "" || r.Site != nil || s.peers.Plan.Load() != nil {
+		return nil
+	}
+	return s.state.AllocPlain(r.Size)
+}
+
 // allocate is the handler of an allocation.
 func (s *Actor) allocate(c core.Cancel, r *core.Request) (b core.Buffer, err error) {
 	if r.Scope == core.AlwaysReal && s.activity.HasLazyPages.Load() {

@@ -93,20 +93,30 @@ func (j *Job) handle(handler func(*Actor) error) {
 	j.kind, j.needExtra().handler = jobHandler, func() error { return handler(j.message.stream) }
 }
 
+// reset makes a job that is done ready for another message. Clearing all of it would take longer than an allocation.
+func (j *Job) reset() {
+	j.Buffer, j.Data, j.Err, j.makes, j.unresolved = core.Buffer{}, nil, nil, 0, false
+	j.data, j.program, j.extra = nil, nil, nil
+	j.op.Scope, j.op.ProgramHeld = core.AsStream, false
+}
+
 // Real exempts the job from dry runs. It precedes the call that sets the job up.
 func (j *Job) Real() { j.op.Scope = core.AlwaysReal }
 
-// Alloc asks for a buffer.
-func (j *Job) Alloc(size int64, label string, flags core.AllocFlags) {
-	flags.Scope = j.op.Scope
+// Alloc asks for a buffer. The caller sets the flags that it returns, as with Upload and AllocWait.
+func (j *Job) Alloc(size int64, label string) *core.AllocFlags {
 	j.kind, j.makes = jobAlloc, aBuffer
-	j.request = core.Request{Size: size, Label: label, Site: j.message.stream.peers.Sites.Here(), AllocFlags: flags}
+	r := &j.request
+	r.Size, r.Label, r.Site, r.AllocFlags = size, label, j.message.stream.peers.Sites.Here(), core.AllocFlags{}
+	r.Scope = j.op.Scope
+	return &r.AllocFlags
 }
 
 // Upload asks for a buffer that holds data.
-func (j *Job) Upload(data []byte, label string, flags core.AllocFlags) {
-	j.Alloc(int64(len(data)), label, flags)
+func (j *Job) Upload(data []byte, label string) *core.AllocFlags {
+	flags := j.Alloc(int64(len(data)), label)
 	j.kind, j.data = jobUpload, data
+	return flags
 }
 
 // Write copies data to the start of dst.
@@ -252,7 +262,11 @@ func (s *Actor) runRead(j *Job) error {
 
 func (s *Actor) runAlloc(j *Job) (err error) {
 	if core.IsZero(j.Buffer) { // An upload may have stopped after this part.
-		j.Buffer, err = s.allocate(never, &j.request)
+		if a := s.allocatePlain(&j.request); a != nil {
+			j.Buffer = a.FirstOwner()
+		} else {
+			j.Buffer, err = s.allocate(never, &j.request)
+		}
 		if err != nil || j.kind == jobAlloc {
 			return err
 		}
@@ -263,7 +277,9 @@ func (s *Actor) runAlloc(j *Job) (err error) {
 
 // release lets go of what a job holds.
 func (s *Actor) release(j *Job) {
-	s.timeline.EndReplay(s.work, &j.replay, nil)
+	if j.kind != jobAlloc {
+		s.timeline.EndReplay(s.work, &j.replay, nil)
+	}
 	if j.program != nil {
 		s.timeline.UnrefKernel(j.program)
 	}

@@ -13,8 +13,8 @@ import (
 // These jobs are rare or slow enough that each may carry its handler as a closure.
 
 // AllocWait asks for a buffer, and waits for room outside the mailbox.
-func (j *Job) AllocWait(ctx context.Context, size int64, label string, flags core.AllocFlags) {
-	j.Alloc(size, label, flags)
+func (j *Job) AllocWait(ctx context.Context, size int64, label string) *core.AllocFlags {
+	flags := j.Alloc(size, label)
 	j.abortable()
 	j.handle(func(s *Actor) error {
 		// A stream that is closing still handles what it was sent, but nothing waits on it.
@@ -27,6 +27,7 @@ func (j *Job) AllocWait(ctx context.Context, size int64, label string, flags cor
 		}
 		return err
 	})
+	return flags
 }
 
 // abortable notes the epoch in which the job was sent, and keeps that if the job is set up again.

@@ -66,10 +66,7 @@ var spareMessages = sync.Pool{New: func() any { return new(posted) }}
 
 func (p *posted) recycle() {
 	for i := range p.jobs {
-		j := &p.jobs[i]
-		accesses, data := j.op.Accesses, j.op.Data
-		*j = Job{}
-		j.op.Accesses, j.op.Data = accesses[:0], data[:0]
+		p.jobs[i].reset()
 	}
 	*p = posted{jobs: p.jobs[:0]}
 	spareMessages.Put(p)

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/tarn/tarn/internal/core"
 )
@@ -49,6 +50,7 @@ func pagesOf(streams iter.Seq[Stream]) (all snapshot) {
 
 func (all *snapshot) add(s Stream, pages []core.PageInfo) {
 	all.pages = append(all.pages, pages...)
+	all.owners = slices.Grow(all.owners, len(pages))
 	for range pages {
 		all.owners = append(all.owners, s)
 	}

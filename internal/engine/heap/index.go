@@ -22,9 +22,13 @@ type index struct {
 	shift uint // of the alignment
 	roots []uint32
 	words [maxWords]uint64 // a bit for each bin with holes
+	// inUse is how many words its largest page has needed. A search that finds nothing reads no more.
+	inUse uint32
 }
 
 func (x *index) init(maxSize int64) { x.roots = make([]uint32, x.bin(maxSize)+1) }
+
+func (x *index) admit(pageSize int64) { x.inUse = max(x.inUse, x.bin(pageSize)/64+1) }
 
 func (x *index) bin(size int64) uint32 {
 	units := uint64(size) >> (x.shift & 63)
@@ -38,8 +42,8 @@ func (x *index) bin(size int64) uint32 {
 // from returns the first bin from bin on that has holes, or 0.
 func (x *index) from(bin uint32) uint32 {
 	word := bin / 64
-	for mask := ^uint64(0) << (bin % 64); word < maxWords; word, mask = word+1, ^uint64(0) {
-		if rest := x.words[word] & mask; rest != 0 {
+	for mask := ^uint64(0) << (bin % 64); word < x.inUse; word, mask = word+1, ^uint64(0) {
+		if rest := x.words[word%maxWords] & mask; rest != 0 {
 			return word*64 + uint32(bits.TrailingZeros64(rest))
 		}
 	}

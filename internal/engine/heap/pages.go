@@ -30,6 +30,7 @@ func (h *Heap) Add(p *core.Page) {
 	h.spare = h.nodes[i].next
 	h.nodes[i] = node{size: p.Size, age: p.ID, page: uint32(at)}
 	h.pages[at] = page{Page: p, first: i}
+	h.index.admit(p.Size)
 	h.index.insert(h.nodes, i)
 	h.AddPage(p)
 	p.Pool = h

@@ -34,6 +34,7 @@ func (h *Heap) Enlarge(a *core.Allocation, to *core.Page) {
 	n.size = to.Size - n.offset
 	h.RemovePage(a.Page)
 	h.AddPage(to)
+	h.index.admit(to.Size)
 	h.pages[n.page].Page, a.Page, to.Pool = to, to, h
 }
 
