@@ -101,7 +101,8 @@ func (s *Stream) launch(k *Kernel, grid Grid, indirect *core.Buffer, args []Arg)
 	op := s.newOp()
 	op.BeginLaunch(s.shared, (*core.KernelHandle)(k))
 	for i := range args {
-		op.AddArg(i, (*core.Arg)(&args[i]))
+		arg := (*core.Arg)(&args[i])
+		op.AddArg(i, arg, arg.Buffer())
 	}
 	op.EndLaunch(len(args), grid, indirect)
 	return s.do(op, nil)

@@ -91,7 +91,9 @@ func (m Launch) setUp(j *streamactor.Job) {
 		op.Accesses = slices.Grow(op.Accesses[:0], len(m.Args)+1)
 		op.BeginLaunch(shared, (*core.KernelHandle)(m.Kernel))
 		for i := range m.Args {
-			op.AddArg(i, j.UseArg((*core.Arg)(&m.Args[i])))
+			arg := (*core.Arg)(&m.Args[i])
+			b := j.Use(*arg.Buffer())
+			op.AddArg(i, arg, &b)
 		}
 		op.EndLaunch(len(m.Args), m.Grid, indirect)
 	})

@@ -70,6 +70,10 @@ func (a *Actor) advance(by advancer) {
 	a.progress = false
 	for round, submitted := 0, true; round < maxRounds && submitted; round++ {
 		finished := a.poll()
+		// One who spins comes here every microsecond, and must leave the timeline's lock to those who have work.
+		if !finished && !a.Timeline.Due() && !a.status.Held && a.wanted() {
+			break
+		}
 		a.Timeline.BeginRound(a.worthAsking)
 		submitted = a.submitReady()
 		if by != byHurriedCaller {

@@ -21,9 +21,8 @@ func (a *Actor) Compile(source device.Source, p *core.Program) error {
 		err = cmp.Or(a.ask(core.Cancel{}, m), m.err)
 	}
 	if err == nil {
-		unref := p.Free
 		p.Free = func() {
-			unref()
+			a.Timeline.EndKernel(p)
 			a.DestroyUnused()
 		}
 	}

@@ -38,7 +38,7 @@ type Actor struct {
 	shared  *core.Shared
 	driver  driver
 	staging *staging.Memory
-	// timer posts a flush after flushDelay. It is nil if there is none.
+	// timer flushes after flushDelay. It is nil if there is none.
 	timer      *time.Timer
 	flushDelay time.Duration
 	// wake tells the poller that there is work for it.
@@ -70,9 +70,7 @@ type (
 	advance struct{ by advancer }
 	// collect is advance without the submitting, and polls only if told to.
 	collect struct{ poll bool }
-	// flush comes from the timer.
-	flush struct{}
-	trim  struct{ kind core.Cleanup }
+	trim    struct{ kind core.Cleanup }
 
 	newPage struct {
 		residency.PageRequest
@@ -149,7 +147,10 @@ func Start(config Config) *Actor {
 	a.waiters.New = func() any { return timeline.NewWaiter() }
 	var startTimer func()
 	if a.flushDelay > 0 {
-		a.timer = time.AfterFunc(time.Hour, func() { a.box.PostUserMessage(flush{}) })
+		a.timer = time.AfterFunc(time.Hour, func() {
+			a.Timeline.Tick()
+			a.wakePoller()
+		})
 		a.timer.Stop()
 		startTimer = func() { a.timer.Reset(a.flushDelay) }
 	}
@@ -176,11 +177,6 @@ func (a *Actor) Receive(ctx actor.Context) {
 			a.poll()
 		}
 		a.destroyUnused()
-	case flush:
-		a.Timeline.Tick()
-		if a.shared.Err() == nil {
-			a.advance(byCaller)
-		}
 	case trim:
 		if !a.lost {
 			a.staging.Trim(m.kind, a.Timeline.Trim())

@@ -28,7 +28,7 @@ type Job struct {
 	request    core.Request
 	data       []byte // of a write, or the room for a read
 	replay     timeline.Replay
-	program    *core.Program // to which it has a reference
+	program    *core.Program // which it holds
 	extra      *extra
 }
 
@@ -45,7 +45,7 @@ type extra struct {
 	epoch *epoch
 	// abort is the cause of one that has begun.
 	abort    *error
-	deferred *deferred
+	deferred deferred
 }
 
 // Results is the part of the answer that few jobs have.
@@ -96,7 +96,10 @@ func (j *Job) handle(handler func(*Actor) error) {
 // reset makes a job that is done ready for another message. Clearing all of it would take longer than an allocation.
 func (j *Job) reset() {
 	j.Buffer, j.Data, j.Err, j.makes, j.unresolved = core.Buffer{}, nil, nil, 0, false
-	j.data, j.program, j.extra = nil, nil, nil
+	j.data, j.program = nil, nil
+	if x := j.extra; x != nil {
+		*x = extra{deferred: deferred{buffers: x.deferred.buffers[:0], held: x.deferred.held[:0]}}
+	}
 	j.op.Scope, j.op.ProgramHeld = core.AsStream, false
 }
 
@@ -125,7 +128,7 @@ func (j *Job) Write(dst core.Buffer, data []byte) {
 	j.op.SetPrefix(core.Write, j.message.stream.shared, j.Use(dst), core.Writes, int64(len(data)))
 }
 
-// Perform runs the launch, copy or fill that set makes. It must pass each buffer through Use or UseArg.
+// Perform runs the launch, copy or fill that set makes. It must pass each buffer through Use.
 func (j *Job) Perform(set func(*core.Op, *core.Shared)) {
 	j.kind = jobWork
 	set(&j.op, j.message.stream.shared)
@@ -138,11 +141,11 @@ func (j *Job) holdProgram() error {
 	if j.op.Program == nil || j.program != nil {
 		return nil
 	}
-	err := j.message.stream.timeline.RefKernel(j.op.Program)
-	if err == nil {
-		j.program = j.op.Program
+	if !j.op.Program.Hold() {
+		return j.op.Program.Released()
 	}
-	return err
+	j.program = j.op.Program
+	return nil
 }
 
 // Replay runs a graph.
@@ -251,6 +254,7 @@ func (s *Actor) runRead(j *Job) error {
 	}
 	j.message.pending.Add(1)
 	s.shared.Go(func() {
+		reserveStack(0)
 		j.Err = s.receive(c, r, data)
 		if j.Err == nil {
 			j.Data = data
@@ -280,8 +284,8 @@ func (s *Actor) release(j *Job) {
 	if j.kind != jobAlloc {
 		s.timeline.EndReplay(s.work, &j.replay, nil)
 	}
-	if j.program != nil {
-		s.timeline.UnrefKernel(j.program)
+	if j.program != nil && j.program.Drop() {
+		s.timeline.EndKernel(j.program)
 	}
 	j.op.Done()
 	if j.extra != nil {

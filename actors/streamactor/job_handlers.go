@@ -112,7 +112,8 @@ func (j *Job) ClearTaint(b core.Buffer) {
 // Pin asks for the address of an argument's buffer.
 func (j *Job) Pin(arg core.Arg) {
 	j.message.makesHandles = true
-	j.op.SetPin(j.message.stream.shared, *j.UseArg(&arg))
+	*arg.Buffer() = j.Use(*arg.Buffer())
+	j.op.SetPin(j.message.stream.shared, arg)
 	j.handle(func(s *Actor) error {
 		if j.message.sender == nil {
 			return core.Errorf(core.ErrInvalid, "a pin without a sender would never end")

@@ -24,9 +24,11 @@ func (p product) String() string { return [...]string{"nothing", "buffer", "grap
 
 // deferred is what a job needs to be set up again.
 type deferred struct {
+	// setUp is nil unless the job is deferred.
 	setUp func(*Job)
-	// buffers has what Use was given, in order, and held the allocations among those that are borrowed.
+	// buffers has what Use was given, in order, of which it has given back so many, and held the allocations among those that are borrowed.
 	buffers []core.Buffer
+	given   int
 	held    []*core.Allocation
 	// resolving is set once the job's turn has come, and err is then why a placeholder stands for nothing.
 	resolving bool
@@ -34,22 +36,19 @@ type deferred struct {
 }
 
 func (d *deferred) drop() {
-	if d == nil {
-		return
-	}
 	for _, a := range d.held {
 		a.Drop()
 	}
-	d.held = nil
+	d.held = d.held[:0]
 }
 
 // Use returns the handle with which to set the job up, for one that its request names.
 func (j *Job) Use(b core.Buffer) core.Buffer {
-	if j.extra == nil || j.extra.deferred == nil {
+	if j.extra == nil || j.extra.deferred.setUp == nil {
 		j.unresolved = j.unresolved || core.IsPlaceholder(b)
 		return b
 	}
-	d := j.extra.deferred
+	d := &j.extra.deferred
 	if !d.resolving {
 		b, a := core.Borrow(b)
 		d.buffers = append(d.buffers, b)
@@ -58,8 +57,9 @@ func (j *Job) Use(b core.Buffer) core.Buffer {
 		}
 		return b
 	}
-	if len(d.buffers) > 0 { // only a request that was changed after it was sent runs out
-		b, d.buffers = d.buffers[0], d.buffers[1:]
+	if d.given < len(d.buffers) { // only a request that was changed after it was sent runs out
+		b = d.buffers[d.given]
+		d.given++
 	}
 	if !core.IsPlaceholder(b) {
 		return b
@@ -69,20 +69,12 @@ func (j *Job) Use(b core.Buffer) core.Buffer {
 	return b
 }
 
-// UseArg is Use for an argument.
-func (j *Job) UseArg(arg *core.Arg) *core.Arg {
-	if b := j.Use(arg.Buffer()); b != arg.Buffer() {
-		return arg.WithBuffer(b)
-	}
-	return arg
-}
-
 // Unresolved reports whether the job was set up with a placeholder. Defer must then follow.
 func (j *Job) Unresolved() bool { return j.unresolved }
 
 // Defer has the job set up again when its turn comes.
 func (j *Job) Defer(setUp func(*Job)) {
-	j.needExtra().deferred = &deferred{setUp: setUp}
+	j.needExtra().deferred.setUp = setUp
 	j.op.Done()
 	setUp(j)
 	// A launch with any other error is bound to fail, and may have no kernel that can be held.
@@ -94,7 +86,7 @@ func (j *Job) Defer(setUp func(*Job)) {
 
 // resolve sets the job up for the last time. If a placeholder stands for nothing, its operation is rejected.
 func (j *Job) resolve() {
-	d := j.extra.deferred
+	d := &j.extra.deferred
 	d.resolving = true
 	d.setUp(j)
 	j.unresolved = false

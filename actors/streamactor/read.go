@@ -89,3 +89,12 @@ func (s *Actor) copyChunks(c core.Cancel, r *timeline.Read, data []byte) error {
 		}, data, chunk):]
 	}
 }
+
+// reserveStack grows a new goroutine's stack in one step, while there is next to nothing on it to copy. Otherwise that
+// happens twice, deep inside a wait, and takes longer than a small read.
+//
+//go:noinline
+func reserveStack(index int) byte {
+	var room [6 << 10]byte
+	return room[index]
+}

@@ -34,7 +34,7 @@ func (l *launcher) Receive(ctx actor.Context) {
 			l.begin(ctx, message)
 		}
 	case handoff:
-		l.finish(ctx, message)
+		l.finish(ctx, nil, message)
 	case *actors.Reply:
 		then := l.waiting[message.Request]
 		delete(l.waiting, message.Request)
@@ -49,99 +49,77 @@ func (l *launcher) send(ctx actor.Context, requests []actors.Request, then func(
 	ctx.Request(l.stream, batch)
 }
 
-// begin uploads the input and queues the hidden layers.
+// begin uploads the input and queues the layers. A request that crosses streams leaves the last one to another launcher.
 func (l *launcher) begin(ctx actor.Context, a assignment) {
 	r := a.request
-	batch := []actors.Request{actors.Upload{Data: tarn.AsBytes(r.input), Label: labels[0]}}
-	for layer := 1; layer < depth; layer++ {
-		batch = append(batch, actors.Alloc{Size: activationBytes(layer, r.rows), Label: labels[layer]})
+	batch, x := []actors.Request{actors.Upload{Data: tarn.AsBytes(r.input), Label: labels[0]}}, actors.BufferFrom(0)
+	last := 0
+	for layer := range depth - 1 {
+		last = len(batch)
+		batch, x = l.appendLayer(batch, r, layer, x)
 	}
-	l.send(ctx, batch, func(made *actors.Reply) {
-		if made.Err != nil {
-			abandon(ctx, r, made)
-			return
+	if !r.crosses {
+		l.finish(ctx, batch, handoff{r, depth - 1, x})
+		return
+	}
+	// A launch that fails taints its output, so its error needs no handling here: it comes with the final read.
+	l.send(ctx, batch, func(reply *actors.Reply) {
+		if made := part(reply, last); made.Err != nil {
+			ctx.Send(ctx.Parent(), result{id: r.id, err: made.Err})
+		} else {
+			// The work on the buffer has only been queued, and that is enough for any stream to see its effects.
+			ctx.Send(a.peer, handoff{r, depth - 1, made.Buffer})
 		}
-		var work []actors.Request
-		for layer := range depth - 1 {
-			work = append(work, l.layer(r, layer, made.Replies[layer].Buffer, made.Replies[layer+1].Buffer)...)
-		}
-		// A launch that fails taints its output, so its error needs no handling here: it comes with the final read.
-		l.send(ctx, work, func(*actors.Reply) { a.handOn(ctx, depth-1, made.Replies[depth-1].Buffer) })
 	})
 }
 
 // replay queues the whole network as a graph. The scheduler sends no other request until this one's output is read.
 func (l *launcher) replay(ctx actor.Context, a assignment) {
-	c := l.captured
-	batch := []actors.Request{actors.Write{Buffer: c.input, Data: tarn.AsBytes(a.request.input)}, actors.Replay{Graph: c.graph}}
-	l.send(ctx, batch, func(reply *actors.Reply) {
-		if reply.Err != nil {
-			abandon(ctx, a.request, reply)
-		} else if output, err := c.output.Retain(); err != nil {
-			ctx.Send(ctx.Parent(), result{id: a.request.id, err: err})
-		} else {
-			a.handOn(ctx, depth, output)
-		}
-	})
-}
-
-// handOn passes x to the launcher that finishes the request. The work on x has only been queued, and that is enough
-// for any stream to see its effects.
-func (a assignment) handOn(ctx actor.Context, layer int, x tarn.Buffer) {
-	to := ctx.Self()
-	if a.request.crosses {
-		to = a.peer
-	}
-	ctx.Send(to, handoff{a.request, layer, x})
-}
-
-// finish queues the last layer, unless a graph has done so, and reads the output.
-func (l *launcher) finish(ctx actor.Context, h handoff) {
-	if h.layer == depth {
-		l.read(ctx, h.request, nil, h.x)
+	c, r := l.captured, a.request
+	output, err := c.output.Retain()
+	if err != nil {
+		ctx.Send(ctx.Parent(), result{id: r.id, err: err})
 		return
 	}
-	alloc := actors.Alloc{Size: activationBytes(depth, h.request.rows), Label: labels[depth]}
-	l.send(ctx, []actors.Request{alloc}, func(made *actors.Reply) {
-		if made.Err != nil {
-			_ = h.x.Release() // Close would report it as a leak if this failed
-			abandon(ctx, h.request, made)
-			return
-		}
-		y := made.Replies[0].Buffer
-		l.read(ctx, h.request, l.layer(h.request, h.layer, h.x, y), y)
+	batch := []actors.Request{actors.Write{Buffer: c.input, Data: tarn.AsBytes(r.input)}, actors.Replay{Graph: c.graph}}
+	if r.crosses {
+		l.send(ctx, batch, func(*actors.Reply) { ctx.Send(a.peer, handoff{r, depth, output}) })
+	} else {
+		l.finish(ctx, batch, handoff{r, depth, output})
+	}
+}
+
+// finish adds to a batch the last layer, unless a graph has that, and the read of the output. It answers the scheduler.
+func (l *launcher) finish(ctx actor.Context, batch []actors.Request, h handoff) {
+	output := h.x
+	if h.layer < depth {
+		batch, output = l.appendLayer(batch, h.request, h.layer, h.x)
+	}
+	l.send(ctx, append(batch, actors.Read{Buffer: output}, actors.Release{Buffer: output}), func(reply *actors.Reply) {
+		read := part(reply, len(batch))
+		ctx.Send(ctx.Parent(), result{h.request.id, tarn.As[float32](read.Data), read.Err})
 	})
 }
 
-// read sends work, then reads and releases its output, and answers the scheduler.
-func (l *launcher) read(ctx actor.Context, r *request, work []actors.Request, output tarn.Buffer) {
-	l.send(ctx, append(work, actors.Read{Buffer: output}, actors.Release{Buffer: output}), func(reply *actors.Reply) {
-		read := reply
-		if reply.Replies != nil { // or else the batch was refused whole
-			read = &reply.Replies[len(work)]
-		}
-		ctx.Send(ctx.Parent(), result{r.id, tarn.As[float32](read.Data), read.Err})
-	})
-}
-
-// layer returns a layer's launches and the release of its input, which is safe as soon as they are queued.
-func (l *launcher) layer(r *request, layer int, x, y tarn.Buffer) (work []actors.Request) {
+// appendLayer adds a layer's output, its launches and the release of its input, which is safe as soon as they are queued.
+// Later requests of the batch can name the output by the placeholder that it returns.
+func (l *launcher) appendLayer(batch []actors.Request, r *request, layer int, x tarn.Buffer) (_ []actors.Request, y tarn.Buffer) {
+	y = actors.BufferFrom(len(batch))
+	batch = append(batch, actors.Alloc{Size: activationBytes(layer+1, r.rows), Label: labels[layer+1]})
 	launches := l.model.launches(layer, r.rows, x, y)
 	if r.faulty && layer == 0 {
 		launches[0].Grid.X = math.MaxUint32 // as if a size had underflowed
 	}
-	for _, launch := range launches {
-		work = append(work, launch)
+	for i := range launches {
+		batch = append(batch, &launches[i])
 	}
-	return append(work, actors.Release{Buffer: x})
+	return append(batch, actors.Release{Buffer: x}), y
 }
 
-// abandon fails a request with a batch's error, and releases the buffers that the batch did make.
-func abandon(ctx actor.Context, r *request, batch *actors.Reply) {
-	for _, reply := range batch.Replies {
-		if reply.Buffer != (tarn.Buffer{}) {
-			_ = reply.Buffer.Release() // Close would report it as a leak if this failed
-		}
+// part returns the reply to one request of a batch, or that to the batch if it was refused whole.
+func part(batch *actors.Reply, index int) *actors.Reply {
+	if batch.Replies == nil {
+		return batch
 	}
-	ctx.Send(ctx.Parent(), result{id: r.id, err: batch.Err})
+	return &batch.Replies[index]
 }

@@ -25,17 +25,27 @@ import (
 const (
 	maxStreams  = 1024
 	maxRequests = 100_000
+	// inFlight is how many requests each launcher is given at a time.
+	inFlight = 8
 )
 
 type options struct {
-	device              string
-	streams, requests   int
-	gpu, lanes          int
-	fail, capture, json bool
-	view, timeline      string
+	device               string
+	streams, requests    int
+	gpu, lanes, inFlight int
+	fail, capture, json  bool
+	view, timeline       string
 }
 
 func (o options) served() bool { return strings.Contains(o.device, ":") }
+
+// atATime is 1 for a graph, whose requests share its input and its output.
+func (o options) atATime() int {
+	if o.capture {
+		return 1
+	}
+	return max(o.inFlight, 1)
+}
 
 func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
 
@@ -62,6 +72,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 }
 
 func parse(args []string, help io.Writer) (o options, err error) {
+	o.inFlight = inFlight
 	flags := flag.NewFlagSet("demo", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&o.device, "device", "auto", "`auto|cuda|wgpu|host|ADDRESS`; auto is the first of the next three that works, and an address is that of 'tarn serve'")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,33 +17,47 @@ import (
 	"github.com/tarn/tarn/internal/testing/cudatest"
 )
 
-// BenchmarkDemoOnCUDA times a request of the demo, beside the same kernels on the bare driver. Both check every result.
+// BenchmarkDemoOnCUDA times a request of the demo, beside the same kernels on the bare driver.
 func BenchmarkDemoOnCUDA(b *testing.B) {
 	if !cudatest.Real() {
 		b.Skip("it needs a real GPU: set TARN_TEST_CUDA=1")
 	}
-	for _, streams := range []int{1, 4, 16} {
-		measure := func(by string, capture bool, run func(*workload, options) (outcome, error)) {
-			b.Run(fmt.Sprintf("streams=%d/by=%s", streams, by), func(b *testing.B) {
-				o := options{streams: streams, requests: b.N, capture: capture}
+	// This keeps the context, which takes far longer to make than a round takes to run.
+	kept := cudatest.Open(b)
+	defer func() { mustNot(kept.Close()) }()
+	for _, c := range []struct {
+		streams, inFlight int
+		crossing          bool
+	}{{4, inFlight, true}, {4, inFlight, false}, {4, 1, true}, {1, 1, false}} {
+		measure := func(by string, run func(*workload, options) (outcome, error)) {
+			b.Run(fmt.Sprintf("streams=%d/in-flight=%d/crossing=%t/by=%s", c.streams, c.inFlight, c.crossing, by), func(b *testing.B) {
+				o := options{streams: c.streams, inFlight: c.inFlight, requests: b.N}
 				w := newWorkload(o)
+				for i := range w.requests {
+					w.requests[i].crosses = w.requests[i].crosses && c.crossing
+				}
 				out, err := run(w, o)
-				if _, wrong := check(w, out); err != nil || wrong != nil {
-					b.Fatal(err, wrong)
+				for id, r := range out.results {
+					err = cmp.Or(err, r.err)
+					if id%50 == 0 && err == nil { // The reference takes far longer than the GPU does.
+						err = compare(&w.layers, &w.requests[id], r.probabilities)
+					}
+				}
+				if err != nil {
+					b.Fatal(err)
 				}
 				b.ReportMetric(float64(out.elapsed)/float64(b.N), "ns/op")
 			})
 		}
-		onTarn := func(w *workload, o options) (outcome, error) { return serve(cudatest.Open(b), w, o, nil) }
-		measure("raw", false, func(w *workload, o options) (outcome, error) { return serveRaw(cudatest.Library(b), w, o.streams), nil })
-		measure("tarn", false, onTarn)
-		measure("tarn-capture", true, onTarn)
+		measure("raw", func(w *workload, o options) (outcome, error) { return serveRaw(cudatest.Library(b), w, o), nil })
+		measure("tarn", func(w *workload, o options) (outcome, error) { return serve(cudatest.Open(b), w, o, nil) })
 	}
 }
 
 func TestTheRawPeerComputesTheSameNetwork(t *testing.T) {
-	w := newWorkload(options{streams: 2, requests: 3})
-	if r, err := check(w, serveRaw(cudatest.Library(t), w, 2)); err != nil || r.Verified != 3 {
+	o := options{streams: 2, inFlight: 2, requests: 5}
+	w := newWorkload(o)
+	if r, err := check(w, serveRaw(cudatest.Library(t), w, o)); err != nil || r.Verified != 5 {
 		t.Errorf("%d verified: %v", r.Verified, err)
 	}
 }
@@ -66,7 +81,7 @@ type floats struct {
 }
 
 // rawModel is the network as one would write it without tarn: a thread for each stream, whose buffers are all made
-// beforehand. No request crosses streams.
+// beforehand. A request that crosses has its last layer queued on the next stream, behind an event.
 type rawModel struct {
 	*cudadriver.Driver
 	matmul, bias, relu, softmax cudadriver.Function
@@ -74,12 +89,19 @@ type rawModel struct {
 }
 
 type rawStream struct {
-	stream      cudadriver.Stream
-	pinned      cudadriver.Address
-	activations [depth + 1]cudadriver.Address
+	stream, next cudadriver.Stream
+	slots        []rawSlot
 }
 
-func serveRaw(library string, w *workload, streams int) (out outcome) {
+// rawSlot has a request that is in flight, or nil.
+type rawSlot struct {
+	request       *request
+	pinned        cudadriver.Address
+	activations   [depth + 1]cudadriver.Address
+	crossed, done cudadriver.Event
+}
+
+func serveRaw(library string, w *workload, o options) (out outcome) {
 	m := rawModel{Driver: must(cudadriver.Load(library))}
 	gpu := must(m.Devices())[0].Device
 	context := must(m.Retain(gpu))
@@ -95,18 +117,25 @@ func serveRaw(library string, w *workload, streams int) (out outcome) {
 	}
 	m.matmul, m.bias = must(m.Function(module, "matmul")), must(m.Function(module, "bias"))
 	m.relu, m.softmax = must(m.Function(module, "relu")), must(m.Function(module, "softmax"))
-	all := make([]rawStream, streams)
+	all := make([]rawStream, o.streams)
 	for i := range all {
 		s := &all[i]
-		s.stream, s.pinned = must(m.NewStream(0)), must(m.AllocPinned(1<<20))
-		for layer := range s.activations {
-			s.activations[layer] = take(activationBytes(layer, maxBatch)).at
+		s.stream = must(m.NewStream(0))
+		for range o.atATime() {
+			slot := rawSlot{pinned: must(m.AllocPinned(1 << 20)), crossed: must(m.NewEvent(false)), done: must(m.NewEvent(false))}
+			for layer := range slot.activations {
+				slot.activations[layer] = take(activationBytes(layer, maxBatch)).at
+			}
+			s.slots = append(s.slots, slot)
 		}
+	}
+	for i := range all {
+		all[i].next = all[(i+1)%len(all)].stream
 	}
 	upload := func(values []float32) floats {
 		to, s := take(int64(4*len(values))), &all[0]
-		copy(s.pinned.Bytes(to.bytes), tarn.AsBytes(values))
-		mustNot(errors.Join(m.On(s.stream).Copy(to.at, s.pinned, to.bytes), m.Synchronize(s.stream)))
+		copy(s.slots[0].pinned.Bytes(to.bytes), tarn.AsBytes(values))
+		mustNot(errors.Join(m.On(s.stream).Copy(to.at, s.slots[0].pinned, to.bytes), m.Synchronize(s.stream)))
 		return to
 	}
 	for i, l := range w.layers {
@@ -121,8 +150,20 @@ func serveRaw(library string, w *workload, streams int) (out outcome) {
 		threads.Go(func() {
 			mustNot(m.Enter(context))
 			defer m.Leave()
-			for id := int(taken.Add(1) - 1); id < len(w.requests); id = int(taken.Add(1) - 1) {
-				out.results[id] = result{id: id, probabilities: m.classify(&all[i], &w.requests[id])}
+			s := &all[i]
+			for turn, idle := 0, 0; idle < len(s.slots); turn++ {
+				slot := &s.slots[turn%len(s.slots)]
+				if r := slot.request; r != nil {
+					mustNot(m.AwaitEvent(slot.done))
+					out.results[r.id] = result{id: r.id, probabilities: slices.Clone(tarn.As[float32](slot.pinned.Bytes(activationBytes(depth, r.rows))))}
+				}
+				if id := int(taken.Add(1) - 1); id < len(w.requests) {
+					slot.request = &w.requests[id]
+					m.queue(s, slot)
+				} else {
+					slot.request = nil
+					idle++
+				}
 			}
 		})
 	}
@@ -130,7 +171,10 @@ func serveRaw(library string, w *workload, streams int) (out outcome) {
 	out.elapsed = time.Since(start)
 
 	for _, s := range all {
-		mustNot(errors.Join(m.DestroyStream(s.stream), m.FreePinned(s.pinned)))
+		for _, slot := range s.slots {
+			mustNot(errors.Join(m.DestroyEvent(slot.crossed), m.DestroyEvent(slot.done), m.FreePinned(slot.pinned)))
+		}
+		mustNot(m.DestroyStream(s.stream))
 	}
 	mustNot(errors.Join(m.UnloadModule(module), m.Unmap(base, size), m.FreeAddresses(base, size)))
 	m.Leave()
@@ -138,18 +182,22 @@ func serveRaw(library string, w *workload, streams int) (out outcome) {
 	return out
 }
 
-func (m *rawModel) classify(s *rawStream, r *request) []float32 {
-	q := m.On(s.stream)
+func (m *rawModel) queue(s *rawStream, slot *rawSlot) {
+	stream, q, r := s.stream, m.On(s.stream), slot.request
 	launch := func(f cudadriver.Function, invocations int, params ...unsafe.Pointer) {
 		mustNot(q.Launch(f, [3]uint32{gridFor(invocations).X, 1, 1}, [3]uint32{workgroup, 1, 1}, 0, params))
 	}
 	in, out := activationBytes(0, r.rows), activationBytes(depth, r.rows)
-	copy(s.pinned.Bytes(in), tarn.AsBytes(r.input))
-	mustNot(q.Copy(s.activations[0], s.pinned, in))
+	copy(slot.pinned.Bytes(in), tarn.AsBytes(r.input))
+	mustNot(q.Copy(slot.activations[0], slot.pinned, in))
 	for layer := range depth {
+		if layer == depth-1 && r.crosses {
+			mustNot(errors.Join(m.Record(stream, slot.crossed), m.Follow(s.next, slot.crossed)))
+			stream, q = s.next, m.On(s.next)
+		}
 		size := shape{uint32(r.rows), uint32(widths[layer]), uint32(widths[layer+1])}
-		y, n := floats{s.activations[layer+1], activationBytes(layer+1, r.rows)}, r.rows*widths[layer+1]
-		launch(m.matmul, n, unsafe.Pointer(&s.activations[layer]), unsafe.Pointer(&m.weights[layer]), unsafe.Pointer(&y), unsafe.Pointer(&size))
+		y, n := floats{slot.activations[layer+1], activationBytes(layer+1, r.rows)}, r.rows*widths[layer+1]
+		launch(m.matmul, n, unsafe.Pointer(&slot.activations[layer]), unsafe.Pointer(&m.weights[layer]), unsafe.Pointer(&y), unsafe.Pointer(&size))
 		launch(m.bias, n, unsafe.Pointer(&m.biases[layer]), unsafe.Pointer(&y))
 		if layer < depth-1 {
 			launch(m.relu, n, unsafe.Pointer(&y))
@@ -157,6 +205,5 @@ func (m *rawModel) classify(s *rawStream, r *request) []float32 {
 			launch(m.softmax, r.rows, unsafe.Pointer(&y), unsafe.Pointer(&size))
 		}
 	}
-	mustNot(errors.Join(q.Copy(s.pinned, s.activations[depth], out), m.Synchronize(s.stream)))
-	return slices.Clone(tarn.As[float32](s.pinned.Bytes(out)))
+	mustNot(errors.Join(q.Copy(slot.pinned, slot.activations[depth], out), m.Record(stream, slot.done)))
 }

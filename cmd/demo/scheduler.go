@@ -15,10 +15,12 @@ type result struct {
 	err           error
 }
 
-// scheduler is an actor that keeps each launcher busy with one request at a time.
+// scheduler is an actor that keeps each launcher busy with so many requests at a time. With only one, its
+// stream would stand idle from each result until the next request had been queued.
 type scheduler struct {
 	launchers []*launcher
 	requests  []request
+	atATime   int
 	// done gets the results, in the order of the requests.
 	done chan<- []result
 
@@ -35,8 +37,8 @@ func (s *scheduler) Receive(ctx actor.Context) {
 		for _, l := range s.launchers {
 			s.pids = append(s.pids, ctx.Spawn(actor.PropsFromProducer(func() actor.Actor { return l })))
 		}
-		for idle := range s.pids {
-			s.assign(ctx, idle)
+		for i := range s.atATime * len(s.pids) {
+			s.assign(ctx, i%len(s.pids))
 		}
 	case result:
 		s.results[message.id] = message

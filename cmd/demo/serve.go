@@ -68,7 +68,7 @@ func serve(backend device.Storage, w *workload, o options, files recordings) (ou
 			return out, err
 		}
 	}
-	if err := out.schedule(service, launchers, w.requests); err != nil {
+	if err := out.schedule(service, launchers, w.requests, o.atATime()); err != nil {
 		return out, err
 	}
 	stopObserving()
@@ -95,7 +95,7 @@ func newLauncher(service *tarn.Service, name string, m *model, withGraph bool) (
 }
 
 // schedule is the timed part. It spawns the scheduler beside tarn's own actors, and waits for all the results.
-func (out *outcome) schedule(service *tarn.Service, launchers []*launcher, requests []request) error {
+func (out *outcome) schedule(service *tarn.Service, launchers []*launcher, requests []request, atATime int) error {
 	before, err := service.Report()
 	if err != nil {
 		return err
@@ -103,7 +103,7 @@ func (out *outcome) schedule(service *tarn.Service, launchers []*launcher, reque
 	done := make(chan []result, 1)
 	root, start := service.ActorSystem().Root, time.Now()
 	pid := root.Spawn(actor.PropsFromProducer(func() actor.Actor {
-		return &scheduler{launchers: launchers, requests: requests, done: done}
+		return &scheduler{launchers: launchers, requests: requests, atATime: atATime, done: done}
 	}))
 	out.results = <-done
 	out.elapsed = time.Since(start)

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// shortJob is the most steps that cost less to issue than to wake a goroutine for.
-	shortJob = 8
+	// shortJob is the most steps that cost less to issue than to wake a goroutine for. Submit holds up the other lanes
+	// meanwhile, so while any has work it issues only a launch and its read.
+	shortJob, shortJobBesideOthers = 8, 3
 	// queueRoom is well below the thousand or so unfinished calls at which the driver blocks a stream's caller.
 	queueRoom = 512
 )
@@ -86,16 +87,24 @@ func (b *Backend) Submit(batch device.Batch) ([]device.Failure, error) {
 	mayBlock := j.readsBack || j.graph != nil || l.calls > queueRoom || slices.ContainsFunc(j.needs, (*job).unissued)
 	switch idle := l.add(j); {
 	case !idle: // The lane's goroutine is at work, and goes on to this job.
-	case mayBlock || batch.Deferrable && (len(j.steps) > shortJob || b.issuing.Load() > 1):
+	case mayBlock || batch.Deferrable && b.worthAGoroutine(j):
 		b.issuing.Add(1)
 		b.issuers.Go(func() {
 			defer b.issuing.Add(-1)
 			b.issueFrom(j)
 		})
+		// Go keeps the latest goroutine for this core for some 50 µs, and lets an idle core have an earlier one at once.
+		go func() {}()
 	default:
 		b.issueFrom(j)
 	}
 	return refused, b.lostError()
+}
+
+func (b *Backend) worthAGoroutine(j *job) bool {
+	othersWork := func(l *lane) bool { return l != j.lane && len(l.unfinished) > 0 }
+	steps := len(j.steps)
+	return steps > shortJob || b.issuing.Load() > 1 || steps > shortJobBesideOthers && slices.ContainsFunc(b.lanes, othersWork)
 }
 
 func (l *lane) newJob(fence device.Fence) *job {

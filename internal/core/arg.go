@@ -40,11 +40,4 @@ func UniformArg(data []byte, scalar bool) Arg {
 func BadArg(err error) Arg { return Arg{direction: Inline, err: err} }
 
 // Buffer returns the buffer that the argument binds. For a uniform it is the zero Buffer.
-func (a *Arg) Buffer() Buffer { return a.buffer }
-
-// WithBuffer returns a copy that binds b.
-func (a *Arg) WithBuffer(b Buffer) *Arg {
-	arg := *a
-	arg.buffer = b
-	return &arg
-}
+func (a *Arg) Buffer() *Buffer { return &a.buffer }

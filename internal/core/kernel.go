@@ -11,7 +11,7 @@ type KernelHandle struct {
 	p Program
 }
 
-// Program is a compiled kernel. Only released changes once Compile has returned.
+// Program is a compiled kernel. Only its counts change once Compile has returned.
 type Program struct {
 	Shared *Shared
 	Name   string
@@ -22,10 +22,25 @@ type Program struct {
 	ID  device.Kernel
 	// Index finds what the timeline keeps for the kernel.
 	Index int32
-	// Free drops the caller's reference.
+	// Free ends the program, once its owner has released it and nothing holds it.
 	Free     func()
 	released atomic.Bool
+	// holds counts the launches that have been posted, less 1 once the owner has gone. At -1 the program has ended.
+	holds atomic.Int64
 }
+
+// Hold keeps a program for a launch that will be logged later, unless it has ended.
+func (p *Program) Hold() bool {
+	for n := p.holds.Load(); n >= 0; n = p.holds.Load() {
+		if p.holds.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+	return false
+}
+
+// Drop ends a hold, and reports whether the caller must end the program.
+func (p *Program) Drop() bool { return p.holds.Add(-1) < 0 }
 
 // ProgramOf returns the inside of k.
 func ProgramOf(k *KernelHandle) *Program { return &k.p }
@@ -41,7 +56,7 @@ func (k *KernelHandle) Release() error {
 	if k.p.released.Swap(true) {
 		return k.p.Released()
 	}
-	if k.p.Err == nil {
+	if k.p.Err == nil && k.p.Drop() {
 		k.p.Free()
 	}
 	return nil

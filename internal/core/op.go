@@ -1,7 +1,6 @@
 package core
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/tarn/tarn/device"
@@ -197,10 +196,10 @@ func (op *Op) BeginLaunch(shared *Shared, k *KernelHandle) {
 	}
 }
 
-// AddArg adds the argument with index i.
-func (op *Op) AddArg(i int, arg *Arg) {
-	if err := op.addArg(arg); err != nil {
-		op.reject(fmt.Errorf("%w (%s)", err, op.describeArg(i)))
+// AddArg adds the argument with index i. Unless that is a uniform, it binds b.
+func (op *Op) AddArg(i int, arg *Arg, b *Buffer) {
+	if err := op.addArg(arg, b); err != nil && op.Err == nil {
+		op.Err = &argError{err, op.Program, i}
 	}
 }
 
@@ -218,9 +217,9 @@ func (op *Op) EndLaunch(args int, grid device.Grid, indirect *Buffer) {
 	}
 }
 
-func (op *Op) addArg(arg *Arg) error {
+func (op *Op) addArg(arg *Arg, b *Buffer) error {
 	if arg.direction != Inline {
-		return op.hold(&arg.buffer, arg.direction)
+		return op.hold(b, arg.direction)
 	}
 	data := arg.small[:arg.length]
 	if arg.large != nil {

@@ -53,14 +53,24 @@ func (op *Op) routeArg(i int, limits *device.Limits) {
 	}
 }
 
-func (op *Op) describeArg(i int) string {
-	switch p := op.Program; {
+// argError says which argument an error is about. Its text is made only when asked for, since a launch that names a
+// placeholder gets one that nobody reads.
+type argError struct {
+	cause   error
+	program *Program
+	index   int
+}
+
+func (e *argError) Unwrap() error { return e.cause }
+
+func (e *argError) Error() string {
+	switch p, i := e.program, e.index; {
 	case p == nil:
-		return fmt.Sprintf("argument %d", i+1)
+		return fmt.Sprintf("%v (argument %d)", e.cause, i+1)
 	case i < len(p.Params) && p.Params[i].Name != "":
-		return fmt.Sprintf("argument %d, %s, of kernel %q", i+1, p.Params[i].Name, p.Name)
+		return fmt.Sprintf("%v (argument %d, %s, of kernel %q)", e.cause, i+1, p.Params[i].Name, p.Name)
 	default:
-		return fmt.Sprintf("argument %d of kernel %q", i+1, p.Name)
+		return fmt.Sprintf("%v (argument %d of kernel %q)", e.cause, i+1, p.Name)
 	}
 }
 
@@ -106,7 +116,7 @@ func (op *Op) checkLimits() error {
 	}
 	for i := range op.Args() {
 		if err := op.checkPointerOrValue(i); err != nil {
-			return fmt.Errorf("%w (%s)", err, op.describeArg(i))
+			return &argError{err, op.Program, i}
 		}
 		arg, param := &op.Accesses[i], op.param(i)
 		// Most arguments are aligned storage of a good size, and are bound in place.
@@ -115,7 +125,7 @@ func (op *Op) checkLimits() error {
 			continue
 		}
 		if err := checkArg(arg, param, limits); err != nil {
-			return fmt.Errorf("%w (%s)", err, op.describeArg(i))
+			return &argError{err, op.Program, i}
 		}
 		op.routeArg(i, limits)
 	}

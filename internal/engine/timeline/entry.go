@@ -273,7 +273,7 @@ func (t *Timeline) remove(e *entry) {
 		s.uploads--
 	}
 	if cap(e.data) > placeBytes {
-		e.data = nil // otherwise every spare entry would come to have room for the largest
+		t.dropLargeData(e)
 	}
 	// Clearing the whole entry would cost a launch a twentieth of its time. What is left is set before it is read.
 	e.uses, e.needs, e.data, e.staging = e.uses[:0], e.needs[:0], e.data[:0], staging.Need{}

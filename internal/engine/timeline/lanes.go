@@ -154,6 +154,7 @@ func (t *Timeline) Trim() (busy []bool) {
 			e, e.next = e.next, nil
 		}
 		t.spareEntries, t.spareBatches, t.spareReaders, t.chain, t.index = nil, nil, nil, nil, useIndex{}
+		clear(t.spareData)
 	}
 	return busy
 }

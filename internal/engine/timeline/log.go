@@ -79,7 +79,8 @@ func (t *Timeline) logAccepted(s *Stream, op *core.Op, data []byte, upload *stag
 	}
 	e := t.entryFor(s, op, k, t.follow(s, op))
 	if e.runs {
-		e.data, e.staging = append(e.data, data...), need
+		t.keepData(e, data)
+		e.staging = need
 	}
 	if upload != nil {
 		e.upload = upload

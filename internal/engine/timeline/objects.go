@@ -224,7 +224,7 @@ func (t *Timeline) EndAll() {
 
 type kernel struct {
 	*core.Program
-	// refs counts its owner, and each launch that is posted, recorded or unfinished.
+	// refs counts its owner, and each launch that is recorded or unfinished.
 	refs      int
 	estimates [sizeClasses]estimate
 }
@@ -235,13 +235,15 @@ func (t *Timeline) AddKernel(p *core.Program) {
 	defer t.mu.Unlock()
 	k := &kernel{Program: p, refs: 1}
 	p.Index = t.kernels.add(k, &t.freeKernels)
-	p.Free = func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.ending++
-		t.needTick()
-		t.unrefKernel(k)
-	}
+}
+
+// EndKernel drops the owner's reference.
+func (t *Timeline) EndKernel(p *core.Program) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ending++
+	t.needTick()
+	t.unrefKernel(t.kernelOf(p))
 }
 
 // kernelOf returns nil for a program that has no reference left.
@@ -252,7 +254,7 @@ func (t *Timeline) kernelOf(p *core.Program) *kernel {
 	return nil
 }
 
-// RefKernel keeps a program for a launch that will be logged later, unless it has no reference left.
+// RefKernel keeps a program for a launch that is being recorded, unless it has no reference left.
 func (t *Timeline) RefKernel(p *core.Program) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -262,13 +264,6 @@ func (t *Timeline) RefKernel(p *core.Program) error {
 	}
 	k.refs++
 	return nil
-}
-
-// UnrefKernel undoes RefKernel.
-func (t *Timeline) UnrefKernel(p *core.Program) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.unrefKernel(t.kernelOf(p))
 }
 
 func (t *Timeline) unrefKernel(k *kernel) {

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strings"
 	"sort"
 	"strconv"
+	"strings"
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/errorgraph"

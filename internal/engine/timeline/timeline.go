@@ -34,7 +34,7 @@ type Timeline struct {
 
 	// mu guards the rest, every Stream, entry and Batch that has not been taken, and the parts of allocations and
 	// recordings that say so.
-	mu lockrank.Mutex
+	mu lockrank.SpinMutex
 	// oldest and newest are the ends of the logical order, and last is the number of the latest entry.
 	oldest, newest *entry
 	last           uint64
@@ -59,6 +59,7 @@ type Timeline struct {
 	spareEntries *entry
 	spareBatches []*Batch
 	spareReaders [][]Mark
+	spareData    spareData
 	learning     uint64 // counts the calls of learn
 	totals       struct{ launches, submits, failed, skipped int64 }
 }
@@ -68,6 +69,7 @@ func New(shared *core.Shared, taints Taints, abilities device.Abilities, startTi
 	t := &Timeline{
 		shared: shared, limits: &shared.Limits, taints: taints, startTimer: startTimer,
 		lanes: make([]lane, abilities.Lanes), bursts: abilities.Bursts, writers: map[*core.Allocation]*Stream{}, queued: map[*core.Allocation]int{},
+		spareData: spareData{},
 	}
 	t.mu.Rank, t.measures = lockrank.Timeline, abilities.Timing
 	if abilities.Graphs {

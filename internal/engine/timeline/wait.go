@@ -78,6 +78,7 @@ func (t *Timeline) block(w *Waiter, until wait) error {
 	if w == nil {
 		return ErrBlocked
 	}
+	t.due.Store(true)
 	all := &t.waiters
 	w.wait, all.list = until, append(all.list, w)
 	if !until.patient {
@@ -117,6 +118,7 @@ func (t *Timeline) GiveUp(w *Waiter) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.waiters.remove(func(other *Waiter) bool { return other == w })
+	t.due.Store(true)
 	w.Signalled()
 }
 
