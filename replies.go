@@ -11,6 +11,6 @@ import (
 // of its streams.
 func init() {
 	streamactor.Of = func(stream interface{ PID() *actor.PID }) *streamactor.Actor { return stream.(*Stream).actor }
-	streamactor.PublicPin = func(pin *streamactor.Pin) any { return publicPin(pin) }
+	streamactor.PublicPin = func(pin *streamactor.Pin) interface{ Unpin() error } { return publicPin(pin) }
 	streamactor.PublicReport = func(report core.StreamReport) any { return new(streamReport(report)) }
 }

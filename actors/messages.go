@@ -3,7 +3,7 @@
 //
 // A launcher that is itself an actor sends the requests of this package to a stream's PID, from tarn.Stream.PID.
 // They reach the same handlers as the stream's methods, whose documentation applies. Each request that has a sender
-// is answered with one [*Reply].
+// is answered with one [*Reply]. An idle stream may answer before the send returns.
 //
 // A request holds its buffers, kernel and graph from the moment when it is sent, so the sender may release them at
 // once. Requests from one sender to one stream take effect in order; across streams, order starts at the reply. Replies to [Read]

@@ -34,7 +34,7 @@ var Messages Protocol
 // PublicPin and PublicReport return a *tarn.Pin and a *tarn.StreamReport for a reply. Package tarn sets them, and this
 // package cannot name its types.
 var (
-	PublicPin    func(*Pin) any
+	PublicPin    func(*Pin) interface{ Unpin() error }
 	PublicReport func(core.StreamReport) any
 )
 

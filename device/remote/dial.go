@@ -15,7 +15,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -27,7 +26,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tarn/tarn/device"
-	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/wire"
 )
 
@@ -64,8 +62,8 @@ func Dial(ctx context.Context, address string, options Options) (_ *Backend, err
 			return nil, fmt.Errorf("remote: %w: %w", ErrUnavailable, err)
 		}
 	}
-	if _, isSocket := wire.SocketPath(address); !isSocket && strings.Contains(address, "/") {
-		return nil, fmt.Errorf("remote: %w: the address is %q, and must be unix:///path or host:port", core.ErrInvalid, address)
+	if err := wire.CheckAddress(address); err != nil {
+		return nil, err
 	}
 	b, err := dial(ctx, address, options)
 	switch {

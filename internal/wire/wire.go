@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/tarn/tarn/internal/core"
 )
 
 // The limits of the protocol. docs/serve.md states them, and they can only rise.
@@ -49,4 +51,12 @@ func DefaultAddress() (string, error) {
 func SocketPath(address string) (path string, isSocket bool) {
 	path, isSocket = strings.CutPrefix(address, "unix:")
 	return strings.TrimPrefix(path, "//"), isSocket
+}
+
+// CheckAddress refuses a bare path and a URL, for which gRPC would give errors that blame something else.
+func CheckAddress(address string) error {
+	if _, isSocket := SocketPath(address); !isSocket && strings.Contains(address, "/") {
+		return core.Errorf(core.ErrInvalid, "a server's address is %q, and must be unix:///path or host:port", address)
+	}
+	return nil
 }

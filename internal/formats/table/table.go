@@ -160,9 +160,6 @@ func (r *Reader) Errorf(cause Cause, format string, args ...any) error {
 	return Errorf(r.line, cause, format, args...)
 }
 
-// Has reports whether the header names the column.
-func (r *Reader) Has(column int) bool { return r.positions[column] >= 0 }
-
 // Name returns the column's heading in this file, in lower case. The column must be present.
 func (r *Reader) Name(column int) string { return r.header[r.positions[column]] }
 

@@ -2,7 +2,6 @@ package viewtest
 
 import (
 	"fmt"
-	"os"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
@@ -118,13 +117,4 @@ func (p *Page) Prefer(scheme string) {
 		emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
 	p.check(err)
 	p.do()
-}
-
-// Screenshot resizes the window and writes what it shows to a PNG file.
-func (p *Page) Screenshot(path string, width, height int64) {
-	p.t.Helper()
-	p.Resize(width, height, false)
-	png, err := chromedp.Run(p.ctx, chromedp.CaptureScreenshot())
-	p.check(err)
-	p.check(os.WriteFile(path, png, 0o644))
 }
