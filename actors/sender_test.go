@@ -2,6 +2,8 @@ package actors_test
 
 import (
 	"bytes"
+	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -14,17 +16,14 @@ import (
 
 // answeredAtOnce reports whether the reply to a message had come by the time that it was sent.
 func (l *launcher) answeredAtOnce(message actors.Request) (reply *actors.Reply, atOnce bool) {
-	replies := make(chan *actors.Reply, 1)
-	pid := l.root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
-		if reply, ok := ctx.Message().(*actors.Reply); ok {
-			replies <- reply
-		}
-	}, actor.WithDispatcher(actor.NewSynchronizedDispatcher(1))))
-	defer l.root.Stop(pid)
-	l.stream.BeginDryRun()() // This waits until the mailbox is idle.
-	l.root.RequestWithCustomSender(l.stream.PID(), message, pid)
-	atOnce = len(replies) == 1
-	return <-replies, atOnce
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // The stream's own goroutine then has no chance to be quick.
+	l.stream.BeginDryRun()()                        // This waits until the mailbox is idle.
+	future := l.root.RequestFuture(l.stream.PID(), message, -1)
+	_, waiting := l.svc.ActorSystem().ProcessRegistry.Get(future.PID())
+	answer, err := future.Result()
+	l.ok(err)
+	reply, _ = answer.(*actors.Reply)
+	return reply, !waiting
 }
 
 func TestAnIdleStreamAnswersAWarmBatchOnItsSendersGoroutine(t *testing.T) {
@@ -112,4 +111,49 @@ func TestNothingComesBetweenTheRequestsOfABatch(t *testing.T) {
 		})
 	}
 	senders.Wait()
+}
+
+func TestALauncherWithABoundedMailboxDoesNotWaitForItself(t *testing.T) {
+	l := newLauncher(t)
+	b := l.upload(0)
+	const requests = 32
+	pid := l.root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
+		switch m := ctx.Message().(type) {
+		case *actor.Started:
+			for range requests {
+				ctx.Request(l.stream.PID(), l.plus(b, b, 1))
+			}
+		case *actors.Reply:
+			l.replies <- m
+		}
+	}, actor.WithMailbox(actor.Bounded(8))))
+	defer l.root.Stop(pid)
+	for range requests {
+		l.ok(l.next().Err)
+	}
+	l.gives(l.ask(actors.Read{Buffer: b}), requests)
+}
+
+func TestAMessageTakesOnePlaceInAPlanEvenIfItNeedsAPage(t *testing.T) {
+	l := newLauncher(t)
+	finish, err := l.svc.RecordPlan()
+	l.ok(err)
+	l.ok(l.own(l.ask(actors.Alloc{Size: 4096})).Release())
+	plan, err := finish(t.Context())
+	l.ok(errors.Join(err, l.svc.UsePlan(plan)))
+	reply, _ := l.answeredAtOnce(actors.Alloc{Size: 64 << 20})
+	l.own(reply)
+	if report, err := l.svc.Report(); err != nil || report.Plan.Mismatched != 1 {
+		t.Errorf("the plan's report is %+v (%v)", report.Plan, err)
+	}
+}
+
+func TestTryAllocIsNotBusyBecauseAMessageWasHandedOver(t *testing.T) {
+	l := newLauncher(t)
+	b := l.own(l.ask(actors.Alloc{Size: 16}))
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	l.stream.BeginDryRun()()
+	l.root.Send(l.stream.PID(), actors.Write{Buffer: b, Data: []byte{1}}) // The first write has to wait for staging.
+	other, err := l.stream.TryAlloc(16)
+	l.ok(errors.Join(err, other.Release()))
 }

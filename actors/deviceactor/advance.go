@@ -71,7 +71,7 @@ func (a *Actor) advance(by advancer) {
 	for round, submitted := 0, true; round < maxRounds && submitted; round++ {
 		finished := a.poll()
 		// One who spins comes here every microsecond, and must leave the timeline's lock to those who have work.
-		if !finished && !a.Timeline.Due() && !a.status.Held && a.wanted() {
+		if !finished && !a.Timeline.Due() && !a.status.Held && !a.status.Unused && a.wanted() {
 			break
 		}
 		a.Timeline.BeginRound(a.worthAsking)

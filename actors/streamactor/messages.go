@@ -11,6 +11,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/mailbox"
 )
 
 // MaxRequests bounds a stream's unanswered requests.
@@ -64,6 +65,9 @@ type posted struct {
 // spareMessages has simple messages that have been answered. Nothing else refers to those.
 var spareMessages = sync.Pool{New: func() any { return new(posted) }}
 
+// maxSpareJobs keeps one huge batch from holding its memory for as long as there are messages.
+const maxSpareJobs = 1024
+
 func (p *posted) recycle() {
 	for i := range p.jobs {
 		p.jobs[i].reset()
@@ -106,12 +110,17 @@ func (s *Actor) Accept(envelope any) any {
 	for i := 0; i < jobs && p.simple; i++ {
 		p.simple = p.jobs[i].simple()
 	}
-	// An observer is the program's code, and may wait for something that the sender has.
-	if p.simple && !s.shared.Watched() && s.box.TakeIfIdle() {
+	if p.simple && s.senderMayServe(sender) && s.box.TakeIfIdle() {
 		s.serveForSender(p)
 		return nil
 	}
 	return p
+}
+
+// senderMayServe is false if the handlers would run the program's code, which may wait for something that the sender
+// has. A plan rules it out too, since an allocation that is tried twice would take two of its places.
+func (s *Actor) senderMayServe(sender *actor.PID) bool {
+	return !s.shared.Watched() && s.peers.Plan.Load() == nil && (sender == nil || mailbox.NeverBlocks(s.peers.System, sender))
 }
 
 // errWouldWait stops a job that is running on its sender's goroutine, since sending a message never waits.
@@ -237,7 +246,7 @@ func (s *Actor) Delivered() { s.peers.Device.Attend(core.Cancel{}) }
 func (s *Actor) finishPart(p *posted) {
 	if p.pending.Add(-1) == 0 {
 		s.answer(p, nil)
-		if p.simple {
+		if p.simple && cap(p.jobs) <= maxSpareJobs {
 			p.recycle()
 		}
 	}

@@ -54,7 +54,7 @@ func (s *Actor) replay(c core.Cancel, run *timeline.Replay, scope core.Scope) (e
 	switch {
 	case s.state.Recording():
 		err = core.Errorf(core.ErrCapture, "a replay cannot be recorded")
-	case !s.dry(scope):
+	case run.Begun() || !s.dry(scope):
 		err = s.log(c, func(w *timeline.Waiter) error {
 			if cause := s.aborting.Load(); cause != nil {
 				run.Aborted = true

@@ -137,3 +137,51 @@ func TestStopHandlesEarlierMessagesAndRefusesLaterOnes(t *testing.T) {
 		}
 	})
 }
+
+func TestAMessageThatIsHandedOverGoesBeforeAllThatCameWhileItWasBegun(t *testing.T) {
+	withRecorder(t, func(t *testing.T, r *recorder) {
+		synctest.Wait()
+		if !r.box.TakeIfIdle() {
+			t.Fatal("the mailbox is not idle")
+		}
+		r.send(2)
+		r.box.HandOver(1)
+		r.call(core.Cancel{}, 3)
+		if !slices.Equal(r.handled, []int{1, 2, 3}) {
+			t.Errorf("the order was %v", r.handled)
+		}
+	})
+}
+
+type middleware struct{}
+
+func (middleware) MailboxStarted()     {}
+func (middleware) MessagePosted(any)   {}
+func (middleware) MessageReceived(any) {}
+func (middleware) MailboxEmpty()       {}
+
+func TestOnlyAFutureAndADefaultActorNeverBlock(t *testing.T) {
+	system := actor.NewActorSystem()
+	defer system.Shutdown()
+	spawn := func(options ...actor.PropsOption) *actor.PID {
+		pid := system.Root.Spawn(actor.PropsFromFunc(func(actor.Context) {}, options...))
+		t.Cleanup(func() { system.Root.Stop(pid) })
+		return pid
+	}
+	for name, c := range map[string]struct {
+		pid  *actor.PID
+		want bool
+	}{
+		"default":      {spawn(), true},
+		"future":       {actor.NewFuture(system, -1).PID(), true},
+		"bounded":      {spawn(actor.WithMailbox(actor.Bounded(8))), false},
+		"middleware":   {spawn(actor.WithMailbox(actor.Unbounded(middleware{}))), false},
+		"synchronized": {spawn(actor.WithDispatcher(actor.NewSynchronizedDispatcher(1))), false},
+		"gone":         {system.NewLocalPID("nobody"), false},
+		"remote":       {actor.NewPID("elsewhere:1", "launcher"), false},
+	} {
+		if got := mailbox.NeverBlocks(system, c.pid); got != c.want {
+			t.Errorf("%s gave %t", name, got)
+		}
+	}
+}

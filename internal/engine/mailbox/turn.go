@@ -97,7 +97,7 @@ func (m *Mailbox) InterposeGently() {
 func (m *Mailbox) Leave() { m.turn.Unlock() }
 
 // Parked reports whether a handler is parked. The caller has the turn.
-func (m *Mailbox) Parked() bool { return m.parked }
+func (m *Mailbox) Parked() bool { return m.parked && m.begun == nil }
 
 // Behind reports whether a caller that has interposed is ahead of a handler or a message.
 func (m *Mailbox) Behind() bool { return m.parked || m.queued.Load() != 0 }

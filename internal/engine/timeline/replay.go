@@ -94,6 +94,9 @@ type Replay struct {
 	Aborted bool
 }
 
+// Begun reports whether a step has left the replay partly logged.
+func (r *Replay) Begun() bool { return r.partly }
+
 // BeginReplay checks a graph, and keeps it for a replay.
 func (t *Timeline) BeginReplay(g *core.GraphHandle) (Replay, error) {
 	t.mu.Lock()

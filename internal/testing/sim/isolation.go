@@ -10,6 +10,9 @@ type span struct{ start, end int64 }
 
 // occupy follows a buffer's coming to a page, and notes where in it the account's own old bytes may lie.
 func (w *world) occupy(p *place) {
+	if w.struck() {
+		w.allowFailedRestores()
+	}
 	pg, a := p.page, w.accountOf[p.stream]
 	if pg.account != a {
 		if len(pg.tenants) > 0 && pg.plan == 0 {
@@ -20,9 +23,29 @@ func (w *world) occupy(p *place) {
 		}
 		pg.account, pg.occupied = a, nil
 	}
+	if slices.Contains(pg.restoredFor, a) {
+		pg.occupied = []span{{0, pg.size}}
+	}
+	pg.restoredFor = nil
 	p.inherited = pg.occupied
 	if own := (span{p.offset, p.end()}); !slices.Contains(pg.occupied, own) {
 		pg.occupied = append(pg.occupied, own)
+	}
+}
+
+// allowFailedRestores follows a fault. No event says where a buffer that failed to come back was partly written, so its
+// account's bytes may be anywhere on a page that the account has, or that was empty.
+func (w *world) allowFailedRestores() {
+	for _, p := range w.places {
+		a := w.accountOf[p.stream]
+		if !p.spilled || a == nil {
+			continue
+		}
+		for _, pg := range w.pages {
+			if (pg.account == a || len(pg.tenants) == 0) && !slices.Contains(pg.restoredFor, a) {
+				pg.restoredFor = append(pg.restoredFor, a)
+			}
+		}
 	}
 }
 

@@ -31,6 +31,8 @@ type page struct {
 	// account had the last buffer that came to the page, and occupied is where its buffers have been since it took over.
 	account  *account
 	occupied []span
+	// restoredFor has the accounts that may have written to it since then, in a restore that failed.
+	restoredFor []*account
 }
 
 type place struct {

@@ -47,6 +47,9 @@ func (w *world) restored(e tarn.Event) {
 
 // checkSpills checks what a step has left in host memory. Only a fault may leave there what was merely passing through.
 func (w *world) checkSpills() {
+	if w.faulted || w.movesFailLate {
+		w.allowFailedRestores()
+	}
 	for _, a := range w.newlySpilled {
 		a.mayBePassing = a.resized || w.faulted || w.capacity > 0
 		switch spilled := w.budgetedSpills(); {
