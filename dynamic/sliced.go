@@ -14,7 +14,9 @@ type sliced struct {
 }
 
 func newSliced(spec Pool, env *core.Env) *sliced {
-	return &sliced{Pool: spec, env: env, heap: heap.New(env.Align, spec.PageSize), nearPage: spec.Cap == 0}
+	s := &sliced{Pool: spec, env: env, heap: heap.New(env.Align, spec.PageSize), nearPage: spec.Cap == 0}
+	s.heap.Accepts = s.accepts
+	return s
 }
 
 func (s *sliced) accepts(size int64) bool {

@@ -31,7 +31,9 @@ type page struct {
 type Heap struct {
 	core.Meter
 	// Fixed is set if the allocations never move.
-	Fixed          bool
+	Fixed bool
+	// Accepts, unless nil, says to which sizes a slice may grow. After a spill, one of another size could not come back here.
+	Accepts        func(size int64) bool
 	align, maxPage int64
 	index          index
 	nodes          []node

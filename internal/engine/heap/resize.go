@@ -12,7 +12,7 @@ func (h *Heap) reach(n *node) int64 {
 
 // CanResize implements [core.Resizer].
 func (h *Heap) CanResize(a *core.Allocation, size int64) bool {
-	return size <= h.reach(&h.nodes[a.Node])
+	return size <= h.reach(&h.nodes[a.Node]) && (size <= a.Size || h.Accepts == nil || h.Accepts(size))
 }
 
 // Resize implements [core.Resizer].

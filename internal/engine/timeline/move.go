@@ -101,7 +101,8 @@ func (t *Timeline) logMove(s *Stream, m *Move, from *page, move core.Move) {
 	e := t.newEntry(s, core.Moved)
 	flags := a.Flags
 	t.useAll(e, []core.Access{{Allocation: a, Size: a.Size, Direction: core.Writes}})
-	a.Flags, e.uses[0].page, e.uses[0].start = flags, to, move.Offset
+	// It counts as used from now on, since a failure of this copy would taint it.
+	a.Flags, e.uses[0].page, e.uses[0].start = flags|core.Used, to, move.Offset
 	if from.state == core.Resident {
 		e.useRange(from, a.Offset, core.AlignUp(a.Size, staging.CopyUnit), core.Reads)
 	}

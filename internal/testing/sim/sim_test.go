@@ -42,14 +42,14 @@ var required = []string{
 }
 
 func TestTheServiceAgreesWithTheModel(t *testing.T) {
-	const quickShare = 50_000
+	const quickShare, maxFailures = 50_000, 5
 	target := int64(quickShare)
 	// The race detector makes a run ten times as slow, and has little to find in one goroutine.
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		target /= 20
 	}
 	target = cmp.Or(*operationsFlag, target)
-	counts := Counts{}
+	counts, failures := Counts{}, 0
 	for seed := *seedFlag; counts["operations"] < target; seed++ {
 		script := Generate(seed)
 		if f := Run(script, counts); f != nil {
@@ -62,7 +62,9 @@ func TestTheServiceAgreesWithTheModel(t *testing.T) {
 			if *shrinkFlag {
 				t.Logf("shrunk to %v", Shrink(script))
 			}
-			return
+			if failures++; failures == maxFailures {
+				return
+			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
@@ -71,6 +73,15 @@ func TestTheServiceAgreesWithTheModel(t *testing.T) {
 	for _, name := range required {
 		if counts[name] == 0 && target >= quickShare {
 			t.Errorf("the simulation had no %s", name)
+		}
+	}
+}
+
+// Long runs have found each of these to fail.
+func TestSeedsThatOnceFailedPass(t *testing.T) {
+	for _, seed := range []uint64{10003249, 30003395, 50000504} {
+		if f := Run(Generate(seed), Counts{}); f != nil {
+			t.Errorf("seed %d failed at step %d: %s", seed, f.Step, f.Problem)
 		}
 	}
 }
