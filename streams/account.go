@@ -54,11 +54,12 @@ func (s *State) EndCharge() {
 // EndReplacing follows the end of a buffer that a request replaced, or of the one that failed to.
 func (s *State) EndReplacing() { s.discount = 0 }
 
-// Overdraw raises the stream's quota to what it is charged, whatever the limit.
-func (s *State) Overdraw() {
+// TakeQuota raises the stream's quota to what it is charged, out of that of the stream whose buffer it has replaced. The
+// other is left short for as long as a move or a call holds that buffer, so its end gives neither stream room.
+func (s *State) TakeQuota(from *State) {
 	lacking := max(s.Charged()-s.quota, 0)
 	s.quota += lacking
-	s.table.Account.GiveBack(-lacking)
+	from.quota -= lacking
 }
 
 // GiveBackQuota keeps only what the stream uses, and returns the bytes of quota that the account still has out. The
@@ -77,4 +78,14 @@ func (s *State) HoldsReleased() bool {
 		}
 	}
 	return false
+}
+
+// HoldReleased returns the allocations of which HoldsReleased speaks. The caller must drop each.
+func (s *State) HoldReleased() (released []*core.Allocation) {
+	for a := range s.table.Live() {
+		if s.leaving(a) && a.Hold(a.Gen) {
+			released = append(released, a)
+		}
+	}
+	return released
 }

@@ -75,12 +75,42 @@ func (s *Actor) chargeExactly(cost int64, full *core.AccountFullError) (charged 
 func AccountUsage(peers *Peers, account *core.Account) (usage core.Usage) {
 	streams := streamsOf(peers, account)
 	together(streams, func() {
-		for _, s := range streams {
-			own := s.state.Report(core.Summary).Usage
-			own.Live = s.state.Charged()
-			usage.Add(own)
+		usage = chargedUsage(streams)
+		if account.Limit > 0 && usage.Live > account.Limit {
+			usage = usageWithoutReleased(streams)
 		}
 	})
+	return usage
+}
+
+// chargedUsage needs the turns of the streams.
+func chargedUsage(streams []*Actor) (usage core.Usage) {
+	for _, s := range streams {
+		own := s.state.Report(core.Summary).Usage
+		own.Live = s.state.Charged()
+		usage.Add(own)
+	}
+	return usage
+}
+
+// usageWithoutReleased leaves out the buffers that only a move or a call still holds. One that a resize has replaced is
+// charged to nobody, but stays in its stream's counts until it ends. Finding those takes a look at every buffer.
+func usageWithoutReleased(streams []*Actor) core.Usage {
+	var released []*core.Allocation
+	for _, s := range streams {
+		released = append(released, s.state.HoldReleased()...)
+		s.state.Collect() // so that whatever was not seen being held has gone
+	}
+	usage := chargedUsage(streams)
+	for _, a := range released {
+		usage.Buffers--
+		usage.Live -= a.Size
+		usage.Padding -= core.AlignUp(a.Size, streams[0].peers.Env.Align) - a.Size
+		if a.Spilled() != nil {
+			usage.Spilled -= a.Size
+		}
+		a.Drop()
+	}
 	return usage
 }
 

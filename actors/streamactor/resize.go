@@ -119,15 +119,11 @@ func (s *Actor) endingOld(old *core.Allocation, needsOwner bool, step func()) {
 	switch owner := ownerOf(old); {
 	case s.state.Limited() && old.Asker() != s.table && owner.Account() == s.Account():
 		s.box.Park(func() {
-			streams := streamsOf(s.peers, s.Account())
-			together(streams, func() {
+			asker := actorOf(old.Asker())
+			together(streamsOf(s.peers, s.Account()), func() {
 				s.box.Guard(step)
 				s.state.EndReplacing()
-				s.state.Overdraw()
-				for _, other := range streams {
-					other.state.Collect()
-					other.state.GiveBackQuota()
-				}
+				s.state.TakeQuota(asker.state)
 			})
 		})
 	case needsOwner && owner != s:

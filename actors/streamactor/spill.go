@@ -11,8 +11,10 @@ import (
 )
 
 // ownerOf returns the stream whose pools have an allocation, or will have it when it comes back.
-func ownerOf(a *core.Allocation) *Actor {
-	s, _ := a.Table.Actor.(*Actor)
+func ownerOf(a *core.Allocation) *Actor { return actorOf(a.Table) }
+
+func actorOf(table *core.Table) *Actor {
+	s, _ := table.Actor.(*Actor)
 	return s
 }
 

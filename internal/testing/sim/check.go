@@ -98,8 +98,7 @@ func (w *world) checkContents() {
 	for _, o := range w.owners {
 		// Reading would give a lazy page its buffer and bring a spilled one back, and so leave none for other operations
 		// to meet.
-		p := w.places[o.id]
-		absent := p.spilled || p.page != nil && p.page.lazy
+		absent := w.isAbsent(o.allocation)
 		for _, e := range o.reach {
 			for e.len > 0 {
 				marks := e.marks()

@@ -15,8 +15,8 @@ type injection struct {
 	delay int
 	// If onlySpills is set, no other event counts, so that the fault strikes while bytes are in host memory.
 	onlySpills bool
-	// awaited has the allocations that an operation must first bring back. The fault is called off once they are
-	// resident, since the model could not otherwise tell whose copy had failed.
+	// awaited has the allocations that an operation must first make room for. The fault is called off once they
+	// are resident, since the model could not otherwise tell whose copy had failed.
 	awaited []*allocation
 	// before is how often the fault had been injected when the call began.
 	before int64
@@ -60,7 +60,7 @@ func (w *world) steerInjection(e tarn.Event) {
 			w.faulty.FailNext(in.fault, 1)
 		}
 	}
-	if in.awaited != nil && !slices.ContainsFunc(in.awaited, w.isSpilled) {
+	if in.awaited != nil && !slices.ContainsFunc(in.awaited, w.isAbsent) {
 		w.faulty.FailNext(in.fault, 0)
 		in.delay, in.awaited = 0, nil
 	}
@@ -104,7 +104,8 @@ func (w *world) perhapsFaulty(op, stream string, named []extent, call func()) *r
 		return nil
 	}
 	in := w.anyFault()
-	if all := allocationsOf(named); slices.ContainsFunc(all, w.isSpilled) {
+	all := allocationsOf(named)
+	if slices.ContainsFunc(all, w.isSpilled) || in.fault == devicetest.FailedCopy && slices.ContainsFunc(all, w.isAbsent) {
 		in.awaited, in.delay = all, w.IntN(3)
 		if w.inject(in, call) {
 			w.counts["faults in bringing buffers back"]++

@@ -69,7 +69,7 @@ func (w *world) resize(s stream, o *owner, size int64) *owner {
 	w.countResize(&was, now)
 	a.spillable = old.spillable
 	old.leavePlace()
-	a.written = old.written
+	a.written = old.written && size > 0
 	a.inherit(old, w.scale != sparse)
 	w.expectZeros(a, old.size)
 	resized := w.own(&owner{allocation: a, buffer: b, reach: a.extents()})

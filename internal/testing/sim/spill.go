@@ -12,6 +12,12 @@ func (w *world) isSpilled(a *allocation) bool {
 	return p != nil && p.spilled
 }
 
+// isAbsent reports whether an allocation is spilled, or lies on a lazy page.
+func (w *world) isAbsent(a *allocation) bool {
+	p := w.places[a.id]
+	return p != nil && (p.spilled || p.page != nil && p.page.lazy)
+}
+
 // spilled follows a BufferSpilled event.
 func (w *world) spilled(e tarn.Event) {
 	p, a := w.places[e.Buffer], w.allocation(e.Buffer)

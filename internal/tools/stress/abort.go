@@ -47,7 +47,7 @@ func (c *client) abort() {
 	aborter.Wait()
 	c.ok(s.Flush()) // another stream's read is ordered only after the messages that have been handled
 	c.checkAborted(view, values)
-	h.known = 0
+	h.known, h.aborted = 0, true
 	c.read()
 	c.fill(h)
 }

@@ -28,6 +28,8 @@ type holding struct {
 	// Its first known bytes are all value.
 	known int64
 	value byte
+	// aborted is set while it may have the taint of an abort, which lasts until a fill is accepted.
+	aborted bool
 }
 
 var clientOperations = []func(*client){
@@ -155,7 +157,9 @@ func (c *client) receive(b tarn.Buffer) {
 
 func (c *client) fill(h *holding) {
 	h.value, h.known = c.tag|byte(c.IntN(16)), h.Size()
-	if !c.ok(c.stream().Fill(h.Buffer, h.value)) {
+	if c.ok(c.stream().Fill(h.Buffer, h.value)) {
+		h.aborted = false
+	} else {
 		h.known = 0
 	}
 }
@@ -168,7 +172,7 @@ func (c *client) sample(h *holding, start, end int64) []byte {
 		return nil
 	}
 	got, err := c.stream().Read(context.Background(), view)
-	if !c.ok(err) {
+	if h.aborted && errors.Is(err, errAborted) || !c.ok(err) {
 		return nil
 	}
 	return got
@@ -221,6 +225,7 @@ func (c *client) resizeTo(h *holding, size int64) {
 		c.resizes.Add(1)
 		h.Buffer, h.known = b, min(h.known, size)
 	}
+	c.askUsage()
 }
 
 // churn passes quota between streams as fast as it can, in an account whose limit is small enough for that to be quick.
