@@ -5,6 +5,8 @@
 package dynamic
 
 import (
+	"slices"
+
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/heap"
 	"github.com/tarn/tarn/internal/engine/policy"
@@ -98,6 +100,11 @@ func (m *Memory) Reserve(a *core.Allocation) bool {
 		}
 	}
 	return false
+}
+
+// ReserveInAnyPool is Reserve without its preference for the first pool that accepts the size.
+func (m *Memory) ReserveInAnyPool(a *core.Allocation) bool {
+	return slices.ContainsFunc(m.pools, func(p pool) bool { return p.accepts(a.Size) && p.place(a) })
 }
 
 // Want returns the page that would serve a size for which Reserve found no room.

@@ -116,6 +116,9 @@ func (s *State) place(a *core.Allocation, r *core.Request, run *plan.Run, grant 
 		s.hiddenWant(r).Pool.Grow(grant.Page, a)
 	case grant != nil:
 		grant.Pool.Grow(grant.Page, a)
+	case r.Mode == core.Auto && r.Traits&core.Hidden != 0 && !s.dynamic.Adaptive():
+		// A buffer that has shrunk in place must be able to come back to the pool that it left.
+		return s.dynamic.ReserveInAnyPool(a)
 	case r.Mode == core.Auto:
 		return run != nil && run.Place(a) || s.suitsWarmUp(r) && s.dynamic.Reserve(a)
 	default:
