@@ -19,7 +19,15 @@ func (s *Actor) Resize(op *core.Op, old core.Buffer, size int64) (b core.Buffer,
 	return b, err
 }
 
-func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) (b core.Buffer, err error) {
+func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) (core.Buffer, error) {
+	for {
+		if b, err := s.tryResize(c, op, old, size); !errors.Is(err, errPlaceLost) {
+			return b, err
+		}
+	}
+}
+
+func (s *Actor) tryResize(c core.Cancel, op *core.Op, old core.Buffer, size int64) (b core.Buffer, err error) {
 	if err := s.checkUnrecorded(op); err != nil {
 		return b, err
 	}

@@ -80,8 +80,12 @@ func (s *Actor) restoreAll(c core.Cancel, all []*core.Allocation) error {
 			continue
 		}
 		further -= core.AlignUp(a.Size, s.peers.Env.Align)
-		d := &broker.Demand{Cancel: c, Work: s.work, Restores: true, Further: further, Bytes: a.Size + further, Name: s.Name()}
-		if err := ownerOf(a).restore(d, a, copies[i]); err != nil {
+		err := errPlaceLost
+		for errors.Is(err, errPlaceLost) {
+			d := &broker.Demand{Cancel: c, Work: s.work, Restores: true, Further: further, Bytes: a.Size + further, Name: s.Name()}
+			err = ownerOf(a).restore(d, a, copies[i])
+		}
+		if err != nil {
 			return err
 		}
 	}

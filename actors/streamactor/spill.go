@@ -1,7 +1,8 @@
 package streamactor
 
 import (
-	"github.com/tarn/tarn/device"
+	"errors"
+
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/broker"
 	"github.com/tarn/tarn/internal/engine/heap"
@@ -230,7 +231,9 @@ func (s *Actor) bringBack(c core.Cancel, helper *timeline.Stream, all []*core.Al
 	return err
 }
 
-var errPlaceLost = core.Errorf(device.ErrOutOfMemory, "the driver refused a page while the buffer was on its way back")
+// errPlaceLost says that the place found for a buffer has gone: another call was replacing its page, and the driver
+// refused the new page or a copy. That failure is the other call's, so whoever meets this finds another place.
+var errPlaceLost = errors.New("tarn: the place for a buffer was lost")
 
 // uploadCopy logs, on a helper, the write of a spilled allocation's contents into its new place.
 func (s *Actor) uploadCopy(c core.Cancel, helper *timeline.Stream, to *core.Allocation, host *core.HostCopy) error {

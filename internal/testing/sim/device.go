@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -28,6 +29,8 @@ type clocked struct {
 	// sees, unless it is nil, is shown each command that is submitted. uploads has the buffers that writes come from.
 	sees    func(device.Command)
 	uploads map[device.Buffer]bool
+	// full, unless it is nil, is called when the device has no room for a buffer.
+	full func()
 }
 
 func newClocked(faulty devicetest.Faulty, lanes int, seed uint64, tick time.Duration, counts Counts) *clocked {
@@ -41,6 +44,8 @@ func (c *clocked) Create(kind device.Kind, size int64) (device.Buffer, error) {
 	id, err := c.Faulty.Create(kind, size)
 	if err == nil {
 		c.uploads[id] = kind == device.Upload
+	} else if c.full != nil && !errors.Is(err, devicetest.ErrInjected) {
+		c.full()
 	}
 	return id, err
 }

@@ -112,6 +112,11 @@ func (w *world) perhapsFaulty(op, stream string, named []extent, call func()) *r
 		}
 		return nil
 	}
+	if in.fault == devicetest.FailedCopy {
+		// Making room for scratch memory has copies of its own too.
+		w.device.full = func() { w.faulty.FailNext(in.fault, 0) }
+		defer func() { w.device.full = nil }()
+	}
 	if !w.inject(in, call) {
 		return nil
 	}

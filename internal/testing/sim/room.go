@@ -80,7 +80,14 @@ func (w *world) checkOutOfMemory(d demand, err error) {
 	}
 	o := w.occupancy(d)
 	needed := o.resident + o.stranded + d.bytes
-	if 100*(needed-o.surelyEvictable) <= 99*w.budget {
+	// A resize that fails brings its buffer back after the error was made, and a fault in that may leave others spilled.
+	displaced := int64(0)
+	for _, a := range w.newlySpilled {
+		if d.replaced != nil && a != d.replaced && w.struck() && w.isSpilled(a) {
+			displaced += core.AlignUp(a.size, alignment)
+		}
+	}
+	if 100*(needed+displaced-o.surelyEvictable) <= 99*w.budget {
 		w.failf("%d bytes fit in a budget of %d beside %+v, and were refused: %v", d.bytes, w.budget, o, err)
 	}
 	w.counts["refusals held to the guarantee"]++
