@@ -147,13 +147,20 @@ func (w *world) closeAccount(a *account, followAborts func()) {
 }
 
 func (w *world) endPins(a *account) {
+	// The pins end in no order, so bytes that two have in common may take the failure of either.
+	var closed taint
+	for _, p := range w.pins {
+		if w.accountOf[p.stream] == a && p.writes {
+			closed.roots = append(closed.roots, &root{op: "pin", stream: p.stream, cause: tarn.ErrClosed})
+		}
+	}
 	for at, p := range slices.Backward(w.pins) {
 		if w.accountOf[p.stream] != a {
 			continue
 		}
 		w.counts["pins ended with their account"]++
 		if p.writes {
-			p.set(w.rejected(&root{op: "pin", cause: tarn.ErrClosed}))
+			p.set(w.add(closed))
 		}
 		w.forgetPin(at)
 	}

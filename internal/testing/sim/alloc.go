@@ -65,6 +65,9 @@ func (w *world) alloc(s stream, r request) *owner {
 		w.failf("TryAlloc added a page, or moved or spilled a buffer")
 	}
 	if err != nil {
+		if w.newest != 0 && w.places[w.newest] != nil {
+			w.allocation(w.newest).spillable = r.spillable // it could not be zeroed, and a capture keeps it for reuse
+		}
 		w.bury()
 		excused := r.try && (errors.Is(err, tarn.ErrNoRoom) || errors.Is(err, tarn.ErrBusy)) || s.recording() && errors.Is(err, tarn.ErrCapture)
 		if !excused && !w.atLimit(s, r.size, nil, err) {

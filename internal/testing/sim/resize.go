@@ -32,6 +32,7 @@ func (w *world) resizeStep() {
 func (w *world) resize(s stream, o *owner, size int64) *owner {
 	w.tell("%s: resize #%d from %d to %d, dry %t", s.Name(), o.id, o.size, size, w.dry(s))
 	old, was, d := o.allocation, *w.places[o.id], w.demandFor(size)
+	d.resizes = true
 	// A pin, a graph or a capture keeps the old buffer beside the new one.
 	if old.holds == old.owners {
 		d.replaced = old

@@ -17,6 +17,8 @@ type demand struct {
 	// keeps has the allocations that must be resident too, and replaced is the one that a resize ends.
 	keeps    []*allocation
 	replaced *allocation
+	// resizes is set for any resize, also one whose old buffer stays.
+	resizes bool
 	// since is the count of disturbances when the call began.
 	since int
 }
@@ -83,7 +85,7 @@ func (w *world) checkOutOfMemory(d demand, err error) {
 	// A resize that fails brings its buffer back after the error was made, and a fault in that may leave others spilled.
 	displaced := int64(0)
 	for _, a := range w.newlySpilled {
-		if d.replaced != nil && a != d.replaced && w.struck() && w.isSpilled(a) {
+		if d.resizes && a != d.replaced && w.struck() && w.isSpilled(a) {
 			displaced += core.AlignUp(a.size, alignment)
 		}
 	}
@@ -131,7 +133,7 @@ func (w *world) checkRefusal(d demand, err error) {
 		w.failf("an allocation failed: %v", err)
 	}
 	// A resize that fails brings its buffer back after the error was made.
-	if isSpent && (d.replaced == nil || w.disturbances == d.since) {
+	if isSpent && (!d.resizes || w.disturbances == d.since) {
 		w.checkFigures(spent)
 	}
 }

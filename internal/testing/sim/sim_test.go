@@ -79,7 +79,9 @@ func TestTheServiceAgreesWithTheModel(t *testing.T) {
 
 // Long runs have found each of these to fail.
 func TestSeedsThatOnceFailedPass(t *testing.T) {
-	for _, seed := range []uint64{10003249, 30003395, 50000504, 106002285, 109001596, 114001183, 201002592, 203001318} {
+	for _, seed := range []uint64{
+		10003249, 30003395, 50000504, 106002285, 109001596, 114001183, 201002592, 203001318, 209000703, 212000338, 216000222,
+	} {
 		if f := Run(Generate(seed), Counts{}); f != nil {
 			t.Errorf("seed %d failed at step %d: %s", seed, f.Step, f.Problem)
 		}

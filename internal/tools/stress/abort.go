@@ -10,6 +10,7 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/actors"
+	"github.com/tarn/tarn/errorgraph"
 )
 
 var errAborted = errors.New("aborted on purpose")
@@ -84,6 +85,8 @@ func (c *client) checkAborted(view tarn.Buffer, values []byte) {
 		}
 		got, err = c.stream().Read(context.Background(), view)
 		want = values[:last]
+	} else if c.explainsWithAborts(err) {
+		return // a fault struck one part of the last write, and the abort another
 	}
 	// An earlier write that a fault struck may have left anything.
 	if !c.ok(err) || c.Faults && len(want) == last {
@@ -92,4 +95,15 @@ func (c *client) checkAborted(view tarn.Buffer, values []byte) {
 	if at := slices.IndexFunc(got, func(b byte) bool { return !slices.Contains(want, b) }); at >= 0 {
 		c.wrong(fmt.Errorf("after an abort, byte %d is %#x, and should be one of %#x", at, got[at], want))
 	}
+}
+
+// explainsWithAborts reports whether err is a taint, all of whose failures are aborts or faults.
+func (c *client) explainsWithAborts(err error) bool {
+	taint, tainted := errors.AsType[*tarn.TaintError](err)
+	if !tainted {
+		return false
+	}
+	others := &tarn.TaintError{Failures: slices.Clone(taint.Failures)}
+	others.Failures = slices.DeleteFunc(others.Failures, func(f errorgraph.Failure) bool { return errors.Is(f.Cause, errAborted) })
+	return c.explains(value{}, others)
 }

@@ -172,7 +172,7 @@ func (c *client) sample(h *holding, start, end int64) []byte {
 		return nil
 	}
 	got, err := c.stream().Read(context.Background(), view)
-	if h.aborted && errors.Is(err, errAborted) || !c.ok(err) {
+	if h.aborted && c.explainsWithAborts(err) || !c.ok(err) {
 		return nil
 	}
 	return got
