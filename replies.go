@@ -1,6 +1,8 @@
 package tarn
 
 import (
+	"fmt"
+
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/tarn/tarn/actors/streamactor"
@@ -12,5 +14,5 @@ import (
 func init() {
 	streamactor.Of = func(stream interface{ PID() *actor.PID }) *streamactor.Actor { return stream.(*Stream).actor }
 	streamactor.PublicPin = func(pin *streamactor.Pin) interface{ Unpin() error } { return publicPin(pin) }
-	streamactor.PublicReport = func(report core.StreamReport) any { return new(streamReport(report)) }
+	streamactor.PublicReport = func(report core.StreamReport) fmt.Stringer { return new(streamReport(report)) }
 }

@@ -3,6 +3,7 @@ package streamactor
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -36,7 +37,7 @@ var Messages Protocol
 // package cannot name its types.
 var (
 	PublicPin    func(*Pin) interface{ Unpin() error }
-	PublicReport func(core.StreamReport) any
+	PublicReport func(core.StreamReport) fmt.Stringer
 )
 
 // posted is a message on its way through the mailbox.
