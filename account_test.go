@@ -3,7 +3,6 @@ package tarn_test
 import (
 	"bytes"
 	"errors"
-	"io"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -82,30 +81,6 @@ func TestAResizeIsChargedOnlyForTheNewSize(t *testing.T) {
 	f.keep(f.streamOf(other, 0).Resize(b, 9*MiB))
 	f.equal("bytes left with the first account", f.liveIn(a), 0)
 	f.equal("bytes of the account that resized", f.liveIn(other), 9*MiB)
-}
-
-// A read holds the old buffer here, as a move or a spill may at any time.
-func TestAResizeIsChargedOnlyForTheNewSizeWhileTheOldBufferIsHeld(t *testing.T) {
-	for resizer := range 2 {
-		f := onHost.plain(t)
-		a := f.account("acme", 32*MiB)
-		streams := []*tarn.Stream{f.streamOf(a, 0), f.streamOf(a, 0)}
-		old, err := streams[0].Alloc(24*MiB, tarn.Zeroed())
-		f.ok(err)
-		from, to := io.Pipe()
-		read := make(chan error)
-		go func() { read <- errors.Join(f.s.ReadTo(t.Context(), to, old), to.Close()) }()
-		f.ok(errorOf(from.Read(make([]byte, 1))))
-
-		f.keep(streams[resizer].Resize(old, 25*MiB))
-		during := f.liveIn(a)
-		f.ok(errorOf(io.Copy(io.Discard, from)))
-		f.ok(<-read)
-		f.equal("live bytes during the read", during, 25*MiB)
-		f.equal("live bytes after it", f.liveIn(a), 25*MiB)
-		f.is(errorOf(streams[0].Alloc(7*MiB+1)), tarn.ErrOutOfMemory)
-		f.alloc(streams[1], 7*MiB)
-	}
 }
 
 // The goroutines take their bytes from a count of their own first, so every request is within the limit.

@@ -340,3 +340,23 @@ func TestAPersistentBufferShrinksThoughTheBudgetIsFull(t *testing.T) {
 	}
 	f.holds(f.keep(s.Resize(b, 32*KiB)), 1)
 }
+
+// The observer is told while the old buffer has ended and the new one has yet to inherit its taints.
+func TestAFailureThatIsFoundDuringAResizeInPlaceTaintsTheNewBuffer(t *testing.T) {
+	f := onHost.plain(t)
+	old := f.filled(f.s, 4*KiB, 1)
+	f.holds(old, 1)
+	writer, cause := f.stream("writer"), errors.New("cancelled")
+	f.ok(writer.Fill(old, 2))
+	aborted := make(chan error, 1)
+	stop, err := f.svc.Observe(func(e tarn.Event) {
+		if e.Kind == tarn.BufferAllocated && e.Size == 2*KiB {
+			go func() { aborted <- writer.Abort(cause) }()
+			f.ok(<-aborted)
+		}
+	})
+	f.ok(err)
+	resized := f.keep(f.s.Resize(old, 2*KiB))
+	stop()
+	f.is(errorOf(f.s.Read(t.Context(), resized)), cause)
+}

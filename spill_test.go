@@ -707,3 +707,17 @@ func TestABufferWithALongQueueOfWorkIsEvictedLast(t *testing.T) {
 	f.ok(err)
 	f.equal("spilled bytes of the busy stream", usage.Spilled, 0)
 }
+
+func TestABufferComesBackToItsOwnPoolThoughACappedOneHasRoom(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{SpillBudget: GiB})
+	f.ok(f.s.SetLayout(tarn.Layout{Pools: []dynamic.Pool{
+		{Kind: dynamic.Sliced, PageSize: MiB, MaxAlloc: 64 * KiB},
+		{Kind: dynamic.Sliced, PageSize: 8 * MiB, MaxAlloc: 8 * MiB, Cap: 8 * MiB},
+	}}))
+	small := f.filled(f.s, KiB, 1, tarn.Spillable())
+	f.ok(f.s.Spill(small))
+	f.cleanup()
+	f.release(f.alloc(f.s, 8*MiB))
+	f.holds(small, 1)
+	f.alloc(f.s, 8*MiB)
+}

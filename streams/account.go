@@ -14,17 +14,17 @@ func (s *State) Receive(p *core.Page) {
 // Limited reports whether the stream's account has a limit.
 func (s *State) Limited() bool { return s.limited }
 
-// Cost returns what a request adds to the account's live bytes, once the buffer that it replaces has gone.
-func (s *State) Cost(r *core.Request) int64 {
-	if old := r.Replaces; old != nil && old.Table.Account == s.table.Account && !s.Kept(old) {
-		return max(r.Size-old.Size, 0)
+// Discount returns the bytes of a resize that the stream's account is already charged for.
+func (s *State) Discount(old *core.Allocation, size int64) int64 {
+	if !s.limited || old.Table.Account != s.table.Account || s.Kept(old) {
+		return 0
 	}
-	return r.Size
+	return min(size, old.Size)
 }
 
 // Charged returns the live bytes that the stream asked for, wherever they lie.
 func (s *State) Charged() int64 {
-	return s.live + s.unusual.Live + s.table.Borrowed.Live() - s.discount
+	return s.live + s.unusual.Live + s.table.Borrowed.Charged() - s.discount - s.forgiven
 }
 
 // Affords reports whether so many more bytes are within the stream's quota.
@@ -54,12 +54,32 @@ func (s *State) EndCharge() {
 // EndReplacing follows the end of a buffer that a request replaced, or of the one that failed to.
 func (s *State) EndReplacing() { s.discount = 0 }
 
-// TakeQuota raises the stream's quota to what it is charged, out of that of the stream whose buffer it has replaced. The
-// other is left short for as long as a move or a call holds that buffer, so its end gives neither stream room.
-func (s *State) TakeQuota(from *State) {
-	lacking := max(s.Charged()-s.quota, 0)
-	s.quota += lacking
-	from.quota -= lacking
+// Forgive stops charging for one of the stream's allocations, which a resize holds and is done with. A move or a call may
+// keep it from ending for a while yet. The caller also has the turn of the stream that asked for it.
+func (s *State) Forgive(a *core.Allocation) {
+	switch {
+	case a.Traits&core.Lent != 0:
+		a.Extra.For.Borrowed.Forgive(a)
+	case a.Size > 0:
+		if s.replaced == nil {
+			s.replaced = map[*core.Allocation]struct{}{}
+		}
+		s.replaced[a] = struct{}{}
+		s.forgiven += a.Size
+	}
+}
+
+func (s *State) collectReplaced(a *core.Allocation) {
+	if _, replaced := s.replaced[a]; replaced {
+		delete(s.replaced, a)
+		s.forgiven -= a.Size
+	}
+}
+
+// TakeQuota moves quota from the stream that was charged for a buffer to the one that has replaced it.
+func (s *State) TakeQuota(from *State, bytes int64) {
+	s.quota += bytes
+	from.quota -= bytes
 }
 
 // GiveBackQuota keeps only what the stream uses, and returns the bytes of quota that the account still has out. The
@@ -78,14 +98,4 @@ func (s *State) HoldsReleased() bool {
 		}
 	}
 	return false
-}
-
-// HoldReleased returns the allocations of which HoldsReleased speaks. The caller must drop each.
-func (s *State) HoldReleased() (released []*core.Allocation) {
-	for a := range s.table.Live() {
-		if s.leaving(a) && a.Hold(a.Gen) {
-			released = append(released, a)
-		}
-	}
-	return released
 }

@@ -29,6 +29,9 @@ func (s *State) collect(mayFetch bool) {
 		if a.Extra != nil {
 			s.collectUnusual(a)
 		}
+		if s.forgiven > 0 {
+			s.collectReplaced(a)
+		}
 		s.buffers--
 		s.live -= a.Size
 		s.padded -= core.AlignUp(a.Size, s.env.Align)

@@ -11,16 +11,24 @@ func resizer(a *core.Allocation) core.Resizer {
 	return pool
 }
 
+// Succession is what the timeline does when one allocation takes another's slice.
+type Succession struct {
+	// Seize ends the old buffer as [core.Seize] does.
+	Seize func(old core.Buffer) bool
+	// Inherit sees the two allocations at one address.
+	Inherit func(to *core.Allocation)
+}
+
 // ResizeInPlace serves a request from the slice of the allocation that it replaces, if that fits and nothing but old
-// and the caller's one hold has it. Both then end, after inherit has seen the two allocations at one address.
-func (s *State) ResizeInPlace(old core.Buffer, r *core.Request, asker *core.Table, inherit func(to *core.Allocation)) (core.Buffer, bool) {
+// and the caller's one hold has it. Both then end.
+func (s *State) ResizeInPlace(old core.Buffer, r *core.Request, asker *core.Table, steps Succession) (core.Buffer, bool) {
 	from := r.Replaces
 	pool := resizer(from)
 	if pool == nil || r.Size == 0 || asker.Account != s.table.Account || !pool.CanResize(from, r.Size) ||
-		!r.AnyHole && s.strands(from, r.Size) || !core.Seize(old) {
+		!r.AnyHole && s.strands(from, r.Size) || !steps.Seize(old) {
 		return core.Buffer{}, false
 	}
-	return s.succeed(r, asker, inherit, nil), true
+	return s.succeed(r, asker, steps, nil), true
 }
 
 // Alone reports whether an allocation has a page to itself and takes most of it, in a pool whose pages may have any size.
@@ -31,15 +39,15 @@ func (s *State) Alone(a *core.Allocation) bool {
 
 // ResizeWithPage is ResizeInPlace for an allocation that is [State.Alone], and whose page has been given more memory.
 // It calls enlarged, which returns the page that then stands for it, while the page has no allocation.
-func (s *State) ResizeWithPage(old core.Buffer, r *core.Request, asker *core.Table, inherit func(to *core.Allocation), enlarged func() *core.Page) (core.Buffer, bool) {
-	if !s.Alone(r.Replaces) || !core.Seize(old) {
+func (s *State) ResizeWithPage(old core.Buffer, r *core.Request, asker *core.Table, steps Succession, enlarged func() *core.Page) (core.Buffer, bool) {
+	if !s.Alone(r.Replaces) || !steps.Seize(old) {
 		return core.Buffer{}, false
 	}
-	return s.succeed(r, asker, inherit, enlarged), true
+	return s.succeed(r, asker, steps, enlarged), true
 }
 
 // succeed gives the slice of an allocation that has been seized to the request that replaces it.
-func (s *State) succeed(r *core.Request, asker *core.Table, inherit func(to *core.Allocation), enlarged func() *core.Page) core.Buffer {
+func (s *State) succeed(r *core.Request, asker *core.Table, steps Succession, enlarged func() *core.Page) core.Buffer {
 	from, a := r.Replaces, s.table.Next()
 	pool := resizer(from)
 	a.Page, a.Offset, a.Size, a.Mode, a.Flags = from.Page, from.Offset, from.Size, from.Mode, 0
@@ -57,7 +65,7 @@ func (s *State) succeed(r *core.Request, asker *core.Table, inherit func(to *cor
 	s.live -= from.Size // the two never count towards the peak together
 	s.issue(a, r, asker)
 	s.live += from.Size
-	inherit(a)
+	steps.Inherit(a)
 	from.Page = nil
 	s.Collect()
 	return a.FirstOwner()

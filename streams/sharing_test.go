@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/streams"
 )
 
 func (r *rig) expectUsage(when string, want core.Usage) {
@@ -117,8 +118,8 @@ func TestResizeInPlaceNeedsRoomAndNoOtherHolder(t *testing.T) {
 		for range c.holds {
 			from.Hold(from.Gen)
 		}
-		b, done := r.ResizeInPlace(old, &core.Request{Size: c.size, Replaces: from}, r.table, func(to *core.Allocation) {
-			inherited = to.Page == from.Page && to.Offset == from.Offset
+		b, done := r.ResizeInPlace(old, &core.Request{Size: c.size, Replaces: from}, r.table, streams.Succession{
+			Seize: core.Seize, Inherit: func(to *core.Allocation) { inherited = to.Page == from.Page && to.Offset == from.Offset },
 		})
 		if done != c.done || inherited != c.done {
 			t.Fatalf("%+v: done is %t, and inherited %t", c, done, inherited)

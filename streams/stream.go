@@ -32,7 +32,11 @@ type State struct {
 	// discount are forgiven while a buffer and the one that replaces it are both live.
 	limited         bool
 	quota, discount int64
-	spillable       map[*core.Allocation]struct{}
+	// replaced has the stream's own allocations that a resize has released and that have yet to end. Their forgiven
+	// bytes are charged to nobody.
+	replaced  map[*core.Allocation]struct{}
+	forgiven  int64
+	spillable map[*core.Allocation]struct{}
 	// returning has the allocations whose page has been replaced, and whose hidden places already count as needed.
 	returning map[*core.Allocation]bool
 	_         core.CacheLinePad
@@ -68,7 +72,7 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 			return b, true
 		}
 	}
-	if s.limited && grant == nil && r.Traits&core.Hidden == 0 && table.Pending.Load() == 0 && !s.Affords(s.Cost(r)) {
+	if s.limited && grant == nil && r.Traits&core.Hidden == 0 && table.Pending.Load() == 0 && !s.Affords(r.Cost()) {
 		return core.Buffer{}, false
 	}
 	if !fresh || r.Traits != 0 {
@@ -90,8 +94,8 @@ func (s *State) Alloc(r *core.Request, run *plan.Run, grant *core.Grant) (core.B
 	if grant != nil {
 		asker = grant.For
 	}
-	if s.limited && r.Replaces != nil {
-		s.discount = r.Size - s.Cost(r)
+	if r.Discount > 0 {
+		s.discount = r.Discount
 	}
 	s.issue(a, r, asker)
 	if r.Replacement != nil {
@@ -116,7 +120,7 @@ func (s *State) place(a *core.Allocation, r *core.Request, run *plan.Run, grant 
 		s.hiddenWant(r).Pool.Grow(grant.Page, a)
 	case grant != nil:
 		grant.Pool.Grow(grant.Page, a)
-	case r.Mode == core.Auto && r.Traits&core.Hidden != 0 && !s.dynamic.Adaptive():
+	case r.Mode == core.Auto && r.Traits&core.Hidden != 0 && r.AnyHole && !s.dynamic.Adaptive():
 		// A buffer that has shrunk in place must be able to come back to the pool that it left.
 		return s.dynamic.ReserveInAnyPool(a)
 	case r.Mode == core.Auto:

@@ -30,7 +30,7 @@ func together(streams []*Actor, fn func()) {
 // charge sets the bytes of a request aside in the stream's account. After a nil result, call EndCharge. Only a request
 // that would pass the limit, as the quotas stand, stops the account's other streams to take back what they do not use.
 func (s *Actor) charge(c core.Cancel, r *core.Request) (err error) {
-	cost := s.state.Cost(r)
+	cost := r.Cost()
 	if s.table.Pending.Load() > 0 || s.state.Charge(cost) {
 		return nil
 	}
@@ -75,42 +75,13 @@ func (s *Actor) chargeExactly(cost int64, full *core.AccountFullError) (charged 
 func AccountUsage(peers *Peers, account *core.Account) (usage core.Usage) {
 	streams := streamsOf(peers, account)
 	together(streams, func() {
-		usage = chargedUsage(streams)
-		if account.Limit > 0 && usage.Live > account.Limit {
-			usage = usageWithoutReleased(streams)
+		for _, s := range streams {
+			own := s.state.Report(core.Summary).Usage
+			own.Live = s.state.Charged()
+			own.Spilled = min(own.Spilled, own.Live) // a buffer that a resize has replaced counts as spilled until it ends
+			usage.Add(own)
 		}
 	})
-	return usage
-}
-
-// chargedUsage needs the turns of the streams.
-func chargedUsage(streams []*Actor) (usage core.Usage) {
-	for _, s := range streams {
-		own := s.state.Report(core.Summary).Usage
-		own.Live = s.state.Charged()
-		usage.Add(own)
-	}
-	return usage
-}
-
-// usageWithoutReleased leaves out the buffers that only a move or a call still holds. One that a resize has replaced is
-// charged to nobody, but stays in its stream's counts until it ends. Finding those takes a look at every buffer.
-func usageWithoutReleased(streams []*Actor) core.Usage {
-	var released []*core.Allocation
-	for _, s := range streams {
-		released = append(released, s.state.HoldReleased()...)
-		s.state.Collect() // so that whatever was not seen being held has gone
-	}
-	usage := chargedUsage(streams)
-	for _, a := range released {
-		usage.Buffers--
-		usage.Live -= a.Size
-		usage.Padding -= core.AlignUp(a.Size, streams[0].peers.Env.Align) - a.Size
-		if a.Spilled() != nil {
-			usage.Spilled -= a.Size
-		}
-		a.Drop()
-	}
 	return usage
 }
 

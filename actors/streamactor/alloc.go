@@ -104,7 +104,7 @@ func (s *Actor) allocateCold(c core.Cancel, r *core.Request) (core.Buffer, error
 		return core.Buffer{}, r.Problem(maxPage)
 	}
 	if s.state.Limited() {
-		pastQuota := !s.state.Affords(s.state.Cost(r)) && s.table.Pending.Load() == 0
+		pastQuota := !s.state.Affords(r.Cost()) && s.table.Pending.Load() == 0
 		// A recording may yet reuse a buffer that the account has been charged for.
 		if err := s.charge(c, r); err != nil && !s.state.Recording() {
 			return core.Buffer{}, err

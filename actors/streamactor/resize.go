@@ -7,6 +7,7 @@ import (
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/engine/policy"
 	"github.com/tarn/tarn/internal/engine/timeline"
+	"github.com/tarn/tarn/streams"
 )
 
 // Resize replaces old, which op holds, by a buffer of size bytes. It may take that hold from op.
@@ -21,11 +22,17 @@ func (s *Actor) Resize(op *core.Op, old core.Buffer, size int64) (b core.Buffer,
 
 func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) (core.Buffer, error) {
 	for {
-		if b, err := s.tryResize(c, op, old, size); !errors.Is(err, errPlaceLost) {
+		if b, err := s.tryResize(c, op, old, size); !errors.Is(err, errPlaceLost) && !errors.Is(err, errKept) {
 			return b, err
+		}
+		if err := c.Err(); err != nil {
+			return core.Buffer{}, err
 		}
 	}
 }
+
+// errKept says that a pin or a capture has come to keep the old buffer, so the account must be charged for both.
+var errKept = errors.New("tarn: the buffer was pinned while it was being resized")
 
 func (s *Actor) tryResize(c core.Cancel, op *core.Op, old core.Buffer, size int64) (b core.Buffer, err error) {
 	if err := s.checkUnrecorded(op); err != nil {
@@ -44,6 +51,7 @@ func (s *Actor) tryResize(c core.Cancel, op *core.Op, old core.Buffer, size int6
 		return b, err
 	}
 	if s.state.Limited() {
+		r.Discount = s.state.Discount(from, size)
 		if err := s.charge(c, r); err != nil {
 			return b, err
 		}
@@ -94,15 +102,25 @@ func (s *Actor) resizeByCopy(c core.Cancel, op *core.Op, old core.Buffer, r *cor
 	}
 	s.box.Park(func() { err = s.fill(c, core.AllocationOf(b), from) })
 	core.AllocationOf(b).Keep(-1)
+	if err == nil && r.Discount > 0 && s.state.Kept(from) {
+		err = errKept
+	}
 	if err == nil {
-		s.endingOld(from, false, func() {
-			err = old.Release()
-			if err == nil {
-				op.Done()
+		s.endingOld(r, false, func() bool {
+			if err = old.Release(); err != nil {
+				return false
 			}
+			if r.Discount > 0 {
+				ownerOf(from).state.Forgive(from)
+			}
+			op.Done()
+			return true
 		})
 	}
 	if err != nil {
+		if r.Discount > 0 {
+			s.state.Forgive(core.AllocationOf(b))
+		}
 		_ = b.Release() // the error that matters is the one in hand
 		return b, err
 	}
@@ -112,8 +130,9 @@ func (s *Actor) resizeByCopy(c core.Cancel, op *core.Op, old core.Buffer, r *cor
 func (s *Actor) resizeInPlace(old core.Buffer, r *core.Request) (b core.Buffer, done bool) {
 	from, owner := r.Replaces, ownerOf(r.Replaces)
 	r.Room, _ = policy.Room(r.Size, r.Mode, 0, 0)
-	s.endingOld(from, true, func() {
-		b, done = owner.state.ResizeInPlace(old, r, s.table, func(to *core.Allocation) { s.timeline.Inherit(s.work, to, from) })
+	s.endingOld(r, true, func() bool {
+		b, done = owner.state.ResizeInPlace(old, r, s.table, s.succession(from))
+		return done
 	})
 	if done {
 		core.AllocationOf(b).Keep(-1)
@@ -121,21 +140,27 @@ func (s *Actor) resizeInPlace(old core.Buffer, r *core.Request) (b core.Buffer, 
 	return b, done
 }
 
-// endingOld runs a step that may end the allocation that is being replaced, with the turn of its owner if it needs that.
-// If another stream of the account asked for it, its quota passes to this one before that stream can use it again.
-func (s *Actor) endingOld(old *core.Allocation, needsOwner bool, step func()) {
-	switch owner := ownerOf(old); {
-	case s.state.Limited() && old.Asker() != s.table && owner.Account() == s.Account():
+func (s *Actor) succession(from *core.Allocation) streams.Succession {
+	return streams.Succession{Seize: s.timeline.Seize, Inherit: func(to *core.Allocation) { s.timeline.Inherit(s.work, to, from) }}
+}
+
+// endingOld runs a step that reports whether it has ended the allocation that is being replaced, with the turn of its owner
+// if it needs that. If another stream of the account asked for it, its quota passes to this one before that can use it again.
+func (s *Actor) endingOld(r *core.Request, needsOwner bool, step func() (ended bool)) {
+	switch owner, asker := ownerOf(r.Replaces), actorOf(r.Replaces.Asker()); {
+	case r.Discount > 0 && (asker != s || owner != s):
 		s.box.Park(func() {
-			asker := actorOf(old.Asker())
 			together(streamsOf(s.peers, s.Account()), func() {
-				s.box.Guard(step)
-				s.state.EndReplacing()
-				s.state.TakeQuota(asker.state)
+				s.box.Guard(func() {
+					if step() {
+						s.state.EndReplacing()
+						s.state.TakeQuota(asker.state, r.Discount)
+					}
+				})
 			})
 		})
 	case needsOwner && owner != s:
-		s.box.Park(func() { owner.visit(step) })
+		s.box.Park(func() { owner.visit(func() { step() }) })
 	default:
 		s.state.Collect()
 		step()
@@ -177,8 +202,7 @@ func (s *Actor) resizeByMapping(c core.Cancel, old core.Buffer, r *core.Request)
 		}
 		r.Room = size - offset
 		_ = d.Enlarge(c, page, size, func(enlarged func() *core.Page) bool { // done says all that matters of it
-			inherit := func(to *core.Allocation) { s.timeline.Inherit(s.work, to, from) }
-			owner.visit(func() { b, done = owner.state.ResizeWithPage(old, r, s.table, inherit, enlarged) })
+			owner.visit(func() { b, done = owner.state.ResizeWithPage(old, r, s.table, s.succession(from), enlarged) })
 			return done
 		})
 	})

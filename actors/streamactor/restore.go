@@ -82,6 +82,9 @@ func (s *Actor) restoreAll(c core.Cancel, all []*core.Allocation) error {
 		further -= core.AlignUp(a.Size, s.peers.Env.Align)
 		err := errPlaceLost
 		for errors.Is(err, errPlaceLost) {
+			if ended := c.Err(); ended != nil {
+				return ended
+			}
 			d := &broker.Demand{Cancel: c, Work: s.work, Restores: true, Further: further, Bytes: a.Size + further, Name: s.Name()}
 			err = ownerOf(a).restore(d, a, copies[i])
 		}

@@ -70,6 +70,8 @@ const (
 type Extra struct {
 	// For is the table of the stream that asked for a Lent allocation.
 	For *Table
+	// Replaced is set once that stream is no longer charged for it. It changes with a hold and the turn of its own stream.
+	Replaced bool
 	// Host is set while the allocation is spilled.
 	Host *HostCopy
 	// LastUse orders the Spillable allocations, and Keeps counts the callers that need one to stay resident.

@@ -30,6 +30,8 @@ type Request struct {
 	// to grow to, or 0.
 	Replaces *Allocation
 	Room     int64
+	// Discount is the part of Size that an account with a limit is already charged for, in the buffer that is replaced.
+	Discount int64
 	// ViaHost is set if the old one should rather go to host memory than have other pages compacted for its copy.
 	ViaHost bool
 	// Replacement becomes the asker's [Table.Replacing] when the request is served.
@@ -43,6 +45,9 @@ type Replacement struct {
 	Bytes int64
 	Done  chan struct{}
 }
+
+// Cost returns what the request adds to its account's live bytes.
+func (r *Request) Cost() int64 { return r.Size - r.Discount }
 
 // Slice returns the bytes that the request takes in a page, before alignment.
 func (r *Request) Slice() int64 { return max(r.Size, r.Room) }

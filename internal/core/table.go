@@ -48,13 +48,16 @@ type Table struct {
 }
 
 // Borrowed is a count that any goroutine may change.
-type Borrowed struct{ buffers, live, padding, spilled atomic.Int64 }
+type Borrowed struct{ buffers, live, padding, spilled, charged atomic.Int64 }
 
 // Count adds an allocation, or takes it off if sign is -1.
 func (b *Borrowed) Count(a *Allocation, sign int64) {
 	b.buffers.Add(sign)
 	b.live.Add(sign * a.Size)
 	b.padding.Add(sign * padding(a))
+	if !a.Extra.Replaced {
+		b.charged.Add(sign * a.Size)
+	}
 	if a.Spilled() != nil {
 		b.CountSpilled(a, sign)
 	}
@@ -68,8 +71,14 @@ func (b *Borrowed) CountSpilled(a *Allocation, sign int64) {
 
 func padding(a *Allocation) int64 { return AlignUp(a.Size, a.Table.Shared.Limits.Alignment) - a.Size }
 
-// Live returns the bytes.
-func (b *Borrowed) Live() int64 { return b.live.Load() }
+// Forgive stops charging for a counted allocation.
+func (b *Borrowed) Forgive(a *Allocation) {
+	a.Extra.Replaced = true
+	b.charged.Add(-a.Size)
+}
+
+// Charged returns the live bytes that have not been forgiven.
+func (b *Borrowed) Charged() int64 { return b.charged.Load() }
 
 // Usage returns the count.
 func (b *Borrowed) Usage() Usage {

@@ -152,10 +152,11 @@ func (l *laterWork) apply(late *errorgraph.Graph, e *entry, uses []*use) {
 // MarkTainted holds the buffer, which keeps it from ending between its bit being set and its taint being stored.
 func (l *laterWork) MarkTainted(buffer uint64) bool {
 	u := l.met[buffer]
-	if !u.allocation.Hold(u.gen) {
+	if u.allocation.Hold(u.gen) {
+		l.held = append(l.held, u.allocation)
+	} else if !slices.Contains(l.timeline.seized, buffer) {
 		return false
 	}
 	u.allocation.Tainted.Store(true)
-	l.held = append(l.held, u.allocation)
 	return true
 }

@@ -1,6 +1,8 @@
 package timeline
 
 import (
+	"slices"
+
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/core"
 )
@@ -20,11 +22,24 @@ func resizing(to, from *core.Allocation) *core.Op {
 	}}
 }
 
+// Seize is [core.Seize] for a buffer whose taints another is about to inherit. A failure that is found in between must still
+// taint it. If it reports true, call Inherit before the allocation's stream collects it.
+func (t *Timeline) Seize(b core.Buffer) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !core.Seize(b) {
+		return false
+	}
+	t.seized = append(t.seized, core.AllocationOf(b).ID)
+	return true
+}
+
 // Inherit gives an allocation that already has another's bytes its taints too, those of failures that are still to be
 // found included.
 func (t *Timeline) Inherit(s *Stream, to, from *core.Allocation) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.seized = slices.DeleteFunc(t.seized, func(id uint64) bool { return id == from.ID })
 	if op := resizing(to, from); from.Flags&core.Used != 0 {
 		t.follow(s, op)
 		t.logWithoutCommands(s, op.Kind, op.Accesses)

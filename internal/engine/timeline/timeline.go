@@ -50,6 +50,8 @@ type Timeline struct {
 	writers map[*core.Allocation]*Stream
 	// queued counts the callers that have had to wait for such a write, and have not finished their step.
 	queued map[*core.Allocation]int
+	// seized has the ids of the allocations that a resize in place has ended, until it has passed their taints on.
+	seized []uint64
 	// lent counts the chunks that readers are copying out of staging.
 	lent int
 	objects

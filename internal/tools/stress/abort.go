@@ -44,6 +44,14 @@ func (c *client) abort() {
 	}
 	if !meanwhile {
 		abort()
+	} else if b, err := c.charged(h.Size(), h.Size(), func() (tarn.Buffer, error) { return s.Resize(h.Buffer, h.Size()) }); err == nil {
+		// The new buffer must inherit a taint that the abort leaves at any moment of the resize.
+		h.Buffer = b
+		if resized, err := b.Slice(0, view.Size()); c.ok(err) {
+			view = resized
+		}
+	} else if !errors.Is(err, errAborted) {
+		c.obtained(err)
 	}
 	aborter.Wait()
 	c.ok(s.Flush()) // another stream's read is ordered only after the messages that have been handled

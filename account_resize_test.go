@@ -1,0 +1,116 @@
+package tarn_test
+
+import (
+	"errors"
+	"io"
+	"testing"
+
+	"github.com/tarn/tarn"
+)
+
+// holdByRead keeps a buffer from ending, as a move or a spill may at any time.
+func (f *fixture) holdByRead(b tarn.Buffer) (end func()) {
+	from, to := io.Pipe()
+	read, s := make(chan error), f.stream("")
+	go func() { read <- errors.Join(s.ReadTo(f.t.Context(), to, b), to.Close()) }()
+	f.ok(errorOf(from.Read(make([]byte, 1))))
+	return func() {
+		f.ok(errorOf(io.Copy(io.Discard, from)))
+		f.ok(<-read)
+	}
+}
+
+// hasRoomFor checks that each of an account's streams can have just so many more bytes.
+func (f *fixture) hasRoomFor(bytes int64, streams ...*tarn.Stream) {
+	f.t.Helper()
+	for _, s := range streams {
+		f.is(errorOf(s.Alloc(bytes+1)), tarn.ErrOutOfMemory)
+		f.release(f.alloc(s, bytes))
+	}
+}
+
+// beginResize returns once the resize has its new buffer. The device must be held, so that it then waits for its copy.
+func (f *fixture) beginResize(s *tarn.Stream, old tarn.Buffer, size int64) (finish func() (tarn.Buffer, error)) {
+	before, done := f.report().Usage.Buffers, make(chan error, 1)
+	var resized tarn.Buffer
+	go func() {
+		var err error
+		resized, err = s.Resize(old, size)
+		done <- err
+	}()
+	until(f.t, "the resize has its new buffer", func() bool { return f.report().Usage.Buffers > before })
+	return func() (tarn.Buffer, error) {
+		err := <-done
+		return resized, err
+	}
+}
+
+func TestAResizeIsChargedOnlyForTheNewSizeWhileTheOldBufferIsHeld(t *testing.T) {
+	for _, lent := range []bool{false, true} {
+		for resizer := range 3 {
+			f := onHost.start(t, hardware{}, tarn.Config{Budget: 128 * MiB})
+			a, filler := f.account("acme", 64*MiB), f.alloc(f.s.Window(tarn.Dedicated), 64*MiB)
+			streams := []*tarn.Stream{f.streamOf(a, 0), f.streamOf(a, 0), f.streamOf(a, 0)}
+			first := int64(16 * MiB)
+			if lent {
+				first = 60 * MiB
+			}
+			f.keep(streams[1].Resize(f.alloc(streams[1], first), 16*MiB))
+			reserved := f.report().Usage.Reserved
+			old := f.alloc(streams[0], 24*MiB, tarn.Zeroed())
+			if borrowed := f.report().Usage.Reserved == reserved; borrowed != lent {
+				t.Fatalf("the buffer was lent: %t, want %t", borrowed, lent)
+			}
+			f.release(filler)
+			endRead := f.holdByRead(old)
+			f.keep(streams[resizer].Resize(old, 40*MiB))
+			for _, next := range []func(){endRead, func() {}} {
+				f.equal("live bytes", f.liveIn(a), 56*MiB)
+				f.hasRoomFor(8*MiB, streams...)
+				next()
+			}
+		}
+	}
+}
+
+func TestResizesThatOverlapLeaveAnAccountJustItsLimit(t *testing.T) {
+	f := onHost.plain(t)
+	acme := f.account("acme", 64*MiB)
+	a, b, c := f.streamOf(acme, 0), f.streamOf(acme, 0), f.streamOf(acme, 0)
+	x, y := f.alloc(a, 24*MiB, tarn.Zeroed()), f.alloc(b, 32*MiB, tarn.Zeroed())
+	endRead := f.holdByRead(y)
+	f.ok(a.Sync(t.Context()))
+	f.faults.Hold()
+	finishY, finishX := f.beginResize(c, y, 33*MiB), f.beginResize(b, x, 25*MiB)
+	f.faults.Release()
+	y, x = f.keep(finishY()), f.keep(finishX())
+	endRead()
+	f.hasRoomFor(6*MiB, a, b, c)
+
+	f.release(x, y)
+	f.ok(errors.Join(a.Close(), b.Close(), c.Close()))
+	f.cleanup()
+	f.hasRoomFor(64*MiB, f.streamOf(acme, 0))
+}
+
+func TestAResizeIsChargedInFullIfItsBufferIsPinnedMeanwhile(t *testing.T) {
+	f := onHost.plain(t)
+	acme := f.account("acme", 32*MiB)
+	a, b := f.streamOf(acme, 0), f.streamOf(acme, 0)
+	x := f.alloc(a, 24*MiB, tarn.Zeroed())
+	f.ok(a.Sync(t.Context()))
+	f.faults.Hold()
+	finish, pinned := f.beginResize(b, x, 30*MiB), make(chan error, 1)
+	var pin *tarn.Pin
+	go func() {
+		var err error
+		pin, err = a.Pin(tarn.In(x))
+		pinned <- err
+	}()
+	until(t, "the buffer is pinned", func() bool { return f.report().Usage.Pinned > 0 })
+	f.faults.Release()
+	f.ok(<-pinned)
+	f.is(errorOf(finish()), tarn.ErrOutOfMemory)
+	f.hasRoomFor(8*MiB, a, b)
+	f.ok(pin.Unpin())
+}
