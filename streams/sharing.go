@@ -183,7 +183,7 @@ func (s *State) Victim(a *core.Allocation) core.Victim {
 // Leaving returns the bytes of the allocations that have been released, and that only a call or a move still holds.
 func (s *State) Leaving() (bytes int64) {
 	for a := range s.table.Live() {
-		if a.Page != nil && s.leaving(a) {
+		if (a.Page != nil || s.returning[a]) && s.leaving(a) {
 			bytes += max(s.Victim(a).Gain, a.Size)
 		}
 	}

@@ -138,3 +138,21 @@ func TestResizeInPlaceNeedsRoomAndNoOtherHolder(t *testing.T) {
 		r.expectUsage("after the release", core.Usage{Reserved: 4096})
 	}
 }
+
+// Its hidden place counts as needed, so a search that did not wait for it would refuse what fits.
+func TestAnAllocationThatIsReleasedWhileItsPageIsReplacedIsLeaving(t *testing.T) {
+	r := newRig(t)
+	b := r.serve(withTraits(1000, core.Spillable), 4096)
+	a := core.AllocationOf(b)
+	h := r.Dynamic().HeapFor(a.Size)
+	a.Hold(a.Gen)
+	r.spill(a)
+	r.Refill(h, &core.Page{Size: 1024}, []*core.Allocation{a})
+	if leaving := r.Leaving(); leaving != 0 {
+		t.Errorf("%d bytes are leaving before the release", leaving)
+	}
+	r.expect(b.Release(), nil)
+	if needed, leaving := r.Holdings().Needed, r.Leaving(); needed != 1024 || leaving != 1024 {
+		t.Errorf("%d bytes are needed and %d are leaving, want 1024 of each", needed, leaving)
+	}
+}

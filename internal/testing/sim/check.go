@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/errorgraph"
@@ -221,7 +222,7 @@ func (w *world) checkTaints(err error, extents ...extent) []errorgraph.Failure {
 }
 
 func (w *world) explains(e extent, f errorgraph.Failure) bool {
-	if f.Start < e.start || f.End <= f.Start || f.End > e.start+e.len {
+	if f.Buffer != "buffer "+strconv.FormatUint(e.id, 10) || f.Start < e.start || f.End <= f.Start || f.End > e.start+e.len {
 		return false
 	}
 	var certain []*root
