@@ -15,8 +15,9 @@ func (r *rig) expectUsage(when string, want core.Usage) {
 	}
 }
 
-func withTraits(size int64, traits core.Traits) *core.Request {
-	return &core.Request{Size: size, AllocFlags: core.AllocFlags{Traits: traits}}
+// withTraits asks for 1,000 bytes.
+func withTraits(traits core.Traits) *core.Request {
+	return &core.Request{Size: 1000, AllocFlags: core.AllocFlags{Traits: traits}}
 }
 
 // spill stands in for the actor and the timeline.
@@ -54,14 +55,14 @@ func TestALentHoleCountsForTheBorrowerAndItsPageForTheLender(t *testing.T) {
 
 func TestASpilledAllocationIsLiveAndItsHiddenPlaceIsNot(t *testing.T) {
 	r := newRig(t)
-	b := r.serve(withTraits(1000, core.Spillable), 4096)
+	b := r.serve(withTraits(core.Spillable), 4096)
 	a, spilled := core.AllocationOf(b), core.Usage{Buffers: 1, Live: 1000, Spilled: 1000, Reserved: 4096}
 	r.spill(a)
 	r.expectUsage("after the spill", spilled)
 	if held := r.Holdings(); held.Needed != 0 || held.Victims != nil {
 		t.Errorf("a spilled allocation leaves %+v", held)
 	}
-	place := r.serve(withTraits(1000, core.Hidden), 0)
+	place := r.serve(withTraits(core.Hidden), 0)
 	r.expectUsage("with a place to come back to", spilled)
 
 	hidden := core.AllocationOf(place)
@@ -96,7 +97,7 @@ func TestVictimsAreTheSpillableAllocationsThatNobodyKeepsColdestFirst(t *testing
 	r.serve(&core.Request{Size: 8}, 4096)
 	var all []*core.Allocation
 	for range 3 {
-		all = append(all, core.AllocationOf(r.serve(withTraits(1000, core.Spillable), 0)))
+		all = append(all, core.AllocationOf(r.serve(withTraits(core.Spillable), 0)))
 	}
 	all[0].Touch()
 	all[1].Keep(+1)
@@ -142,7 +143,7 @@ func TestResizeInPlaceNeedsRoomAndNoOtherHolder(t *testing.T) {
 // Its hidden place counts as needed, so a search that did not wait for it would refuse what fits.
 func TestAnAllocationThatIsReleasedWhileItsPageIsReplacedIsLeaving(t *testing.T) {
 	r := newRig(t)
-	b := r.serve(withTraits(1000, core.Spillable), 4096)
+	b := r.serve(withTraits(core.Spillable), 4096)
 	a := core.AllocationOf(b)
 	h := r.Dynamic().HeapFor(a.Size)
 	a.Hold(a.Gen)
