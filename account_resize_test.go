@@ -64,11 +64,11 @@ func TestAResizeIsChargedOnlyForTheNewSizeWhileTheOldBufferIsHeld(t *testing.T) 
 			f.release(filler)
 			endRead := f.holdByRead(old)
 			f.keep(streams[resizer].Resize(old, 40*MiB))
-			for _, next := range []func(){endRead, func() {}} {
-				f.equal("live bytes", f.liveIn(a), 56*MiB)
-				f.hasRoomFor(8*MiB, streams...)
-				next()
-			}
+			f.equal("live bytes during the read", f.liveIn(a), 56*MiB)
+			f.hasRoomFor(8*MiB, streams...)
+			endRead()
+			f.equal("live bytes after it", f.liveIn(a), 56*MiB)
+			f.hasRoomFor(8*MiB, streams...)
 		}
 	}
 }

@@ -69,10 +69,7 @@ func TestAResizeIsChargedOnlyForTheNewSize(t *testing.T) {
 	for i, size := range []int64{5 * MiB, 5*MiB + KiB, 8 * MiB, 7 * MiB, 8 * MiB} {
 		b = f.keep(streams[(i+1)%2].Resize(b, size))
 		f.equal("live bytes", f.liveIn(a), size)
-		for _, s := range streams {
-			f.is(errorOf(s.Alloc(8*MiB-size+1)), tarn.ErrOutOfMemory)
-			f.release(f.alloc(s, 8*MiB-size))
-		}
+		f.hasRoomFor(8*MiB-size, streams...)
 	}
 	f.is(errorOf(streams[0].Resize(b, 8*MiB+1)), tarn.ErrOutOfMemory)
 	f.holds(f.view(b, 0, MiB), 7)

@@ -14,6 +14,7 @@ import (
 	"github.com/tarn/tarn/internal/cudadriver"
 	"github.com/tarn/tarn/internal/formats/trace"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 // It reports the device memory that the driver has handed out since the backend was opened, over what tarn reports, at
@@ -21,7 +22,7 @@ import (
 func BenchmarkCUDAHeld(b *testing.B) {
 	d := openRaw(b)
 	free := func() (n int64) {
-		d.use(func() { n = must(d.FreeMemory()) })
+		d.use(func() { n = must.Get(d.FreeMemory()) })
 		return n
 	}
 	for _, name := range headline {
@@ -30,7 +31,7 @@ func BenchmarkCUDAHeld(b *testing.B) {
 			before, player := free(), newPlayer(b, service, name)
 			var reported, held int64
 			player.Progress = func(int) {
-				if now := must(service.Report()).Usage.Reserved; now > reported {
+				if now := must.Get(service.Report()).Usage.Reserved; now > reported {
 					reported, held = now, before-free()
 				}
 			}
@@ -92,17 +93,17 @@ func BenchmarkCUDALanes(b *testing.B) {
 }
 
 func playOnLanes(b *testing.B, t *trace.Trace) (reserved, live int64) {
-	service := must(tarn.Open(tarn.Config{Backend: cudatest.Open(b), CleanupInterval: -1}))
+	service := must.Get(tarn.Open(tarn.Config{Backend: cudatest.Open(b), CleanupInterval: -1}))
 	defer func() { check(b, service.Close()) }()
-	kernel := must(service.Compile(cudatest.Kernel("spin")))
+	kernel := must.Get(service.Compile(cudatest.Kernel("spin")))
 	var streams []*tarn.Stream
 	for range t.Streams {
 		streams = append(streams, newStream(b, service))
 	}
 	live = play(t, func(stream int, bytes int64) func() {
-		buffer := must(streams[stream].Alloc(bytes))
-		succeed(streams[stream].Launch(kernel, tarn.Grid{X: 1}, tarn.In(buffer), tarn.Out(buffer), tarn.Uniform(uint64(laneWork))))
-		return func() { succeed(buffer.Release()) }
+		buffer := must.Get(streams[stream].Alloc(bytes))
+		must.Succeed(streams[stream].Launch(kernel, tarn.Grid{X: 1}, tarn.In(buffer), tarn.Out(buffer), tarn.Uniform(uint64(laneWork))))
+		return func() { must.Succeed(buffer.Release()) }
 	})
 	return totals(b, service).PeakReserved, live
 }
@@ -110,7 +111,7 @@ func playOnLanes(b *testing.B, t *trace.Trace) (reserved, live int64) {
 // playOnPool uses the calls behind cudaMallocAsync on the device's own pool, with its default settings.
 func (d *rawDriver) playOnPool(b *testing.B, t *trace.Trace) (reserved, live int64) {
 	const reservedHigh = 6 // CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH
-	library := must(purego.Dlopen(cudatest.Library(b), purego.RTLD_NOW))
+	library := must.Get(purego.Dlopen(cudatest.Library(b), purego.RTLD_NOW))
 	var (
 		defaultPool func(pool *uintptr, gpu cudadriver.Device) int32
 		get, set    func(pool uintptr, attribute int32, value unsafe.Pointer) int32
@@ -145,8 +146,8 @@ func (d *rawDriver) playOnPool(b *testing.B, t *trace.Trace) (reserved, live int
 		})
 		// Synchronizing also has the pool give its memory back, so the next pass is cold.
 		for _, s := range streams {
-			succeed(d.Synchronize(s.stream))
-			succeed(d.DestroyStream(s.stream))
+			must.Succeed(d.Synchronize(s.stream))
+			must.Succeed(d.DestroyStream(s.stream))
 		}
 		ok(get(pool, reservedHigh, unsafe.Pointer(&reserved)))
 	})

@@ -14,6 +14,7 @@ import (
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/internal/cudadriver"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 // spinner is one stream, of tarn's or of the bare driver. Its methods panic on an error, since goroutines call them.
@@ -28,17 +29,6 @@ type spinner interface {
 	capture(launches int) (replay func())
 }
 
-func must[T any](value T, err error) T {
-	succeed(err)
-	return value
-}
-
-func succeed(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
 // tarnSpinner allocates a temporary for each launch, and releases the one before.
 type tarnSpinner struct {
 	b      *testing.B
@@ -50,29 +40,29 @@ type tarnSpinner struct {
 func (s *tarnSpinner) use(work func()) { work() }
 
 func (s *tarnSpinner) launch(d time.Duration) {
-	next := must(s.stream.Alloc(4))
-	succeed(s.stream.Launch(s.kernel, tarn.Grid{X: 1}, tarn.In(s.last), tarn.Out(next), tarn.Uniform(uint64(d))))
-	succeed(s.last.Release())
+	next := must.Get(s.stream.Alloc(4))
+	must.Succeed(s.stream.Launch(s.kernel, tarn.Grid{X: 1}, tarn.In(s.last), tarn.Out(next), tarn.Uniform(uint64(d))))
+	must.Succeed(s.last.Release())
 	s.last = next
 }
 
-func (s *tarnSpinner) read() { succeed(s.stream.ReadInto(s.b.Context(), make([]byte, 4), s.last)) }
+func (s *tarnSpinner) read() { must.Succeed(s.stream.ReadInto(s.b.Context(), make([]byte, 4), s.last)) }
 
 func (s *tarnSpinner) capture(launches int) func() {
 	run := func() {
 		chain := *s
-		chain.last = must(s.stream.Alloc(4))
+		chain.last = must.Get(s.stream.Alloc(4))
 		for range launches {
 			chain.launch(0)
 		}
-		succeed(chain.last.Release())
+		must.Succeed(chain.last.Release())
 	}
-	succeed(s.stream.PrepareCapture())
+	must.Succeed(s.stream.PrepareCapture())
 	run()
-	succeed(s.stream.BeginCapture())
+	must.Succeed(s.stream.BeginCapture())
 	run()
-	graph := must(s.stream.EndCapture())
-	return func() { succeed(s.stream.Replay(graph)) }
+	graph := must.Get(s.stream.EndCapture())
+	return func() { must.Succeed(s.stream.Replay(graph)) }
 }
 
 // rawSpinner allocates nothing.
@@ -87,15 +77,15 @@ type rawSpinner struct {
 
 func (s *rawSpinner) launch(d time.Duration) {
 	s.duration, s.params = d, [3]unsafe.Pointer{unsafe.Pointer(&s.cell), unsafe.Pointer(&s.cell), unsafe.Pointer(&s.duration)}
-	succeed(s.queue.Launch(s.spin, [3]uint32{1, 1, 1}, [3]uint32{1, 1, 1}, 0, s.params[:]))
+	must.Succeed(s.queue.Launch(s.spin, [3]uint32{1, 1, 1}, [3]uint32{1, 1, 1}, 0, s.params[:]))
 }
 
 func (s *rawSpinner) read() {
-	succeed(cmp.Or(s.queue.Copy(s.result, s.cell, 4), s.Synchronize(s.stream)))
+	must.Succeed(cmp.Or(s.queue.Copy(s.result, s.cell, 4), s.Synchronize(s.stream)))
 }
 
 func (s *rawSpinner) capture(launches int) func() {
-	graph := must(s.BuildGraph(s.context, func(q cudadriver.Queue) error {
+	graph := must.Get(s.BuildGraph(s.context, func(q cudadriver.Queue) error {
 		chain := *s
 		chain.queue = q
 		for range launches {
@@ -103,7 +93,7 @@ func (s *rawSpinner) capture(launches int) func() {
 		}
 		return nil
 	}))
-	return func() { succeed(s.LaunchGraph(s.stream, graph)) }
+	return func() { must.Succeed(s.LaunchGraph(s.stream, graph)) }
 }
 
 type rawDriver struct {
@@ -114,20 +104,20 @@ type rawDriver struct {
 }
 
 func (d *rawDriver) use(work func()) {
-	succeed(d.Enter(d.context))
+	must.Succeed(d.Enter(d.context))
 	defer d.Leave()
 	work()
 }
 
 func (d *rawDriver) newSpinner(cell cudadriver.Address) *rawSpinner {
-	stream := must(d.NewStream(0))
-	return &rawSpinner{rawDriver: d, stream: stream, queue: d.On(stream), cell: cell, result: must(d.AllocPinned(4))}
+	stream := must.Get(d.NewStream(0))
+	return &rawSpinner{rawDriver: d, stream: stream, queue: d.On(stream), cell: cell, result: must.Get(d.AllocPinned(4))}
 }
 
 // alloc returns device memory until the benchmark ends.
 func (d *rawDriver) alloc(b *testing.B, size int64) cudadriver.Address {
-	at := must(d.ReserveAddresses(size))
-	succeed(d.Map(d.gpu, at, size))
+	at := must.Get(d.ReserveAddresses(size))
+	must.Succeed(d.Map(d.gpu, at, size))
 	b.Cleanup(func() { d.use(func() { check(b, cmp.Or(d.Unmap(at, size), d.FreeAddresses(at, size))) }) })
 	return at
 }
@@ -137,11 +127,11 @@ func openRaw(b *testing.B) *rawDriver {
 	if !cudatest.Real() {
 		b.Skip("it needs a real GPU: set TARN_TEST_CUDA=1")
 	}
-	d := &rawDriver{Driver: must(cudadriver.Load(cudatest.Library(b)))}
-	d.gpu = must(d.Devices())[0].Device
-	d.context = must(d.Retain(d.gpu))
+	d := &rawDriver{Driver: must.Get(cudadriver.Load(cudatest.Library(b)))}
+	d.gpu = must.Get(d.Devices())[0].Device
+	d.context = must.Get(d.Retain(d.gpu))
 	b.Cleanup(func() { check(b, d.Release(d.gpu)) })
-	d.use(func() { d.spin = must(d.Function(must(d.LoadModule(cudatest.PTX)), "spin")) })
+	d.use(func() { d.spin = must.Get(d.Function(must.Get(d.LoadModule(cudatest.PTX)), "spin")) })
 	return d
 }
 
@@ -150,14 +140,14 @@ func besideRaw(b *testing.B, streams int, body func(*testing.B, []spinner)) {
 	d := openRaw(b)
 	var raw, own []spinner
 	service := open(b, tarn.Config{Backend: cudatest.Open(b)})
-	kernel := must(service.Compile(cudatest.Kernel("spin")))
+	kernel := must.Get(service.Compile(cudatest.Kernel("spin")))
 	d.use(func() {
 		const granule = 2 << 20
 		cells := d.alloc(b, granule)
 		for i := range int64(streams) {
 			raw = append(raw, d.newSpinner(cells.Add(256*i)))
 			s := newStream(b, service)
-			own = append(own, &tarnSpinner{b, s, kernel, must(s.Alloc(4, tarn.Zeroed()))})
+			own = append(own, &tarnSpinner{b, s, kernel, must.Get(s.Alloc(4, tarn.Zeroed()))})
 		}
 	})
 	b.Run(fmt.Sprintf("streams=%d/by=raw", streams), func(b *testing.B) { body(b, raw) })
@@ -260,7 +250,7 @@ func BenchmarkCUDATransfer(b *testing.B) {
 	var stream cudadriver.Stream
 	var onDevice, pinned cudadriver.Address
 	d.use(func() {
-		stream, onDevice, pinned = must(d.NewStream(0)), d.alloc(b, size), must(d.AllocPinned(size))
+		stream, onDevice, pinned = must.Get(d.NewStream(0)), d.alloc(b, size), must.Get(d.AllocPinned(size))
 	})
 	raw := func(dst, src cudadriver.Address) func() error {
 		return func() (err error) {
@@ -270,7 +260,7 @@ func BenchmarkCUDATransfer(b *testing.B) {
 	}
 	pageable := cudadriver.Address(uintptr(unsafe.Pointer(&data[0])))
 	s := newStream(b, open(b, tarn.Config{Backend: cudatest.Open(b), SpillBudget: size}))
-	buffer := must(tarn.Upload(s, data, tarn.Spillable())) // One that was never written would be spilled without a copy.
+	buffer := must.Get(tarn.Upload(s, data, tarn.Spillable())) // One that was never written would be spilled without a copy.
 	measure("way=up/by=pinned", raw(onDevice, pinned))
 	measure("way=up/by=pageable", raw(onDevice, pageable))
 	measure("way=up/by=tarn", func() error { return cmp.Or(s.Write(buffer, data), s.Sync(b.Context())) })

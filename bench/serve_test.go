@@ -25,6 +25,7 @@ import (
 	"github.com/tarn/tarn/device/wgpu"
 	"github.com/tarn/tarn/internal/serve"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 	"github.com/tarn/tarn/internal/testing/servetest"
 	"github.com/tarn/tarn/internal/wire"
 )
@@ -42,7 +43,7 @@ func TestMain(m *testing.M) {
 
 // runServer serves a device, or bare gRPC, until its input ends.
 func runServer(kind, address string) {
-	listener := must(serve.Listen(address))
+	listener := must.Get(serve.Listen(address))
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
@@ -54,23 +55,23 @@ func runServer(kind, address string) {
 		wire.RegisterDeviceServer(server, bareServer{})
 		context.AfterFunc(ctx, server.Stop)
 		fmt.Println("ready")
-		succeed(server.Serve(listener))
+		must.Succeed(server.Serve(listener))
 		return
 	}
-	service := must(tarn.Open(tarn.Config{Backend: must(openServed(kind))}))
+	service := must.Get(tarn.Open(tarn.Config{Backend: must.Get(openServed(kind))}))
 	fmt.Println("ready")
-	succeed(serve.Run(ctx, listener, serve.Config{Service: service, Lease: time.Minute, Drain: time.Minute, AllowCUDA: true}))
-	succeed(service.Close())
+	must.Succeed(serve.Run(ctx, listener, serve.Config{Service: service, Lease: time.Minute, Drain: time.Minute, AllowCUDA: true}))
+	must.Succeed(service.Close())
 }
 
 func startServer(b *testing.B, kind string) (address string) {
 	address = servetest.Socket(b)
 	cmd := exec.Command(os.Args[0], address)
 	cmd.Env, cmd.Stderr = append(os.Environ(), serverVariable+"="+kind), os.Stderr
-	input, output := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
+	input, output := must.Get(cmd.StdinPipe()), must.Get(cmd.StdoutPipe())
 	check(b, cmd.Start())
 	b.Cleanup(func() { check(b, errors.Join(input.Close(), cmd.Wait())) })
-	must(bufio.NewReader(output).ReadString('\n'))
+	must.Get(bufio.NewReader(output).ReadString('\n'))
 	return address
 }
 
@@ -113,7 +114,7 @@ func BenchmarkServed(b *testing.B) {
 			}
 			b.Run("by=local", func(b *testing.B) { servedWork(b, local, counter) })
 			b.Run("by=remote", func(b *testing.B) {
-				servedWork(b, must(remote.Dial(b.Context(), startServer(b, kind), remote.Options{})), source)
+				servedWork(b, must.Get(remote.Dial(b.Context(), startServer(b, kind), remote.Options{})), source)
 			})
 		})
 	}
@@ -124,8 +125,8 @@ const servedSize = 64 << 20
 
 func servedWork(b *testing.B, backend device.Storage, source tarn.Source) {
 	service := open(b, tarn.Config{Backend: backend})
-	s, kernel, ctx := newStream(b, service), must(service.Compile(source)), b.Context()
-	sum, large, data := must(s.Alloc(4, tarn.Zeroed())), alloc(b, s, servedSize), bytes.Repeat([]byte("tarn"), servedSize/4)
+	s, kernel, ctx := newStream(b, service), must.Get(service.Compile(source)), b.Context()
+	sum, large, data := must.Get(s.Alloc(4, tarn.Zeroed())), alloc(b, s, servedSize), bytes.Repeat([]byte("tarn"), servedSize/4)
 	var launched uint32
 	got := make([]uint32, 1)
 	launchAndRead := func(b *testing.B, launches int) {
@@ -182,17 +183,17 @@ func (bareServer) Session(call wire.Device_SessionServer) error {
 }
 
 func bareWork(b *testing.B) {
-	connection := must(grpc.NewClient(startServer(b, "grpc"), grpc.WithTransportCredentials(insecure.NewCredentials()),
+	connection := must.Get(grpc.NewClient(startServer(b, "grpc"), grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithStaticStreamWindowSize(wire.StreamWindow), grpc.WithStaticConnWindowSize(wire.StreamWindow),
 		grpc.WithReadBufferSize(wire.SocketBuffer), grpc.WithWriteBufferSize(wire.SocketBuffer)))
 	defer func() { check(b, connection.Close()) }()
-	call, data := must(wire.NewDeviceClient(connection).Session(b.Context())), bytes.Repeat([]byte("tarn"), servedSize/4)
+	call, data := must.Get(wire.NewDeviceClient(connection).Session(b.Context())), bytes.Repeat([]byte("tarn"), servedSize/4)
 	ask := func(chunks int) {
-		succeed(call.Send(&wire.Request{Id: uint64(chunks) + 1}))
+		must.Succeed(call.Send(&wire.Request{Id: uint64(chunks) + 1}))
 		for i := range chunks {
-			copy(data[i*bareChunk:], must(call.Recv()).GetFinished().GetReads()[0])
+			copy(data[i*bareChunk:], must.Get(call.Recv()).GetFinished().GetReads()[0])
 		}
-		must(call.Recv())
+		must.Get(call.Recv())
 	}
 	b.Run("work=round-trip", func(b *testing.B) { warmLoop(b, func() { ask(0) }) })
 	b.Run("work=upload", func(b *testing.B) {
@@ -200,7 +201,7 @@ func bareWork(b *testing.B) {
 		warmLoop(b, func() {
 			for at := 0; at < servedSize; at += bareChunk {
 				write := &wire.Command{Op: &wire.Command_Write{Write: &wire.Write{Data: data[at:][:bareChunk]}}}
-				succeed(call.Send(&wire.Request{Body: &wire.Request_Batch{Batch: &wire.Batch{Commands: []*wire.Command{write}}}}))
+				must.Succeed(call.Send(&wire.Request{Body: &wire.Request_Batch{Batch: &wire.Batch{Commands: []*wire.Command{write}}}}))
 			}
 			ask(0)
 		})

@@ -14,9 +14,9 @@ func (s *State) Receive(p *core.Page) {
 // Limited reports whether the stream's account has a limit.
 func (s *State) Limited() bool { return s.limited }
 
-// Discount returns the bytes of a resize that the stream's account is already charged for.
+// Discount returns the bytes of a resize that the stream's account, which has a limit, is already charged for.
 func (s *State) Discount(old *core.Allocation, size int64) int64 {
-	if !s.limited || old.Table.Account != s.table.Account || s.Kept(old) {
+	if old.Table.Account != s.table.Account || s.Kept(old) {
 		return 0
 	}
 	return min(size, old.Size)

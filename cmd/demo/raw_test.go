@@ -15,6 +15,7 @@ import (
 	"github.com/tarn/tarn/internal/core"
 	"github.com/tarn/tarn/internal/cudadriver"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 // BenchmarkDemoOnCUDA times a request of the demo, beside the same kernels on the bare driver.
@@ -24,7 +25,7 @@ func BenchmarkDemoOnCUDA(b *testing.B) {
 	}
 	// This keeps the context, which takes far longer to make than a round takes to run.
 	kept := cudatest.Open(b)
-	defer func() { mustNot(kept.Close()) }()
+	defer func() { must.Succeed(kept.Close()) }()
 	for _, c := range []struct {
 		streams, inFlight int
 		crossing          bool
@@ -62,18 +63,6 @@ func TestTheRawPeerComputesTheSameNetwork(t *testing.T) {
 	}
 }
 
-func must[T any](value T, err error) T {
-	mustNot(err)
-	return value
-}
-
-// mustNot panics, since goroutines call it.
-func mustNot(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
 // floats is the Floats of kernels.cu.
 type floats struct {
 	at    cudadriver.Address
@@ -102,27 +91,27 @@ type rawSlot struct {
 }
 
 func serveRaw(library string, w *workload, o options) (out outcome) {
-	m := rawModel{Driver: must(cudadriver.Load(library))}
-	gpu := must(m.Devices())[0].Device
-	context := must(m.Retain(gpu))
-	mustNot(m.Enter(context))
+	m := rawModel{Driver: must.Get(cudadriver.Load(library))}
+	gpu := must.Get(m.Devices())[0].Device
+	context := must.Get(m.Retain(gpu))
+	must.Succeed(m.Enter(context))
 	const size = 8 << 20
-	base, module := must(m.ReserveAddresses(size)), must(m.LoadModule(ptx))
-	mustNot(m.Map(gpu, base, size))
+	base, module := must.Get(m.ReserveAddresses(size)), must.Get(m.LoadModule(ptx))
+	must.Succeed(m.Map(gpu, base, size))
 	free := base
 	take := func(bytes int64) floats {
 		taken := floats{free, bytes}
 		free = free.Add(core.AlignUp(bytes, 256))
 		return taken
 	}
-	m.matmul, m.bias = must(m.Function(module, "matmul")), must(m.Function(module, "bias"))
-	m.relu, m.softmax = must(m.Function(module, "relu")), must(m.Function(module, "softmax"))
+	m.matmul, m.bias = must.Get(m.Function(module, "matmul")), must.Get(m.Function(module, "bias"))
+	m.relu, m.softmax = must.Get(m.Function(module, "relu")), must.Get(m.Function(module, "softmax"))
 	all := make([]rawStream, o.streams)
 	for i := range all {
 		s := &all[i]
-		s.stream = must(m.NewStream(0))
+		s.stream = must.Get(m.NewStream(0))
 		for range o.atATime() {
-			slot := rawSlot{pinned: must(m.AllocPinned(1 << 20)), crossed: must(m.NewEvent(false)), done: must(m.NewEvent(false))}
+			slot := rawSlot{pinned: must.Get(m.AllocPinned(1 << 20)), crossed: must.Get(m.NewEvent(false)), done: must.Get(m.NewEvent(false))}
 			for layer := range slot.activations {
 				slot.activations[layer] = take(activationBytes(layer, maxBatch)).at
 			}
@@ -135,7 +124,7 @@ func serveRaw(library string, w *workload, o options) (out outcome) {
 	upload := func(values []float32) floats {
 		to, s := take(int64(4*len(values))), &all[0]
 		copy(s.slots[0].pinned.Bytes(to.bytes), tarn.AsBytes(values))
-		mustNot(errors.Join(m.On(s.stream).Copy(to.at, s.slots[0].pinned, to.bytes), m.Synchronize(s.stream)))
+		must.Succeed(errors.Join(m.On(s.stream).Copy(to.at, s.slots[0].pinned, to.bytes), m.Synchronize(s.stream)))
 		return to
 	}
 	for i, l := range w.layers {
@@ -148,13 +137,13 @@ func serveRaw(library string, w *workload, o options) (out outcome) {
 	start := time.Now()
 	for i := range all {
 		threads.Go(func() {
-			mustNot(m.Enter(context))
+			must.Succeed(m.Enter(context))
 			defer m.Leave()
 			s := &all[i]
 			for turn, idle := 0, 0; idle < len(s.slots); turn++ {
 				slot := &s.slots[turn%len(s.slots)]
 				if r := slot.request; r != nil {
-					mustNot(m.AwaitEvent(slot.done))
+					must.Succeed(m.AwaitEvent(slot.done))
 					out.results[r.id] = result{id: r.id, probabilities: slices.Clone(tarn.As[float32](slot.pinned.Bytes(activationBytes(depth, r.rows))))}
 				}
 				if id := int(taken.Add(1) - 1); id < len(w.requests) {
@@ -172,27 +161,27 @@ func serveRaw(library string, w *workload, o options) (out outcome) {
 
 	for _, s := range all {
 		for _, slot := range s.slots {
-			mustNot(errors.Join(m.DestroyEvent(slot.crossed), m.DestroyEvent(slot.done), m.FreePinned(slot.pinned)))
+			must.Succeed(errors.Join(m.DestroyEvent(slot.crossed), m.DestroyEvent(slot.done), m.FreePinned(slot.pinned)))
 		}
-		mustNot(m.DestroyStream(s.stream))
+		must.Succeed(m.DestroyStream(s.stream))
 	}
-	mustNot(errors.Join(m.UnloadModule(module), m.Unmap(base, size), m.FreeAddresses(base, size)))
+	must.Succeed(errors.Join(m.UnloadModule(module), m.Unmap(base, size), m.FreeAddresses(base, size)))
 	m.Leave()
-	mustNot(m.Release(gpu))
+	must.Succeed(m.Release(gpu))
 	return out
 }
 
 func (m *rawModel) queue(s *rawStream, slot *rawSlot) {
 	stream, q, r := s.stream, m.On(s.stream), slot.request
 	launch := func(f cudadriver.Function, invocations int, params ...unsafe.Pointer) {
-		mustNot(q.Launch(f, [3]uint32{gridFor(invocations).X, 1, 1}, [3]uint32{workgroup, 1, 1}, 0, params))
+		must.Succeed(q.Launch(f, [3]uint32{gridFor(invocations).X, 1, 1}, [3]uint32{workgroup, 1, 1}, 0, params))
 	}
 	in, out := activationBytes(0, r.rows), activationBytes(depth, r.rows)
 	copy(slot.pinned.Bytes(in), tarn.AsBytes(r.input))
-	mustNot(q.Copy(slot.activations[0], slot.pinned, in))
+	must.Succeed(q.Copy(slot.activations[0], slot.pinned, in))
 	for layer := range depth {
 		if layer == depth-1 && r.crosses {
-			mustNot(errors.Join(m.Record(stream, slot.crossed), m.Follow(s.next, slot.crossed)))
+			must.Succeed(errors.Join(m.Record(stream, slot.crossed), m.Follow(s.next, slot.crossed)))
 			stream, q = s.next, m.On(s.next)
 		}
 		size := shape{uint32(r.rows), uint32(widths[layer]), uint32(widths[layer+1])}
@@ -205,5 +194,5 @@ func (m *rawModel) queue(s *rawStream, slot *rawSlot) {
 			launch(m.softmax, r.rows, unsafe.Pointer(&y), unsafe.Pointer(&size))
 		}
 	}
-	mustNot(errors.Join(q.Copy(slot.pinned, slot.activations[depth], out), m.Record(stream, slot.done)))
+	must.Succeed(errors.Join(q.Copy(slot.pinned, slot.activations[depth], out), m.Record(stream, slot.done)))
 }

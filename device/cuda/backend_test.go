@@ -17,13 +17,14 @@ import (
 	"github.com/tarn/tarn/device/cuda"
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 func TestConformance(t *testing.T) {
 	// The real driver is slow to create and destroy a context, which it would do for every check if no other backend
 	// were open. The stand-in looks for leaks when the context ends, so there each check has its own.
 	if cudatest.Real() {
-		keeper := must(cuda.Open(cuda.Options{Library: cudatest.Library(t), Lanes: 1}))
+		keeper := must.Get(cuda.Open(cuda.Options{Library: cudatest.Library(t), Lanes: 1}))
 		defer func() { check(t, keeper.Close()) }()
 	}
 	devicetest.Run(t, func(t *testing.T) device.Storage { return cudatest.Open(t) })
@@ -57,12 +58,12 @@ func TestOpenSaysWhatIsMissing(t *testing.T) {
 
 func TestAnIndexOrAUUIDChoosesTheGPU(t *testing.T) {
 	library := cudatest.Library(t)
-	devices := must(cuda.Devices(cuda.Options{Library: library}))
+	devices := must.Get(cuda.Devices(cuda.Options{Library: library}))
 	last := devices[len(devices)-1]
 	bare := last.UUID[len("GPU-"):]
 	for _, options := range []cuda.Options{{Index: last.Index}, {UUID: last.UUID}, {UUID: strings.ToUpper(bare)}, {UUID: "MIG-" + bare}} {
 		options.Library = library
-		gpu := must(cuda.Open(options))
+		gpu := must.Get(cuda.Open(options))
 		if info := gpu.Info(); info.Name != "cuda: "+last.Name || last.Memory-info.Limits.MaxBuffer >= 2<<20 {
 			t.Errorf("%+v opened %+v, want %+v", options, info, last)
 		}
@@ -82,10 +83,10 @@ func TestAFaultLosesTheDeviceAndNamesTheKernel(t *testing.T) {
 		}
 		return
 	}
-	service := must(tarn.Open(tarn.Config{Backend: cudatest.Open(t)}))
-	s := must(service.NewStream("test"))
-	add, fault := must(service.Compile(cudatest.Kernel("add"))), must(service.Compile(cudatest.Kernel("fault")))
-	cell := must(s.Alloc(4))
+	service := must.Get(tarn.Open(tarn.Config{Backend: cudatest.Open(t)}))
+	s := must.Get(service.NewStream("test"))
+	add, fault := must.Get(service.Compile(cudatest.Kernel("add"))), must.Get(service.Compile(cudatest.Kernel("fault")))
+	cell := must.Get(s.Alloc(4))
 	check(t, s.Launch(add, one, tarn.Out(cell), tarn.Uniform(uint32(1))))
 	check(t, s.Sync(t.Context()))
 	check(t, s.Launch(fault, one))

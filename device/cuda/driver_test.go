@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 // The stand-in assumes which of the real driver's calls wait for a running kernel. A call that did would outlast it.
@@ -19,7 +20,7 @@ func TestTheRealDriverWaitsForNoKernelWhereTheBackendAssumesSo(t *testing.T) {
 	r := newRig(t, cudatest.Library(t))
 	spin, add := r.compile("spin"), r.compile("add")
 	busy, cell, staged, value := r.create(device.Main, 4), r.create(device.Main, 4), r.create(device.Upload, 8), r.create(device.Uniform, 8)
-	binary.LittleEndian.PutUint64(must(r.Map(staged.Buffer)), uint64(2*time.Second))
+	binary.LittleEndian.PutUint64(must.Get(r.Map(staged.Buffer)), uint64(2*time.Second))
 	r.submit(0, nil, copyTo(value, staged), launch(spin, one, busy, busy, value))
 	value.Size = 4
 	for _, c := range []struct {

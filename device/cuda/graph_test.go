@@ -9,12 +9,13 @@ import (
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 func TestACapturedGraphReplaysAsACUDAGraph(t *testing.T) {
 	const launches, replays = 600, 6
 	_, service, s := serve(t)
-	add, sum, last := must(service.Compile(cudatest.Kernel("add"))), upload(t, s, uint32(0)), upload(t, s, uint32(0), 0)
+	add, sum, last := must.Get(service.Compile(cudatest.Kernel("add"))), upload(t, s, uint32(0)), upload(t, s, uint32(0), 0)
 	check(t, s.PrepareCapture())
 	check(t, s.BeginCapture())
 	check(t, s.Fill(last, 1))
@@ -22,7 +23,7 @@ func TestACapturedGraphReplaysAsACUDAGraph(t *testing.T) {
 		check(t, s.Launch(add, one, tarn.InOut(sum), tarn.Uniform(i)))
 	}
 	check(t, s.Copy(last, sum))
-	graph := must(s.EndCapture())
+	graph := must.Get(s.EndCapture())
 	counted := func(name string) int {
 		if cudatest.Real() {
 			return 0 // The real driver counts nothing. BenchmarkCUDAReplay shows the graph there.
@@ -33,7 +34,7 @@ func TestACapturedGraphReplaysAsACUDAGraph(t *testing.T) {
 	for round := range uint32(replays) {
 		check(t, s.Replay(graph))
 		want := []uint32{(round + 1) * launches * (launches - 1) / 2, 0x01010101}
-		if got := must(tarn.Download[uint32](t.Context(), s, last)); !slices.Equal(got, want) {
+		if got := must.Get(tarn.Download[uint32](t.Context(), s, last)); !slices.Equal(got, want) {
 			t.Fatalf("replay %d gave %d, want %d", round+1, got, want)
 		}
 	}
@@ -42,7 +43,7 @@ func TestACapturedGraphReplaysAsACUDAGraph(t *testing.T) {
 		t.Errorf("%d CUDA graphs were launched", n)
 	}
 	check(t, graph.Release())
-	must(s.Read(t.Context(), sum))
+	must.Get(s.Read(t.Context(), sum))
 	if n := counted("standinGraphs"); n != 0 {
 		t.Errorf("%d CUDA graphs outlive tarn's", n)
 	}
@@ -53,9 +54,9 @@ func TestAGraphThatTheDriverRefusesRunsStepByStep(t *testing.T) {
 	cell, term, download := r.create(device.Main, 16), r.create(device.Uniform, 4), r.create(device.Download, 16)
 	commands := []device.Command{fill(cell, 0x07070707), launch(r.compile("add"), device.Grid{X: 3, Y: 1, Z: 1}, cell, term), copyTo(download, cell)}
 	for range 3 {
-		clear(must(r.Map(download.Buffer)))
+		clear(must.Get(r.Map(download.Buffer)))
 		r.submitGraph(0, commands...)
-		if failures := r.await(0); len(failures) != 1 || failures[0].Index != 1 || must(r.Map(download.Buffer))[0] != 7 {
+		if failures := r.await(0); len(failures) != 1 || failures[0].Index != 1 || must.Get(r.Map(download.Buffer))[0] != 7 {
 			t.Errorf("failures: %+v", failures)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 // gauge is a service whose backend notes the most that the driver has held.
@@ -25,7 +26,7 @@ type gauge struct {
 func newGauge(t *testing.T, budget int64) *gauge {
 	g := &gauge{rig: newRig(t, cudatest.Library(t))}
 	g.idle = g.freeMemory()
-	g.service = must(tarn.Open(tarn.Config{Backend: g, Budget: budget, CleanupInterval: -1}))
+	g.service = must.Get(tarn.Open(tarn.Config{Backend: g, Budget: budget, CleanupInterval: -1}))
 	t.Cleanup(func() { check(t, g.service.Close()) })
 	return g
 }
@@ -51,7 +52,7 @@ type marked struct {
 const markSize = 512
 
 func (m marked) ends() [2]tarn.Buffer {
-	return [2]tarn.Buffer{must(m.Slice(0, markSize)), must(m.Slice(m.Size()-markSize, markSize))}
+	return [2]tarn.Buffer{must.Get(m.Slice(0, markSize)), must.Get(m.Slice(m.Size()-markSize, markSize))}
 }
 
 func allocMarked(s *tarn.Stream, mode tarn.Mode, size int64, seed byte) (marked, error) {
@@ -86,10 +87,10 @@ func TestTheDriverHoldsLittleBeyondAFullBudget(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := newGauge(t, budget)
-			s := must(g.service.NewStream("test"))
+			s := must.Get(g.service.NewStream("test"))
 			var all []marked
 			for int64(len(all)+1)*(c.size+255) <= budget/100*99 {
-				all = append(all, must(allocMarked(s, c.mode, c.size, byte(len(all)))))
+				all = append(all, must.Get(allocMarked(s, c.mode, c.size, byte(len(all)))))
 			}
 			for _, m := range all {
 				m.verifyAndRelease(t, s)
@@ -109,7 +110,7 @@ func TestPagesThatShareGranulesKeepTheirBytesThroughChurnNearTheBudget(t *testin
 		var all sync.WaitGroup
 		for seed := range uint64(streams) {
 			all.Go(func() {
-				s := must(g.service.NewStream(""))
+				s := must.Get(g.service.NewStream(""))
 				for _, m := range churn(t, s, mode, seed, budget/streams/100*98) {
 					m.verifyAndRelease(t, s)
 				}

@@ -16,19 +16,12 @@ import (
 	"github.com/tarn/tarn/device/cuda"
 	"github.com/tarn/tarn/internal/cudadriver"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var one = device.Grid{X: 1, Y: 1, Z: 1}
-
-// must is for a step that only prepares a test.
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -53,13 +46,13 @@ func wantError(t *testing.T, err, want error, parts ...string) {
 // serve returns a stream of a new service, which the test must leave without buffers or failures.
 func serve(t *testing.T) (*cuda.Backend, *tarn.Service, *tarn.Stream) {
 	gpu := cudatest.Open(t)
-	service := must(tarn.Open(tarn.Config{Backend: gpu}))
+	service := must.Get(tarn.Open(tarn.Config{Backend: gpu}))
 	t.Cleanup(func() { check(t, service.Close()) })
-	return gpu, service, must(service.NewStream("test"))
+	return gpu, service, must.Get(service.NewStream("test"))
 }
 
 func upload[T tarn.Number](t *testing.T, s *tarn.Stream, values ...T) tarn.Buffer {
-	b := must(tarn.Upload(s, values))
+	b := must.Get(tarn.Upload(s, values))
 	t.Cleanup(func() { check(t, b.Release()) })
 	return b
 }
@@ -73,13 +66,13 @@ type rig struct {
 }
 
 func newRig(t *testing.T, library string) *rig {
-	r := &rig{must(cuda.Open(cuda.Options{Library: library})), t, library, map[int]device.Fence{}}
+	r := &rig{must.Get(cuda.Open(cuda.Options{Library: library})), t, library, map[int]device.Fence{}}
 	t.Cleanup(func() { check(t, r.Close()) })
 	return r
 }
 
 func (r *rig) create(kind device.Kind, size int64) device.Range {
-	return device.Range{Buffer: must(r.Create(kind, size)), Size: size}
+	return device.Range{Buffer: must.Get(r.Create(kind, size)), Size: size}
 }
 
 func (r *rig) compile(name string) device.Kernel {
@@ -90,12 +83,12 @@ func (r *rig) compile(name string) device.Kernel {
 
 func (r *rig) submit(lane int, needs []device.LaneFence, commands ...device.Command) []device.Failure {
 	r.fences[lane]++
-	return must(r.Submit(device.Batch{Lane: lane, Fence: r.fences[lane], Needs: needs, Commands: commands}))
+	return must.Get(r.Submit(device.Batch{Lane: lane, Fence: r.fences[lane], Needs: needs, Commands: commands}))
 }
 
 func (r *rig) submitGraph(lane int, commands ...device.Command) {
 	r.fences[lane]++
-	must(r.Submit(device.Batch{Lane: lane, Fence: r.fences[lane], Commands: commands, Graph: 1}))
+	must.Get(r.Submit(device.Batch{Lane: lane, Fence: r.fences[lane], Commands: commands, Graph: 1}))
 }
 
 func (r *rig) finished(lane int) bool {
@@ -120,7 +113,7 @@ func (r *rig) await(lane int) (all []device.Failure) {
 //
 //go:uintptrescapes
 func call(library, name string, args ...uintptr) int {
-	result, _, _ := purego.SyscallN(must(purego.Dlsym(must(purego.Dlopen(library, purego.RTLD_NOW)), name)), args...)
+	result, _, _ := purego.SyscallN(must.Get(purego.Dlsym(must.Get(purego.Dlopen(library, purego.RTLD_NOW)), name)), args...)
 	return int(int32(result))
 }
 
@@ -137,7 +130,7 @@ func (r *rig) hold(lane int) (release func()) {
 
 func (r *rig) freeMemory() (free int64) {
 	check(r.t, r.OnStream(0, func(uintptr) (err error) {
-		free, err = must(cudadriver.Load(r.library)).FreeMemory()
+		free, err = must.Get(cudadriver.Load(r.library)).FreeMemory()
 		return err
 	}))
 	return free

@@ -13,6 +13,7 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/cuda"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 const tripleInC = `extern "C" __global__ void triple(unsigned *v) { v[threadIdx.x] *= 3; }`
@@ -29,7 +30,7 @@ func TestCompileSaysWhatIsWrong(t *testing.T) {
 		{func(s *device.Source) { s.PTX = ".version 7.0\n.target sm_60\nnonsense;\n" }, device.ErrCompile, "line 3"},
 		{func(s *device.Source) { s.PTX += "\x00" }, device.ErrCompile, "zero byte"},
 		{func(s *device.Source) { s.Cubin = []byte("\x7fELF") }, device.ErrCompile, "no whole cubin"},
-		{func(s *device.Source) { s.Cubin = must(os.ReadFile(cudatest.StandIn(t))) }, device.ErrCompile, "its code is for"},
+		{func(s *device.Source) { s.Cubin = must.Get(os.ReadFile(cudatest.StandIn(t))) }, device.ErrCompile, "its code is for"},
 		{func(s *device.Source) { s.Entry = "" }, device.ErrCompile, `"add" "fault"`},
 		{func(s *device.Source) { s.Entry = "absent" }, device.ErrCompile, `"absent"`},
 		{func(s *device.Source) { s.Block.X = 0 }, device.ErrCompile, "Source.Block"},
@@ -53,7 +54,7 @@ func TestLaunchChecksArgumentsAgainstTheKernel(t *testing.T) {
 	_, service, s := serve(t)
 	source := cudatest.Kernel("add")
 	source.SharedMemory = 64 << 10 // This is more than a kernel gets without asking.
-	add, store := must(service.Compile(source)), must(service.Compile(cudatest.Kernel("store")))
+	add, store := must.Get(service.Compile(source)), must.Get(service.Compile(cudatest.Kernel("store")))
 	for text, args := range map[string]func(tarn.Buffer) []tarn.Arg{
 		"takes 2 arguments and got 1":  func(b tarn.Buffer) []tarn.Arg { return []tarn.Arg{tarn.InOut(b)} },
 		"8 bytes was given":            func(b tarn.Buffer) []tarn.Arg { return []tarn.Arg{tarn.InOut(b), tarn.Uniform(1.0)} },
@@ -66,7 +67,7 @@ func TestLaunchChecksArgumentsAgainstTheKernel(t *testing.T) {
 	cell := upload(t, s, uint64(0))
 	check(t, s.Launch(store, one, tarn.Out(cell), tarn.Uniform(uint64(1<<40))))
 	check(t, s.Launch(add, one, tarn.InOut(cell), tarn.Uniform(uint32(5))))
-	if got := must(tarn.Download[uint64](t.Context(), s, cell)); got[0] != 1<<40+5 {
+	if got := must.Get(tarn.Download[uint64](t.Context(), s, cell)); got[0] != 1<<40+5 {
 		t.Errorf("got %#x", got)
 	}
 }
@@ -97,7 +98,7 @@ func checkTriples(t *testing.T, source device.Source) {
 	check(t, err)
 	values := upload(t, s, uint32(1), 2, 3)
 	check(t, s.Launch(kernel, one, tarn.InOut(values)))
-	if got := must(tarn.Download[uint32](t.Context(), s, values)); !slices.Equal(got, []uint32{3, 6, 9}) {
+	if got := must.Get(tarn.Download[uint32](t.Context(), s, values)); !slices.Equal(got, []uint32{3, 6, 9}) {
 		t.Errorf("got %d", got)
 	}
 }
@@ -124,11 +125,11 @@ func TestPTXThatIsTooNewYieldsToCUDAC(t *testing.T) {
 
 func TestACubinRunsOnItsOwnArchitectureAndYieldsOnOthers(t *testing.T) {
 	compiler := cudatest.Compiler(t)
-	own, other := must(cuda.Devices(cuda.Options{Library: cudatest.Library(t)}))[0].Architecture, 75
+	own, other := must.Get(cuda.Devices(cuda.Options{Library: cudatest.Library(t)}))[0].Architecture, 75
 	if own/10 == other/10 {
 		other = 90
 	}
-	foreign := []byte(must(compiler.Cubin("triple.cu", tripleInC, other)))
+	foreign := []byte(must.Get(compiler.Cubin("triple.cu", tripleInC, other)))
 	checkTriples(t, device.Source{Cubin: foreign, CUDA: tripleInC})
 	r := newRig(t, cudatest.Library(t))
 	_, _, err := r.Compile(device.Source{Cubin: foreign, Block: device.Block{X: 1}})
@@ -136,6 +137,6 @@ func TestACubinRunsOnItsOwnArchitectureAndYieldsOnOthers(t *testing.T) {
 	_, _, err = r.Compile(device.Source{Cubin: foreign[:len(foreign)/2], Block: device.Block{X: 1}})
 	wantError(t, err, device.ErrCompile, "no whole cubin")
 	if cudatest.Real() { // The stand-in runs no machine code.
-		checkTriples(t, device.Source{Cubin: []byte(must(compiler.Cubin("triple.cu", tripleInC, own)))})
+		checkTriples(t, device.Source{Cubin: []byte(must.Get(compiler.Cubin("triple.cu", tripleInC, own)))})
 	}
 }

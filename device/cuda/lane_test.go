@@ -12,6 +12,7 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/cudadriver"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 // Each case would hang if Submit waited for the lane that is held.
@@ -41,7 +42,7 @@ func TestAStuckLaneHoldsUpOnlyThoseThatNeedIt(t *testing.T) {
 			}
 			release()
 			r.await(1)
-			if got := must(r.Map(download.Buffer)); got[0] != 7 {
+			if got := must.Get(r.Map(download.Buffer)); got[0] != 7 {
 				t.Errorf("got % x", got)
 			}
 		})
@@ -61,8 +62,8 @@ func TestStreamsRunAtTheirPriority(t *testing.T) {
 	gpu, service, _ := serve(t)
 	var got []int32
 	for _, priority := range []tarn.Priority{tarn.PriorityHigh, tarn.PriorityNormal, tarn.PriorityLow} {
-		s := must(service.OpenStream(tarn.StreamConfig{Name: "test", Priority: priority}))
-		pin := must(s.Pin(tarn.In(upload(t, s, uint32(1)))))
+		s := must.Get(service.OpenStream(tarn.StreamConfig{Name: "test", Priority: priority}))
+		pin := must.Get(s.Pin(tarn.In(upload(t, s, uint32(1)))))
 		check(t, gpu.OnStream(pin.Lane, func(stream uintptr) error {
 			var level int32
 			call(cudatest.Library(t), "cuStreamGetPriority", stream, uintptr(unsafe.Pointer(&level)))
@@ -78,19 +79,19 @@ func TestStreamsRunAtTheirPriority(t *testing.T) {
 
 func TestAPinsWorkRunsBetweenLaunches(t *testing.T) {
 	gpu, service, s := serve(t)
-	driver := must(cudadriver.Load(cudatest.Library(t)))
-	add := must(service.Compile(cudatest.Kernel("add")))
+	driver := must.Get(cudadriver.Load(cudatest.Library(t)))
+	add := must.Get(service.Compile(cudatest.Kernel("add")))
 	grid := upload(t, s, uint32(2), 1, 1)
 	for round := range uint32(50) {
 		pair := upload(t, s, round, 0)
 		// An indirect launch reaches the driver only after Pin has returned.
 		check(t, s.LaunchIndirect(add, grid, tarn.InOut(pair), tarn.Uniform(uint32(10))))
-		pin := must(s.Pin(tarn.InOut(pair)))
-		at := cudadriver.Address(must(gpu.Pointer(pin.Range)))
+		pin := must.Get(s.Pin(tarn.InOut(pair)))
+		at := cudadriver.Address(must.Get(gpu.Pointer(pin.Range)))
 		check(t, gpu.OnStream(pin.Lane, func(stream uintptr) error { return driver.On(cudadriver.Stream(stream)).Copy(at+4, at, 4) }))
 		check(t, pin.Unpin())
 		check(t, s.Launch(add, one, tarn.InOut(pair), tarn.Uniform(uint32(100))))
-		if got := must(tarn.Download[uint32](t.Context(), s, pair)); !slices.Equal(got, []uint32{round + 110, round + 10}) {
+		if got := must.Get(tarn.Download[uint32](t.Context(), s, pair)); !slices.Equal(got, []uint32{round + 110, round + 10}) {
 			t.Fatalf("round %d gave %d", round, got)
 		}
 	}
@@ -103,7 +104,7 @@ func TestPointerAndOnStreamRefuseWhatIsNoPin(t *testing.T) {
 		_, err := r.Pointer(bad)
 		wantError(t, err, device.ErrUnsupported)
 	}
-	if at := must(r.Pointer(device.Range{})); at != 0 {
+	if at := must.Get(r.Pointer(device.Range{})); at != 0 {
 		t.Errorf("the zero range is at %#x", at)
 	}
 	own := errors.New("the caller's own")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 const granule = 2 << 20
@@ -29,10 +30,10 @@ func TestSmallBuffersShareGranulesAndGiveThemBack(t *testing.T) {
 		r.Destroy(buffers[i].Buffer)
 		buffers[i] = r.create(device.Main, 4+4*random.Int64N(4<<random.IntN(19)))
 	}
-	slices.SortFunc(buffers, func(a, b device.Range) int { return int(must(r.Pointer(a)) - must(r.Pointer(b))) })
+	slices.SortFunc(buffers, func(a, b device.Range) int { return int(must.Get(r.Pointer(a)) - must.Get(r.Pointer(b))) })
 	var end uintptr
 	for _, b := range buffers {
-		at := must(r.Pointer(b))
+		at := must.Get(r.Pointer(b))
 		if at < end || at%256 != 0 {
 			t.Fatalf("a buffer begins at %#x, and the one before it ends at %#x", at, end)
 		}
@@ -61,7 +62,7 @@ func TestAFullDeviceRefusesAndRecovers(t *testing.T) {
 	word := device.Range{Buffer: large.Buffer, Offset: large.Size - 4, Size: 4}
 	r.submit(0, nil, fill(word, 0x64636261), copyTo(download, word))
 	r.await(0)
-	if got := string(must(r.Map(download.Buffer))); got != "abcd" {
+	if got := string(must.Get(r.Map(download.Buffer))); got != "abcd" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -80,14 +81,14 @@ func TestCopiesOverlapByMoreThanAPiece(t *testing.T) {
 	const size, shift = 5 << 20, 1<<20 + 12
 	r := newRig(t, cudatest.Library(t))
 	main, up, down := r.create(device.Main, size), r.create(device.Upload, size), r.create(device.Download, size)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(must(r.Map(up.Buffer)))
+	_, _ = rand.NewChaCha8([32]byte{}).Read(must.Get(r.Map(up.Buffer)))
 	low, high := device.Range{Buffer: main.Buffer, Size: size - shift}, device.Range{Buffer: main.Buffer, Offset: shift, Size: size - shift}
 	for _, c := range []device.Command{copyTo(low, high), copyTo(high, low)} {
-		want := slices.Clone(must(r.Map(up.Buffer)))
+		want := slices.Clone(must.Get(r.Map(up.Buffer)))
 		copy(want[c.Dst.Offset:], want[c.Src.Offset:][:c.Src.Size])
 		r.submit(0, nil, copyTo(main, up), c, copyTo(down, main))
 		r.await(0)
-		if !slices.Equal(must(r.Map(down.Buffer)), want) {
+		if !slices.Equal(must.Get(r.Map(down.Buffer)), want) {
 			t.Errorf("wrong bytes after %+v", c)
 		}
 	}

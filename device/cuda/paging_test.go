@@ -16,6 +16,7 @@ import (
 	"github.com/tarn/tarn/device/cuda"
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 const mib = 1 << 20
@@ -29,15 +30,15 @@ type watched struct {
 
 func watch(t *testing.T, library string, config tarn.Config) *watched {
 	w := new(watched)
-	w.faults = devicetest.NewFaulty(must(cuda.Open(cuda.Options{Library: library})), devicetest.Options{})
+	w.faults = devicetest.NewFaulty(must.Get(cuda.Open(cuda.Options{Library: library})), devicetest.Options{})
 	config.Backend = w.faults
-	w.Service = must(tarn.Open(config))
-	w.s = must(w.NewStream("test"))
+	w.Service = must.Get(tarn.Open(config))
+	w.s = must.Get(w.NewStream("test"))
 	t.Cleanup(func() {
 		check(t, w.Cleanup(context.WithoutCancel(t.Context())))
 		stats := w.faults.Stats()
 		if stats.LiveBuffers != 0 || w.faults.Violations() != nil || config.Budget > 0 && stats.PeakMainBytes > config.Budget {
-			t.Errorf("the backend has %+v, and objects to %q\n%v", stats, w.faults.Violations(), must(w.Report()))
+			t.Errorf("the backend has %+v, and objects to %q\n%v", stats, w.faults.Violations(), must.Get(w.Report()))
 		}
 		check(t, w.Close())
 	})
@@ -52,7 +53,7 @@ func noise(seed byte, size int64) []byte {
 
 func wantPrefix(t *testing.T, s *tarn.Stream, b tarn.Buffer, want []byte) {
 	t.Helper()
-	if got, err := s.Read(t.Context(), must(b.Slice(0, int64(len(want))))); err != nil || !bytes.Equal(got, want) {
+	if got, err := s.Read(t.Context(), must.Get(b.Slice(0, int64(len(want))))); err != nil || !bytes.Equal(got, want) {
 		t.Errorf("a buffer of %d bytes has lost its first %d: %v", b.Size(), len(want), err)
 	}
 }
@@ -62,16 +63,16 @@ func TestResizeGrowsALargeBufferWithoutACopyOrAWait(t *testing.T) {
 		// The budget has no room for two copies.
 		w := watch(t, cudatest.Library(t), tarn.Config{Budget: 64 * mib})
 		data := noise(1, 10*mib-3)
-		b, other := must(tarn.Upload(w.s.Window(mode), data)), must(w.NewStream("other"))
+		b, other := must.Get(tarn.Upload(w.s.Window(mode), data)), must.Get(w.NewStream("other"))
 		check(t, w.s.Flush())
 		w.faults.Hold()
 		for i, size := range []int64{13 * mib, 40*mib + 1, 64 * mib} {
-			b = must([]*tarn.Stream{w.s, other}[i%2].Resize(b, size))
+			b = must.Get([]*tarn.Stream{w.s, other}[i%2].Resize(b, size))
 		}
 		w.faults.Release()
-		check(t, other.Fill(must(b.Slice(9*mib, 55*mib)), 7))
+		check(t, other.Fill(must.Get(b.Slice(9*mib, 55*mib)), 7))
 		wantPrefix(t, w.s, b, append(data[:9*mib], bytes.Repeat([]byte{7}, 55*mib)...))
-		if r := must(w.Report()); r.Totals.BytesMoved+r.Totals.BytesSpilled != 0 || r.Usage.Reserved != 64*mib || r.Totals.BytesCreated != 64*mib {
+		if r := must.Get(w.Report()); r.Totals.BytesMoved+r.Totals.BytesSpilled != 0 || r.Usage.Reserved != 64*mib || r.Totals.BytesCreated != 64*mib {
 			t.Errorf("mode %v: %+v, %+v", mode, r.Usage, r.Totals)
 		}
 		_, err := w.s.Resize(b, 65*mib)
@@ -83,12 +84,12 @@ func TestResizeGrowsALargeBufferWithoutACopyOrAWait(t *testing.T) {
 func TestABufferThatSharesAGranuleMovesOnceAndThenGrowsByMapping(t *testing.T) {
 	for _, mode := range []tarn.Mode{tarn.Persistent, tarn.Dedicated} {
 		w, data := watch(t, cudatest.Library(t), tarn.Config{}), noise(3, 5*mib)
-		b := must(tarn.Upload(w.s.Window(mode), data))
+		b := must.Get(tarn.Upload(w.s.Window(mode), data))
 		for _, size := range []int64{6*mib + 100, 13 * mib, 40*mib + 1} {
-			b = must(w.s.Resize(b, size))
+			b = must.Get(w.s.Resize(b, size))
 		}
 		wantPrefix(t, w.s, b, data)
-		if moved := must(w.Report()).Totals.BytesMoved; moved != 5*mib {
+		if moved := must.Get(w.Report()).Totals.BytesMoved; moved != 5*mib {
 			t.Errorf("mode %v: %d bytes moved", mode, moved)
 		}
 		check(t, b.Release())
@@ -101,10 +102,10 @@ func TestResizeCopiesWhereItCannotMap(t *testing.T) {
 		"the addresses run out": func(*watched, tarn.Buffer) int64 { return 300 * mib },
 	} {
 		w, data := watch(t, cudatest.Library(t), tarn.Config{}), noise(2, 4*mib)
-		b := must(tarn.Upload(w.s.Window(tarn.Dedicated), data))
-		b = must(w.s.Resize(b, hinder(w, b)))
+		b := must.Get(tarn.Upload(w.s.Window(tarn.Dedicated), data))
+		b = must.Get(w.s.Resize(b, hinder(w, b)))
 		wantPrefix(t, w.s, b, data)
-		if moved := must(w.Report()).Totals.BytesMoved; moved != 4*mib {
+		if moved := must.Get(w.Report()).Totals.BytesMoved; moved != 4*mib {
 			t.Errorf("when %s, %d bytes moved", name, moved)
 		}
 		check(t, b.Release())
@@ -130,22 +131,22 @@ func (m *meddling) Remap(b device.Buffer, size int64) error {
 
 func TestAPageGivesItsNewMemoryBackIfItsBufferGainsAnOwnerMeanwhile(t *testing.T) {
 	backend, data := &meddling{Backend: cudatest.Open(t)}, noise(5, 4*mib)
-	service := must(tarn.Open(tarn.Config{Backend: backend}))
-	s := must(service.NewStream("test"))
-	b := must(tarn.Upload(s.Window(tarn.Dedicated), data))
+	service := must.Get(tarn.Open(tarn.Config{Backend: backend}))
+	s := must.Get(service.NewStream("test"))
+	b := must.Get(tarn.Upload(s.Window(tarn.Dedicated), data))
 	var second tarn.Buffer
 	var sizes []int64
 	backend.meddle = func(size int64) {
 		if sizes = append(sizes, size); len(sizes) == 1 {
-			second = must(b.Retain())
+			second = must.Get(b.Retain())
 		}
 	}
-	grown := must(s.Resize(b, 7*mib))
+	grown := must.Get(s.Resize(b, 7*mib))
 	wantPrefix(t, s, grown, data)
 	wantPrefix(t, s, second, data)
 	check(t, grown.Release())
 	check(t, service.Cleanup(t.Context()))
-	if reserved := must(service.Report()).Usage.Reserved; !slices.Equal(sizes, []int64{8 * mib, 4 * mib}) || reserved != 4*mib {
+	if reserved := must.Get(service.Report()).Usage.Reserved; !slices.Equal(sizes, []int64{8 * mib, 4 * mib}) || reserved != 4*mib {
 		t.Errorf("the page was remapped to %d, and %d bytes are reserved", sizes, reserved)
 	}
 	check(t, errors.Join(second.Release(), service.Close()))
@@ -154,14 +155,14 @@ func TestAPageGivesItsNewMemoryBackIfItsBufferGainsAnOwnerMeanwhile(t *testing.T
 func TestSpillingCopiesStraightToPinnedMemoryAndReusesIt(t *testing.T) {
 	library := cudatest.StandIn(t)
 	w, data := watch(t, library, tarn.Config{SpillBudget: 64 * mib}), noise(3, 9*mib+5)
-	b := must(tarn.Upload(w.s, data, tarn.Spillable()))
+	b := must.Get(tarn.Upload(w.s, data, tarn.Spillable()))
 	var pinned []int
 	for range 3 {
 		check(t, w.Cleanup(t.Context()))
 		check(t, w.s.Spill(b))
 		check(t, w.s.Prefetch(b))
 		pinned = append(pinned, call(library, "standinPinnedBytes"))
-		if staging := must(w.Report()).Staging.Reserved; staging != 0 {
+		if staging := must.Get(w.Report()).Staging.Reserved; staging != 0 {
 			t.Errorf("%d bytes of staging were used", staging)
 		}
 	}
@@ -174,7 +175,7 @@ func TestSpillingCopiesStraightToPinnedMemoryAndReusesIt(t *testing.T) {
 
 func TestABufferInPinnedMemorySurvivesFailuresAndServesEveryUse(t *testing.T) {
 	w, data := watch(t, cudatest.Library(t), tarn.Config{Budget: 16 * mib, SpillBudget: 64 * mib}), noise(4, 9*mib+5)
-	b := must(tarn.Upload(w.s, data, tarn.Spillable()))
+	b := must.Get(tarn.Upload(w.s, data, tarn.Spillable()))
 	check(t, w.s.Sync(t.Context()))
 	w.faults.FailNext(devicetest.FailedCopy, 1)
 	wantError(t, w.s.Spill(b), devicetest.ErrInjected)
@@ -183,14 +184,14 @@ func TestABufferInPinnedMemorySurvivesFailuresAndServesEveryUse(t *testing.T) {
 	wantError(t, w.s.Prefetch(b), devicetest.ErrInjected)
 
 	// With the budget taken, it is read where it lies.
-	filler := must(w.s.Alloc(15 * mib))
-	if got := must(w.s.Read(t.Context(), must(b.Slice(4*mib-1, 5*mib)))); !bytes.Equal(got, data[4*mib-1:][:5*mib]) {
+	filler := must.Get(w.s.Alloc(15 * mib))
+	if got := must.Get(w.s.Read(t.Context(), must.Get(b.Slice(4*mib-1, 5*mib)))); !bytes.Equal(got, data[4*mib-1:][:5*mib]) {
 		t.Error("a read of the spilled buffer gave wrong bytes")
 	}
 	check(t, filler.Release())
 	for _, size := range []int64{5*mib + 1, 12 * mib} {
 		check(t, w.s.Spill(b))
-		b = must(w.s.Resize(b, size))
+		b = must.Get(w.s.Resize(b, size))
 		wantPrefix(t, w.s, b, data[:5*mib+1])
 	}
 	check(t, w.s.Spill(b))
@@ -202,8 +203,8 @@ func TestStreamsResizeAndSpillAtOnceUnderATightBudget(t *testing.T) {
 	var all sync.WaitGroup
 	for seed := range byte(4) {
 		all.Go(func() {
-			s, random, data := must(w.NewStream("")), rand.New(rand.NewPCG(uint64(seed), 0)), noise(seed, 2*mib)
-			b := must(tarn.Upload(s, data, tarn.Spillable()))
+			s, random, data := must.Get(w.NewStream("")), rand.New(rand.NewPCG(uint64(seed), 0)), noise(seed, 2*mib)
+			b := must.Get(tarn.Upload(s, data, tarn.Spillable()))
 			for range 12 {
 				grown, err := s.Resize(b, 2*mib+random.Int64N(12*mib))
 				if err == nil {
@@ -227,9 +228,9 @@ func TestStreamsResizeAndSpillAtOnceUnderATightBudget(t *testing.T) {
 func TestPagesFillWholeGranules(t *testing.T) {
 	w := watch(t, cudatest.Library(t), tarn.Config{})
 	for i := range int64(12) {
-		defer func(b tarn.Buffer) { check(t, b.Release()) }(must(w.s.Alloc(mib + 700_000*(i+1))))
+		defer func(b tarn.Buffer) { check(t, b.Release()) }(must.Get(w.s.Alloc(mib + 700_000*(i+1))))
 	}
-	if reserved := must(w.Report()).Usage.Reserved; reserved%granule != 0 {
-		t.Errorf("%d bytes are reserved: %v", reserved, must(w.Report()))
+	if reserved := must.Get(w.Report()).Usage.Reserved; reserved%granule != 0 {
+		t.Errorf("%d bytes are reserved: %v", reserved, must.Get(w.Report()))
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/internal/testing/cudatest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 // spun reports whether a time can be that of a kernel that spun for so long. The GPU's own timer is coarse.
@@ -18,21 +19,21 @@ func spun(took, asked time.Duration) bool { return took >= asked*9/10 }
 func TestTimedKernelsLastAsLongAsTheySpinAndNotAsLongAsTheyWait(t *testing.T) {
 	const spinFor = 20 * time.Millisecond
 	_, service, _ := serve(t)
-	spin := must(service.Compile(cudatest.Kernel("spin")))
+	spin := must.Get(service.Compile(cudatest.Kernel("spin")))
 	var streams []*tarn.Stream
 	for i := range 3 {
-		streams = append(streams, must(service.NewStream(fmt.Sprint(i))))
+		streams = append(streams, must.Get(service.NewStream(fmt.Sprint(i))))
 	}
 	var chain []tarn.Buffer
 	for range 7 {
 		chain = append(chain, upload(t, streams[0], uint32(0)))
 	}
 	var times []tarn.KernelTime
-	stop, before := must(service.ObserveKernels(func(k tarn.KernelTime) { times = append(times, k) })), time.Now()
+	stop, before := must.Get(service.ObserveKernels(func(k tarn.KernelTime) { times = append(times, k) })), time.Now()
 	for i := range 6 {
 		check(t, streams[i%3].Launch(spin, one, tarn.In(chain[i]), tarn.Out(chain[i+1]), tarn.Uniform(uint64(spinFor))))
 	}
-	got := tarn.As[uint32](must(streams[0].Read(t.Context(), chain[6])))
+	got := tarn.As[uint32](must.Get(streams[0].Read(t.Context(), chain[6])))
 	after := time.Now()
 	stop()
 	if got[0] != 6 || len(times) != 6 {
@@ -53,7 +54,7 @@ func TestTimedKernelsLastAsLongAsTheySpinAndNotAsLongAsTheyWait(t *testing.T) {
 func TestTimedReplaysGiveEachLaunchItsTime(t *testing.T) {
 	const launches, replays = 40, 4
 	_, service, s := serve(t)
-	add, sum := must(service.Compile(cudatest.Kernel("add"))), upload(t, s, uint32(0))
+	add, sum := must.Get(service.Compile(cudatest.Kernel("add"))), upload(t, s, uint32(0))
 	work := func() {
 		for range launches {
 			check(t, s.Launch(add, one, tarn.InOut(sum), tarn.Uniform(uint32(1))))
@@ -63,7 +64,7 @@ func TestTimedReplaysGiveEachLaunchItsTime(t *testing.T) {
 	work()
 	check(t, s.BeginCapture())
 	work()
-	g := must(s.EndCapture())
+	g := must.Get(s.EndCapture())
 	replay := func() {
 		for range replays {
 			check(t, s.Replay(g))
@@ -72,12 +73,12 @@ func TestTimedReplaysGiveEachLaunchItsTime(t *testing.T) {
 	}
 	replay()
 	timed := 0
-	stop := must(service.ObserveKernels(func(tarn.KernelTime) { timed++ }))
+	stop := must.Get(service.ObserveKernels(func(tarn.KernelTime) { timed++ }))
 	replay()
 	stop()
 	replay()
 	check(t, g.Release())
-	if got := tarn.As[uint32](must(s.Read(t.Context(), sum)))[0]; got != launches*(1+3*replays) || timed != launches*replays {
+	if got := tarn.As[uint32](must.Get(s.Read(t.Context(), sum)))[0]; got != launches*(1+3*replays) || timed != launches*replays {
 		t.Errorf("the sum is %d, and %d launches were timed", got, timed)
 	}
 }
@@ -85,11 +86,11 @@ func TestTimedReplaysGiveEachLaunchItsTime(t *testing.T) {
 // submitTimed returns the times of a batch of one launch of spin, which are filled in once it has finished.
 func (r *rig) submitTimed(lane int, spin device.Kernel, spinFor time.Duration) []device.Interval {
 	word, upload, uniform := r.create(device.Main, 16), r.create(device.Upload, 16), r.create(device.Uniform, 16)
-	tarn.As[uint64](must(r.Map(upload.Buffer)))[0] = uint64(spinFor)
+	tarn.As[uint64](must.Get(r.Map(upload.Buffer)))[0] = uint64(spinFor)
 	commands := []device.Command{copyTo(uniform, upload), launch(spin, one, word, word, device.Range{Buffer: uniform.Buffer, Size: 8})}
 	times := make([]device.Interval, len(commands))
 	r.fences[lane]++
-	if refused := must(r.Submit(device.Batch{Lane: lane, Fence: r.fences[lane], Commands: commands, Times: times})); len(refused) > 0 {
+	if refused := must.Get(r.Submit(device.Batch{Lane: lane, Fence: r.fences[lane], Commands: commands, Times: times})); len(refused) > 0 {
 		r.t.Fatal(refused)
 	}
 	return times[1:]

@@ -12,6 +12,7 @@ import (
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/null"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 func (f *fixture) pollLane(lane int) (device.Fence, []device.Failure, error) {
@@ -22,7 +23,7 @@ func (f *fixture) pollLane(lane int) (device.Fence, []device.Failure, error) {
 func (f *fixture) waitForLane(lane int, fence device.Fence) (all []device.Failure) {
 	for {
 		done, failures, err := f.pollLane(lane)
-		all = append(all, must(failures, err)...)
+		all = append(all, must.Get(failures, err)...)
 		if done >= fence {
 			return all
 		}
@@ -86,7 +87,7 @@ func TestFailuresCarryTheirLane(t *testing.T) {
 	for lane := range 3 {
 		f.FailNext(devicetest.FailedCopy, lane)
 		commands := append(slices.Repeat([]device.Command{f.write()}, lane), f.launch(1, 2), f.launch(5, 1))
-		early := must(f.Submit(device.Batch{Lane: lane, Fence: 1, Commands: commands}))
+		early := must.Get(f.Submit(device.Batch{Lane: lane, Fence: 1, Commands: commands}))
 		if len(early) != lane || slices.ContainsFunc(early, func(f device.Failure) bool { return f.Lane != lane }) {
 			t.Errorf("Submit on lane %d: %+v", lane, early)
 		}
@@ -104,7 +105,7 @@ func TestHoldAndLossReachEveryLane(t *testing.T) {
 	f := open(t, simLanes(), devicetest.Options{})
 	f.Hold()
 	for lane := range 3 {
-		must(f.Submit(device.Batch{Lane: lane, Fence: 1}))
+		must.Get(f.Submit(device.Batch{Lane: lane, Fence: 1}))
 	}
 	for i := range 300 {
 		if done, _, _ := f.pollLane(i % 3); done != 0 {
@@ -129,8 +130,8 @@ func TestHoldAndLossReachEveryLane(t *testing.T) {
 func TestASlowBatchIsHiddenFromPollsOfItsOwnLane(t *testing.T) {
 	f := open(t, simLanes(), devicetest.Options{})
 	f.FailNext(devicetest.SlowCompletion, 1)
-	must(f.Submit(device.Batch{Lane: 1, Fence: 1}))
-	must(f.Submit(device.Batch{Lane: 2, Fence: 1, Needs: []device.LaneFence{{Lane: 1, Fence: 1}}}))
+	must.Get(f.Submit(device.Batch{Lane: 1, Fence: 1}))
+	must.Get(f.Submit(device.Batch{Lane: 2, Fence: 1, Needs: []device.LaneFence{{Lane: 1, Fence: 1}}}))
 	f.waitForLane(2, 1)
 	for range 20 {
 		f.waitForLane(0, 0)
@@ -166,7 +167,7 @@ func TestLaneCallsThatBreakTheContractAreRecorded(t *testing.T) {
 		"PollLane of lane 3 of 3":             func(f *fixture) { _, _, _ = f.pollLane(3) },
 		"needs of batch 1 on lane 0 changed": func(f *fixture) {
 			needs := []device.LaneFence{first}
-			must(f.Submit(device.Batch{Fence: 1, Needs: needs}))
+			must.Get(f.Submit(device.Batch{Fence: 1, Needs: needs}))
 			needs[0].Lane = 2
 			f.waitForLane(0, 1)
 		},
@@ -174,7 +175,7 @@ func TestLaneCallsThatBreakTheContractAreRecorded(t *testing.T) {
 		// The newest batch that names the buffers and the kernel has finished, and an older one on another lane has not.
 		f := open(t, simLanes(), devicetest.Options{})
 		for _, lane := range []int{1, 2} {
-			must(f.Submit(device.Batch{Lane: lane, Fence: 1, Commands: []device.Command{f.write(), f.launch(1, 1)}}))
+			must.Get(f.Submit(device.Batch{Lane: lane, Fence: 1, Commands: []device.Command{f.write(), f.launch(1, 1)}}))
 		}
 		f.waitForLane(2, 1)
 		breach(f)

@@ -14,17 +14,11 @@ import (
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/device/null"
+	"github.com/tarn/tarn/internal/testing/must"
 	"github.com/tarn/tarn/internal/testing/simdevice"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 type fixture struct {
 	devicetest.Faulty
@@ -38,7 +32,9 @@ type fixture struct {
 func open(t *testing.T, inner device.Storage, options devicetest.Options) *fixture {
 	f := &fixture{Faulty: devicetest.NewFaulty(inner, devicetest.Options{Seed: options.Seed})}
 	t.Cleanup(func() { _ = f.Close() })
-	create := func(kind device.Kind) device.Range { return device.Range{Buffer: must(f.Create(kind, 256)), Size: 256} }
+	create := func(kind device.Kind) device.Range {
+		return device.Range{Buffer: must.Get(f.Create(kind, 256)), Size: 256}
+	}
 	f.main, f.upload, f.download, f.uniforms = create(device.Main), create(device.Upload), create(device.Download), create(device.Uniform)
 	var err error
 	f.kernel, _, err = f.Faulty.(device.Compute).Compile(device.Source{
@@ -78,7 +74,7 @@ func (f *fixture) submit(commands ...device.Command) ([]device.Failure, error) {
 func (f *fixture) wait() (all []device.Failure, polls int) {
 	for {
 		done, failures, err := f.Poll()
-		all, polls = append(all, must(failures, err)...), polls+1
+		all, polls = append(all, must.Get(failures, err)...), polls+1
 		if done == f.fence {
 			return all, polls
 		}
@@ -141,7 +137,7 @@ func TestFailedCommandsDoNotRunAndKeepTheirIndexes(t *testing.T) {
 	f.FailNext(devicetest.FailedEncode, 2)
 	f.FailNext(devicetest.FailedCopy, 1)
 	f.FailIf(devicetest.LateFailure, func(c device.Command) bool { return c.Grid.X == 5 || c.Op == device.Fill })
-	early := must(f.submit(f.launch(1, 1), f.write(), f.launch(2, 1), f.launch(3, 1), f.launch(4, 2), f.launch(5, 1),
+	early := must.Get(f.submit(f.launch(1, 1), f.write(), f.launch(2, 1), f.launch(3, 1), f.launch(4, 2), f.launch(5, 1),
 		f.launch(6, 2), device.Command{Op: device.Fill, Dst: f.main}, f.launch(7, 1)))
 	late, _ := f.wait()
 	if got, want := describe(early), "1.0 injected fault: failed encode; 1.1 injected fault: failed copy; 1.2 injected fault: failed encode; "; got != want {
@@ -163,7 +159,7 @@ func TestFailuresAtSubmitKeepTheirIndexesThroughTwoWrappers(t *testing.T) {
 	f := open(t, inner, devicetest.Options{})
 	inner.FailNext(devicetest.FailedCopy, 1)
 	f.SetRates(devicetest.Rates{devicetest.FailedEncode: 1})
-	got := describe(must(f.submit(f.launch(1, 1), f.write(), f.launch(1, 1))))
+	got := describe(must.Get(f.submit(f.launch(1, 1), f.write(), f.launch(1, 1))))
 	if want := "1.0 injected fault: failed encode; 1.1 injected fault: failed copy; 1.2 injected fault: failed encode; "; got != want {
 		t.Error(got)
 	}
@@ -179,9 +175,9 @@ func TestCreateAndMapFailOnDemandAndRecover(t *testing.T) {
 	if _, err := f.Map(f.upload.Buffer); !errors.Is(err, devicetest.ErrInjected) {
 		t.Errorf("Map: %v", err)
 	}
-	must(f.Map(f.upload.Buffer))
-	f.Destroy(must(f.Create(device.Main, 1000)))
-	must(f.Create(device.Main, 4))
+	must.Get(f.Map(f.upload.Buffer))
+	f.Destroy(must.Get(f.Create(device.Main, 1000)))
+	must.Get(f.Create(device.Main, 4))
 	want := devicetest.Stats{Injected: 2, LiveBuffers: 5, LiveKernels: 1, LiveMainBytes: 260, PeakMainBytes: 1256}
 	if got := f.Stats(); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
@@ -194,7 +190,7 @@ func TestTheSeedDecidesWhatTheRatesPick(t *testing.T) {
 		f := open(t, null.New(null.Options{}), devicetest.Options{Seed: seed, Rates: rates})
 		var slow int64
 		for range 400 {
-			early := must(f.submit(f.write(), f.launch(1, 1)))
+			early := must.Get(f.submit(f.write(), f.launch(1, 1)))
 			late, polls := f.wait()
 			text += fmt.Sprintln(describe(early), describe(late), polls)
 			slow += int64(min(polls-1, 1))
@@ -214,7 +210,7 @@ func TestTheSeedDecidesWhatTheRatesPick(t *testing.T) {
 func TestHoldWithholdsCompletionUntilRelease(t *testing.T) {
 	f := open(t, null.New(null.Options{}), devicetest.Options{})
 	f.Hold()
-	must(f.submit(f.write()))
+	must.Get(f.submit(f.write()))
 	for range 20 {
 		if done, _, _ := f.Poll(); done != 0 {
 			t.Fatal("a held batch finished")
@@ -245,7 +241,7 @@ func TestALostDeviceFailsEveryCallAndCanBeCleanedUp(t *testing.T) {
 		func(f *fixture) { f.FailIf(devicetest.DeviceLoss, func(device.Command) bool { return true }) },
 	} {
 		f := open(t, host.New(host.Options{}), devicetest.Options{})
-		must(f.submit(f.write(), f.launch(1, 1)))
+		must.Get(f.submit(f.write(), f.launch(1, 1)))
 		lose(f)
 		compute := f.Faulty.(device.Compute)
 		var errs [5]error
@@ -282,7 +278,7 @@ func TestControlsWorkFromAnotherGoroutine(t *testing.T) {
 	})
 	failed := 0
 	for range 500 {
-		early := must(f.submit(f.launch(1, 1)))
+		early := must.Get(f.submit(f.launch(1, 1)))
 		late, _ := f.wait()
 		failed += len(early) + len(late)
 	}

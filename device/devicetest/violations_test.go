@@ -8,6 +8,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
+	"github.com/tarn/tarn/internal/testing/must"
 	"github.com/tarn/tarn/internal/testing/simdevice"
 )
 
@@ -32,7 +33,7 @@ func TestCallsThatBreakTheContractAreRecorded(t *testing.T) {
 		"Poll was called after Close":                   func(f *fixture) { _ = f.Close(); _, _, _ = f.Poll() },
 		"batch 2 changed": func(f *fixture) {
 			c := f.launch(1, 1)
-			must(f.submit(c))
+			must.Get(f.submit(c))
 			c.Args[0].Size = 4
 			f.wait()
 		},
@@ -45,12 +46,12 @@ func TestCallsThatBreakTheContractAreRecorded(t *testing.T) {
 				}
 				return false
 			})
-			must(f.submit(f.write()))
+			must.Get(f.submit(f.write()))
 			other.Wait()
 		},
 	} {
 		f := open(t, sim(), devicetest.Options{})
-		must(f.submit(f.write(), f.launch(1, 1)))
+		must.Get(f.submit(f.write(), f.launch(1, 1)))
 		breach(f)
 		wantViolation(t, f, want)
 	}
@@ -77,13 +78,13 @@ func TestCommandsThatBreakTheContractAreRecordedAndLeftOut(t *testing.T) {
 		"multiples of 4": func(f *fixture, c *device.Command) {
 			c.Op, c.Dst, c.Src = device.Copy, device.Range{Buffer: f.download.Buffer, Offset: 1, Size: 4}, c.Args[0]
 		},
-		"multiple of 16": func(f *fixture, c *device.Command) { c.Args[1].Buffer = must(f.Create(device.Uniform, 4)) },
+		"multiple of 16": func(f *fixture, c *device.Command) { c.Args[1].Buffer = must.Get(f.Create(device.Uniform, 4)) },
 	} {
 		f := open(t, simdevice.New(simdevice.Options{Limits: device.Limits{MaxBinding: 128}}), devicetest.Options{})
 		c := f.launch(1, 1)
 		c.Args[0].Size, c.Args[1].Size = 4, 4
 		spoil(f, &c)
-		early := must(f.submit(c))
+		early := must.Get(f.submit(c))
 		if late, _ := f.wait(); len(early) != 1 || late != nil || f.ran != nil {
 			t.Errorf("%s: Submit %v, Poll %v, ran %v", want, early, late, f.ran)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/remote"
 	"github.com/tarn/tarn/internal/serve"
+	"github.com/tarn/tarn/internal/testing/must"
 	"github.com/tarn/tarn/internal/testing/servetest"
 	"github.com/tarn/tarn/internal/wire"
 )
@@ -37,7 +38,7 @@ func (s scripted) Session(call wire.Device_SessionServer) error {
 
 func serveBare(tb testing.TB, service wire.DeviceServer, options ...grpc.ServerOption) (address string) {
 	tb.Helper()
-	listener, server := must(serve.Listen(servetest.Socket(tb))), grpc.NewServer(options...)
+	listener, server := must.Get(serve.Listen(servetest.Socket(tb))), grpc.NewServer(options...)
 	wire.RegisterDeviceServer(server, service)
 	go func() { _ = server.Serve(listener) }()
 	tb.Cleanup(server.Stop)
@@ -59,9 +60,9 @@ func TestAReplyThatMakesNoSenseLosesTheDevice(t *testing.T) {
 		"larger than max":       finished(&wire.Finished{Reads: [][]byte{make([]byte, wire.MaxMessage)}}),
 		"more than 65536":       finished(&wire.Finished{Reads: make([][]byte, 2*wire.MaxParts)}),
 	} {
-		far := must(remote.Dial(t.Context(), serveBare(t, scripted{reply: reply}), remote.Options{}))
-		into := device.Range{Buffer: must(far.Create(device.Download, 8)), Size: 8}
-		must(far.Submit(device.Batch{Fence: 1, Commands: []device.Command{{Op: device.Copy, Dst: into, Src: device.Range{Buffer: 1, Size: 8}}}}))
+		far := must.Get(remote.Dial(t.Context(), serveBare(t, scripted{reply: reply}), remote.Options{}))
+		into := device.Range{Buffer: must.Get(far.Create(device.Download, 8)), Size: 8}
+		must.Get(far.Submit(device.Batch{Fence: 1, Commands: []device.Command{{Op: device.Copy, Dst: into, Src: device.Range{Buffer: 1, Size: 8}}}}))
 		<-far.Progress()
 		if fence, _, err := far.Poll(); fence != 0 || !errors.Is(err, device.ErrLost) || !strings.Contains(err.Error(), text) {
 			t.Errorf("the poll gave %d, %v; want %q", fence, err, text)
@@ -88,7 +89,7 @@ func TestDialSaysWhyItFailed(t *testing.T) {
 		}
 	}
 
-	mute := must(net.Listen("tcp", "127.0.0.1:0"))
+	mute := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer func() { _ = mute.Close() }()
 	if _, err := remote.Dial(t.Context(), mute.Addr().String(), remote.Options{Token: "secret"}); !errors.Is(err, remote.ErrDenied) {
 		t.Errorf("TCP without TLS: %v", err)
@@ -96,7 +97,7 @@ func TestDialSaysWhyItFailed(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		defer cancel()
-		connection := must(mute.Accept())
+		connection := must.Get(mute.Accept())
 		t.Cleanup(func() { _ = connection.Close() })
 	}()
 	if _, err := remote.Dial(ctx, mute.Addr().String(), remote.Options{Insecure: true}); !errors.Is(err, context.Canceled) {
@@ -106,9 +107,9 @@ func TestDialSaysWhyItFailed(t *testing.T) {
 
 func TestTheDialsContextCoversOnlyTheConnecting(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	far := must(remote.Dial(ctx, servetest.Start(t, servetest.NewHost(1), serve.Config{}).Address, remote.Options{}))
+	far := must.Get(remote.Dial(ctx, servetest.Start(t, servetest.NewHost(1), serve.Config{}).Address, remote.Options{}))
 	cancel()
-	must(far.Create(device.Main, 4))
+	must.Get(far.Create(device.Main, 4))
 	check(t, far.Close())
 }
 
@@ -143,9 +144,9 @@ func (s stingy) Session(call wire.Device_SessionServer) error {
 
 func TestPagesAreDestroyedWhileABatchWaitsForRoomOnTheServer(t *testing.T) {
 	server := stingy{asked: make(chan struct{})}
-	far := must(remote.Dial(t.Context(), serveBare(t, server), remote.Options{}))
-	uniform := device.Range{Buffer: must(far.Create(device.Uniform, 4)), Size: 4}
-	must(far.Submit(device.Batch{Fence: 1, Commands: []device.Command{{Op: device.Copy, Dst: uniform, Src: device.Range{Buffer: 1, Size: 4}}}}))
+	far := must.Get(remote.Dial(t.Context(), serveBare(t, server), remote.Options{}))
+	uniform := device.Range{Buffer: must.Get(far.Create(device.Uniform, 4)), Size: 4}
+	must.Get(far.Submit(device.Batch{Fence: 1, Commands: []device.Command{{Op: device.Copy, Dst: uniform, Src: device.Range{Buffer: 1, Size: 4}}}}))
 	<-server.asked
 	far.Destroy(2)
 	<-far.Progress()

@@ -17,17 +17,11 @@ import (
 	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/internal/serve"
 	"github.com/tarn/tarn/internal/testing/gputest"
+	"github.com/tarn/tarn/internal/testing/must"
 	"github.com/tarn/tarn/internal/testing/servetest"
 )
 
 const mib = 1 << 20
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func check(tb testing.TB, err error) {
 	tb.Helper()
@@ -39,9 +33,9 @@ func check(tb testing.TB, err error) {
 // open starts a client that never gives pages back unless it is asked. The test may leave it buffers.
 func open(tb testing.TB, backend device.Storage) (*tarn.Service, *tarn.Stream) {
 	tb.Helper()
-	svc := must(tarn.Open(tarn.Config{Backend: backend, CleanupInterval: -1}))
+	svc := must.Get(tarn.Open(tarn.Config{Backend: backend, CleanupInterval: -1}))
 	tb.Cleanup(func() { _ = svc.Close() })
-	return svc, must(svc.NewStream("s"))
+	return svc, must.Get(svc.NewStream("s"))
 }
 
 func join(t *testing.T, server *servetest.Server) (*tarn.Service, *tarn.Stream) {
@@ -65,9 +59,9 @@ func TestASourceArrivesWhole(t *testing.T) {
 	svc, s := open(t, servetest.Start(t, gputest.Open(t), serve.Config{}).Dial(t))
 	const wgsl = "override n: u32; @group(0) @binding(0) var<storage, read_write> x: u32;" +
 		"@compute @workgroup_size(1) fn unused() {} @compute @workgroup_size(1) fn store() { x = n; }"
-	k, x := must(svc.Compile(tarn.Source{WGSL: wgsl, Entry: "store", Overrides: map[string]float64{"n": 42}})), must(s.Alloc(4))
+	k, x := must.Get(svc.Compile(tarn.Source{WGSL: wgsl, Entry: "store", Overrides: map[string]float64{"n": 42}})), must.Get(s.Alloc(4))
 	check(t, s.Launch(k, tarn.Grid{X: 1}, tarn.Out(x)))
-	if got := must(tarn.Download[uint32](t.Context(), s, x)); got[0] != 42 {
+	if got := must.Get(tarn.Download[uint32](t.Context(), s, x)); got[0] != 42 {
 		t.Errorf("the kernel stored %d", got[0])
 	}
 	if _, err := svc.Compile(tarn.Source{Name: "broken", WGSL: "@compute @workgroup_size(1) fn main() { nowhere = 1; }"}); !errors.Is(err, tarn.ErrCompile) ||
@@ -79,15 +73,15 @@ func TestASourceArrivesWhole(t *testing.T) {
 func TestFailuresOnTheServerTaintOnlyWhatDependsOnThem(t *testing.T) {
 	faulty := devicetest.NewFaulty(servetest.NewHost(2), devicetest.Options{})
 	svc, s := join(t, servetest.Start(t, faulty, serve.Config{}))
-	failing := must(svc.Compile(tarn.Source{Name: "failing", Host: func(tarn.Grid, [][]byte) error { return errors.New("planted") }}))
-	good, bad, derived := must(tarn.Upload(s, []byte{1, 2, 3})), must(s.Alloc(8)), must(s.Alloc(8))
+	failing := must.Get(svc.Compile(tarn.Source{Name: "failing", Host: func(tarn.Grid, [][]byte) error { return errors.New("planted") }}))
+	good, bad, derived := must.Get(tarn.Upload(s, []byte{1, 2, 3})), must.Get(s.Alloc(8)), must.Get(s.Alloc(8))
 	check(t, s.Launch(failing, tarn.Grid{X: 1}, tarn.In(good), tarn.Out(bad)))
 	check(t, s.Copy(derived, bad))
 	if _, err := s.Read(t.Context(), derived); !errors.As(err, new(*tarn.TaintError)) || !strings.Contains(err.Error(), "planted") {
 		t.Errorf("reading what came of the failure gave %v", err)
 	}
 
-	large := must(s.Alloc(3 * mib))
+	large := must.Get(s.Alloc(3 * mib))
 	check(t, s.Sync(t.Context()))
 	faulty.FailIf(devicetest.LateFailure, func(c device.Command) bool { return c.Op == device.Copy && c.Src.Size == mib })
 	check(t, s.Write(large, make([]byte, 3*mib)))
@@ -108,17 +102,17 @@ func TestStreamsOverlapOnTheServersLanes(t *testing.T) {
 	// No launch ends until all are running.
 	var running sync.WaitGroup
 	running.Add(4)
-	meet := must(svc.Compile(tarn.Source{Host: func(tarn.Grid, [][]byte) error {
+	meet := must.Get(svc.Compile(tarn.Source{Host: func(tarn.Grid, [][]byte) error {
 		running.Done()
 		running.Wait()
 		return nil
 	}}))
-	weights := must(must(svc.NewStream("weights")).Alloc(256))
+	weights := must.Get(must.Get(svc.NewStream("weights")).Alloc(256))
 	var streams []*tarn.Stream
 	var outputs []tarn.Buffer
 	for range 4 {
-		s := must(svc.NewStream(""))
-		streams, outputs = append(streams, s), append(outputs, must(s.Alloc(256, tarn.Zeroed())))
+		s := must.Get(svc.NewStream(""))
+		streams, outputs = append(streams, s), append(outputs, must.Get(s.Alloc(256, tarn.Zeroed())))
 		check(t, s.Sync(t.Context()))
 	}
 	for i, s := range streams {
@@ -136,11 +130,11 @@ func TestEmptyPagesGoToWhoeverIsShort(t *testing.T) {
 	server := servetest.Start(t, servetest.NewHost(2), serve.Config{Budget: 64 * mib})
 	first, a := join(t, server)
 	_, b := join(t, server)
-	check(t, must(a.Alloc(40*mib)).Release())
-	if usage := must(first.Usage()); usage.Reserved < 40*mib {
+	check(t, must.Get(a.Alloc(40*mib)).Release())
+	if usage := must.Get(first.Usage()); usage.Reserved < 40*mib {
 		t.Fatalf("the first client kept no page: %v", usage)
 	}
-	must(b.Alloc(40 * mib))
+	must.Get(b.Alloc(40 * mib))
 	if _, err := a.Alloc(40 * mib); !errors.Is(err, tarn.ErrOutOfMemory) {
 		t.Errorf("memory that is in use gave %v", err)
 	}
@@ -160,7 +154,7 @@ func TestClientsThatAreAllShortKeepGoing(t *testing.T) {
 					t.Error(err)
 					return
 				}
-				end := must(b.Slice(b.Size()-8, 8))
+				end := must.Get(b.Slice(b.Size()-8, 8))
 				err = s.Fill(end, byte(round))
 				if got, errRead := s.Read(t.Context(), end); errors.Join(err, errRead, b.Release()) != nil || got[7] != byte(round) {
 					t.Errorf("round %d read %v, %v, %v", round, got, err, errRead)
@@ -175,7 +169,7 @@ func TestAWaiterIsServedByAnotherClientsRelease(t *testing.T) {
 	server := servetest.Start(t, servetest.NewHost(2), serve.Config{Budget: 64 * mib, ClientLimit: 48 * mib})
 	_, holder := join(t, server)
 	svc, s := join(t, server)
-	held := must(holder.Alloc(40 * mib))
+	held := must.Get(holder.Alloc(40 * mib))
 	if _, err := s.AllocWait(t.Context(), 49*mib); !errors.Is(err, tarn.ErrOutOfMemory) || !strings.Contains(err.Error(), "limit for a client") {
 		t.Errorf("waiting for more than the limit gave %v", err)
 	}
@@ -198,11 +192,11 @@ func TestAWaiterIsServedByAnotherClientsRelease(t *testing.T) {
 func TestAUniformFromABufferFailsAloneOnAFullServer(t *testing.T) {
 	server := servetest.Start(t, servetest.NewHost(1), serve.Config{ClientLimit: 8 << 10})
 	svc, s := join(t, server)
-	k := must(svc.Compile(tarn.Source{Params: []device.Param{{Binding: device.UniformBlock}, {}}, Host: func(_ tarn.Grid, args [][]byte) error {
+	k := must.Get(svc.Compile(tarn.Source{Params: []device.Param{{Binding: device.UniformBlock}, {}}, Host: func(_ tarn.Grid, args [][]byte) error {
 		copy(args[1], args[0])
 		return nil
 	}}))
-	in, out := must(tarn.Upload(s, []uint32{7})), must(s.Alloc(4))
+	in, out := must.Get(tarn.Upload(s, []uint32{7})), must.Get(s.Alloc(4))
 	check(t, s.Launch(k, tarn.Grid{X: 1}, tarn.In(in), tarn.Out(out)))
 	if _, err := s.Read(t.Context(), out); !errors.Is(err, tarn.ErrOutOfMemory) {
 		t.Errorf("a uniform from a buffer gave %v", err)
@@ -216,12 +210,12 @@ func TestAUniformFromABufferFailsAloneOnAFullServer(t *testing.T) {
 func TestWhatAStoppingServerFinishedIsStillReported(t *testing.T) {
 	server := servetest.Start(t, servetest.NewHost(1), serve.Config{})
 	far := server.Dial(t)
-	src := device.Range{Buffer: must(far.Create(device.Main, 4)), Size: 4}
-	dst := device.Range{Buffer: must(far.Create(device.Download, 4)), Size: 4}
-	must(far.Submit(device.Batch{Fence: 1, Commands: []device.Command{{Op: device.Fill, Dst: src, Pattern: 7}, {Op: device.Copy, Dst: dst, Src: src}}}))
+	src := device.Range{Buffer: must.Get(far.Create(device.Main, 4)), Size: 4}
+	dst := device.Range{Buffer: must.Get(far.Create(device.Download, 4)), Size: 4}
+	must.Get(far.Submit(device.Batch{Fence: 1, Commands: []device.Command{{Op: device.Fill, Dst: src, Pattern: 7}, {Op: device.Copy, Dst: dst, Src: src}}}))
 	<-far.Progress()
 	check(t, errors.Join(server.Stop(), far.Close()))
-	if fence, _, err := far.Poll(); fence != 1 || err != nil || must(far.Map(dst.Buffer))[0] != 7 {
+	if fence, _, err := far.Poll(); fence != 1 || err != nil || must.Get(far.Map(dst.Buffer))[0] != 7 {
 		t.Errorf("the first poll gave %d, %v", fence, err)
 	}
 	if _, _, err := far.Poll(); !errors.Is(err, device.ErrLost) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/internal/testing/must"
 	"github.com/tarn/tarn/internal/testing/simdevice"
 )
 
@@ -42,9 +43,9 @@ func pollLane(b *simdevice.Backend, lane int) device.Fence {
 func TestSeedsReachEveryLegalOrderAndNoOther(t *testing.T) {
 	orderOf := func(seed uint64) string {
 		r := newRecorder(seed, 3)
-		must(r.Submit(device.Batch{Lane: 0, Fence: 1, Commands: r.launches("ab")}))
-		must(r.Submit(device.Batch{Lane: 1, Fence: 1, Commands: r.launches("XY")}))
-		must(r.Submit(device.Batch{Lane: 2, Fence: 1, Commands: r.launches("c"), Needs: []device.LaneFence{{Lane: 0, Fence: 1}}}))
+		must.Get(r.Submit(device.Batch{Lane: 0, Fence: 1, Commands: r.launches("ab")}))
+		must.Get(r.Submit(device.Batch{Lane: 1, Fence: 1, Commands: r.launches("XY")}))
+		must.Get(r.Submit(device.Batch{Lane: 2, Fence: 1, Commands: r.launches("c"), Needs: []device.LaneFence{{Lane: 0, Fence: 1}}}))
 		for len(r.order) < 5 {
 			poll(r.Backend)
 		}
@@ -71,8 +72,8 @@ func TestNewerWorkOftenOvertakesOlderWhole(t *testing.T) {
 	overtaken := 0
 	for seed := range uint64(seeds) {
 		r := newRecorder(seed, 8)
-		must(r.Submit(device.Batch{Lane: 0, Fence: 1, Commands: r.launches(strings.Repeat("o", length))}))
-		must(r.Submit(device.Batch{Lane: 1, Fence: 1, Commands: r.launches(strings.Repeat("n", length))}))
+		must.Get(r.Submit(device.Batch{Lane: 0, Fence: 1, Commands: r.launches(strings.Repeat("o", length))}))
+		must.Get(r.Submit(device.Batch{Lane: 1, Fence: 1, Commands: r.launches(strings.Repeat("n", length))}))
 		for len(r.order) < length {
 			poll(r.Backend)
 		}
@@ -91,13 +92,13 @@ func TestALaneStarvesForManyPollsButNoMoreThanTheBound(t *testing.T) {
 		b := simdevice.New(simdevice.Options{Lanes: lanes})
 		most := 0
 		for fence := device.Fence(1); fence <= 3000; fence++ {
-			must(b.Submit(device.Batch{Lane: 0, Fence: fence}))
-			must(b.Submit(device.Batch{Lane: 1, Fence: fence, Needs: []device.LaneFence{{Lane: 0, Fence: fence}}}))
+			must.Get(b.Submit(device.Batch{Lane: 0, Fence: fence}))
+			must.Get(b.Submit(device.Batch{Lane: 1, Fence: fence, Needs: []device.LaneFence{{Lane: 0, Fence: fence}}}))
 			last := device.Batch{Lane: 2, Fence: fence}
 			if needsOthers {
 				last.Needs = []device.LaneFence{{Lane: 1, Fence: fence}}
 			}
-			must(b.Submit(last))
+			must.Get(b.Submit(last))
 			polls := 1
 			for pollLane(b, 2) != fence {
 				polls++
@@ -114,8 +115,8 @@ func TestADestroyedBufferStaysPoisonedUntilEveryLaneIsPastIt(t *testing.T) {
 	for seed := range uint64(50) {
 		b := simdevice.New(simdevice.Options{Seed: seed, Lanes: 3})
 		doomed, copied := create(b, device.Main), create(b, device.Main)
-		must(b.Submit(device.Batch{Lane: 1, Fence: 1, Commands: []device.Command{{Op: device.Copy, Dst: copied, Src: doomed}}}))
-		must(b.Submit(device.Batch{Lane: 2, Fence: 1}))
+		must.Get(b.Submit(device.Batch{Lane: 1, Fence: 1, Commands: []device.Command{{Op: device.Copy, Dst: copied, Src: doomed}}}))
+		must.Get(b.Submit(device.Batch{Lane: 2, Fence: 1}))
 		b.Destroy(doomed.Buffer)
 		for done := device.Fence(0); done < 2; {
 			done = pollLane(b, 1) + pollLane(b, 2)

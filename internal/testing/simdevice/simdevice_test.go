@@ -7,6 +7,7 @@ import (
 
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
+	"github.com/tarn/tarn/internal/testing/must"
 	"github.com/tarn/tarn/internal/testing/simdevice"
 )
 
@@ -21,15 +22,8 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func create(b *simdevice.Backend, kind device.Kind) device.Range {
-	return device.Range{Buffer: must(b.Create(kind, 16)), Size: 16}
+	return device.Range{Buffer: must.Get(b.Create(kind, 16)), Size: 16}
 }
 
 func poll(b *simdevice.Backend) device.Fence {
@@ -44,7 +38,7 @@ func TestTheSeedDecidesGarbageAndPace(t *testing.T) {
 	history := func(seed uint64) (garbage, pace string) {
 		b := simdevice.New(simdevice.Options{Seed: seed})
 		for fence := range device.Fence(50) {
-			must(b.Submit(device.Batch{Fence: fence + 1}))
+			must.Get(b.Submit(device.Batch{Fence: fence + 1}))
 			pace += fmt.Sprint(poll(b), " ")
 		}
 		return string(b.Bytes(create(b, device.Main).Buffer)), pace
@@ -62,7 +56,7 @@ func TestPollSometimesIdlesButAlwaysGetsThere(t *testing.T) {
 	b := simdevice.New(simdevice.Options{})
 	most := 0
 	for fence := range device.Fence(5000) {
-		must(b.Submit(device.Batch{Fence: fence + 1}))
+		must.Get(b.Submit(device.Batch{Fence: fence + 1}))
 		idle := 0
 		for poll(b) == fence {
 			idle++
@@ -78,9 +72,9 @@ func TestActingBeforeCompletionGivesWrongBytes(t *testing.T) {
 	b := simdevice.New(simdevice.Options{})
 	upload, doomed := create(b, device.Upload), create(b, device.Main)
 	fromUpload, fromDoomed := create(b, device.Main), create(b, device.Main)
-	staged := must(b.Map(upload.Buffer))
+	staged := must.Get(b.Map(upload.Buffer))
 	copy(staged, "meant to be sent")
-	must(b.Submit(device.Batch{Fence: 1, Commands: []device.Command{
+	must.Get(b.Submit(device.Batch{Fence: 1, Commands: []device.Command{
 		{Op: device.Copy, Dst: fromUpload, Src: upload},
 		{Op: device.Copy, Dst: fromDoomed, Src: doomed},
 	}}))
