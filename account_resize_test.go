@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/actors"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 // holdByRead keeps a buffer from ending, as a move or a spill may at any time.
@@ -113,4 +115,98 @@ func TestAResizeIsChargedInFullIfItsBufferIsPinnedMeanwhile(t *testing.T) {
 	f.is(errorOf(finish()), tarn.ErrOutOfMemory)
 	f.hasRoomFor(8*MiB, a, b)
 	f.ok(pin.Unpin())
+}
+
+func TestAResizeFailsIfItsBufferIsRetainedMeanwhile(t *testing.T) {
+	for _, first := range []bool{true, false} {
+		f := onHost.plain(t)
+		acme := f.account("acme", 32*MiB)
+		s := f.streamOf(acme, 0)
+		x := f.filled(s, 24*MiB, 7)
+		if original := x; !first {
+			x = f.keep(original.Retain())
+			f.release(original)
+		}
+		f.ok(s.Sync(t.Context()))
+		f.faults.Hold()
+		finish := f.beginResize(s, x, 30*MiB)
+		other := f.keep(x.Retain())
+		f.faults.Release()
+		f.is(errorOf(finish()), tarn.ErrInvalid)
+		f.holds(other, 7)
+		f.hasRoomFor(8*MiB, s)
+
+		f.release(other)
+		x = f.keep(s.Resize(x, 30*MiB))
+		f.holds(must.Get(x.Slice(0, 24*MiB)), 7)
+		f.hasRoomFor(2*MiB, s)
+	}
+}
+
+func TestNothingComesToKeepABufferThatAResizeHasStoppedChargingFor(t *testing.T) {
+	for name, keep := range map[string]func(tarn.Buffer) []actors.Request{
+		"a pin": func(x tarn.Buffer) []actors.Request { return []actors.Request{actors.Pin{Arg: tarn.Out(x)}} },
+		"a recording": func(x tarn.Buffer) []actors.Request {
+			return []actors.Request{actors.PrepareCapture{}, actors.BeginCapture{}, actors.Fill{Buffer: x}}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := onHost.plain(t)
+			acme := f.account("acme", 32*MiB)
+			s, busy := f.streamOf(acme, 0), f.streamOf(acme, 0)
+			x, y := f.alloc(s, 24*MiB), f.filled(busy, MiB, 1)
+			f.ok(busy.Sync(t.Context()))
+			f.faults.Hold()
+			finish := f.beginResize(busy, y, 2*MiB)
+			future := f.svc.ActorSystem().Root.RequestFuture(busy.PID(), actors.Batch{Requests: keep(x)}, concPatience)
+			f.keep(s.Resize(x, 28*MiB))
+			f.faults.Release()
+			f.keep(finish())
+			answer, err := future.Result()
+			f.ok(err)
+			reply, _ := answer.(*actors.Reply)
+			f.is(reply.Err, tarn.ErrReleased)
+			f.equal("live bytes of the service", f.report().Usage.Live, 30*MiB)
+		})
+	}
+}
+
+func TestABufferStaysChargedWhileItsRecordingBecomesAGraph(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 64 * MiB, SpillBudget: 8 * MiB})
+	acme := f.account("acme", 32*MiB)
+	s := f.streamOf(acme, 0)
+	x, spilled := f.alloc(s, 8*MiB), f.filled(f.s, 4*MiB, 1, tarn.Spillable())
+	f.ok(f.s.Spill(spilled))
+	f.cleanup()
+	f.ok(errors.Join(f.s.PrepareCapture(), f.s.BeginCapture(), f.s.Fill(x, 1), f.s.Fill(spilled, 2)))
+	reserved, ended := f.report().Usage.Reserved, make(chan error)
+	f.faults.Hold()
+	var graph *tarn.Graph
+	go func() {
+		var err error
+		graph, err = f.s.EndCapture()
+		ended <- err
+	}()
+	until(t, "the spilled buffer is on its way back", func() bool { return f.report().Usage.Reserved > reserved })
+	f.keep(s.Resize(x, 12*MiB))
+	f.faults.Release()
+	f.ok(<-ended)
+	f.hasRoomFor(12*MiB, s)
+	f.ok(graph.Release())
+	f.hasRoomFor(20*MiB, s)
+}
+
+func TestShrinkingABufferThatIsHeldServesTheAccountsWaiter(t *testing.T) {
+	for _, size := range []int64{MiB, 0} {
+		f := onHost.plain(t)
+		acme := f.account("acme", 32*MiB)
+		a, b := f.streamOf(acme, 0), f.streamOf(acme, 0)
+		x := f.filled(a, 24*MiB, 1)
+		endRead := f.holdByRead(x)
+		waiter := f.waitFor(t.Context(), b, 16*MiB, 1)
+		f.keep(a.Resize(x, size))
+		f.served(waiter)
+		f.equal("live bytes", f.liveIn(acme), 16*MiB+size)
+		endRead()
+	}
 }

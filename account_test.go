@@ -14,6 +14,7 @@ import (
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
+	"github.com/tarn/tarn/internal/testing/must"
 )
 
 func (f *fixture) account(name string, limit int64) *tarn.Account {
@@ -360,4 +361,24 @@ func TestClosingAnAccountEndsTheGraphsAndPinsOfAStreamThatHasNoBuffers(t *testin
 	f.ok(a.Close())
 	f.is(f.s.Replay(g), tarn.ErrReleased)
 	f.is(pin.Unpin(), tarn.ErrReleased)
+}
+
+func TestStreamsThatComeAndGoCauseNoRefusalWithinTheLimit(t *testing.T) {
+	f := onHost.plain(t)
+	acme := f.account("acme", MiB)
+	streams, done := []*tarn.Stream{f.streamOf(acme, 0), f.streamOf(acme, 0)}, make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < 2000 && err == nil; i++ {
+			s := must.Get(f.svc.OpenStream(tarn.StreamConfig{Account: acme}))
+			b, refusal := s.Alloc(1)
+			err = errors.Join(refusal, b.Release(), s.Close())
+		}
+		done <- err
+	}()
+	defer func() { f.ok(<-done) }()
+	for i := 0; len(done) == 0; i++ {
+		b, err := streams[i%2].Alloc(MiB - KiB)
+		f.ok(errors.Join(err, b.Release()))
+	}
 }

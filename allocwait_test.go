@@ -34,14 +34,14 @@ func (f *fixture) waiters(n int) []tarn.Waiter {
 }
 
 // waitFor starts an AllocWait, and returns once there are n waiters.
-func (f *fixture) waitFor(ctx context.Context, s *tarn.Stream, size int64, n int) <-chan allocated {
+func (f *fixture) waitFor(ctx context.Context, s *tarn.Stream, size int64, n int, options ...tarn.AllocOption) <-chan allocated {
 	f.t.Helper()
 	outcome, returned := make(chan allocated, 1), make(chan struct{})
 	// The test's context ends before its cleanups. A waiter that had not noticed could take what those release.
 	f.t.Cleanup(func() { <-returned })
 	go func() {
 		defer close(returned)
-		b, err := s.AllocWait(ctx, size)
+		b, err := s.AllocWait(ctx, size, options...)
 		outcome <- allocated{b, err}
 	}()
 	f.waiters(n)
@@ -148,18 +148,6 @@ func TestASchedulerHearsAgainWhenWhatItEvictedWasNotEnough(t *testing.T) {
 		cached = cached[1:]
 	}
 	f.served(waiting)
-}
-
-func TestAllocWaitLeavesRoomForSpilledBuffersToComeBack(t *testing.T) {
-	f := onHost.start(t, hardware{}, tarn.Config{Budget: 4 * MiB, SpillBudget: 4 * MiB})
-	var admitted []tarn.Buffer
-	for range 7 {
-		admitted = append(admitted, f.keep(f.s.AllocWait(t.Context(), MiB, tarn.Spillable())))
-	}
-	f.waitFor(t.Context(), f.s, MiB, 1)
-	for _, b := range admitted {
-		f.ok(f.s.Fill(b, 1))
-	}
 }
 
 func TestWhateverMakesRoomWakesAWaiter(t *testing.T) {

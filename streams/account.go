@@ -14,12 +14,12 @@ func (s *State) Receive(p *core.Page) {
 // Limited reports whether the stream's account has a limit.
 func (s *State) Limited() bool { return s.limited }
 
-// Discount returns the bytes of a resize that the stream's account, which has a limit, is already charged for.
-func (s *State) Discount(old *core.Allocation, size int64) int64 {
-	if old.Table.Account != s.table.Account || s.Kept(old) {
-		return 0
+// Discount notes in a resize what the stream's account, which has a limit, is already charged for.
+func (s *State) Discount(r *core.Request) {
+	r.Forgives, r.Discount = r.Replaces.Table.Account == s.table.Account && !s.Kept(r.Replaces), 0
+	if r.Forgives {
+		r.Discount = min(r.Size, r.Replaces.Size)
 	}
-	return min(size, old.Size)
 }
 
 // Charged returns the live bytes that the stream asked for, wherever they lie.
@@ -30,10 +30,13 @@ func (s *State) Charged() int64 {
 // Affords reports whether so many more bytes are within the stream's quota.
 func (s *State) Affords(bytes int64) bool { return s.Charged()+bytes <= s.quota }
 
+// Lacking returns the quota that the stream would have to be granted for so many more bytes.
+func (s *State) Lacking(bytes int64) int64 { return s.Charged() + bytes - s.quota }
+
 // Charge sets bytes aside for the request in hand, if the stream's quota or the rest of the limit has them. They stay
 // pending until the request is served, or until EndCharge.
 func (s *State) Charge(bytes int64) bool {
-	if lacking := s.Charged() + bytes - s.quota; lacking > 0 {
+	if lacking := s.Lacking(bytes); lacking > 0 {
 		grant := s.table.Account.Grant(lacking)
 		if grant == 0 {
 			return false
@@ -67,6 +70,9 @@ func (s *State) Forgive(a *core.Allocation) {
 		s.replaced[a] = struct{}{}
 		s.forgiven += a.Size
 	}
+	if s.table.Shared.Waiting.Load() {
+		s.table.Shared.WakeWaiters(s.table.Account, false)
+	}
 }
 
 func (s *State) collectReplaced(a *core.Allocation) {
@@ -82,12 +88,13 @@ func (s *State) TakeQuota(from *State, bytes int64) {
 	from.quota -= bytes
 }
 
-// GiveBackQuota keeps only what the stream uses, and returns the bytes of quota that the account still has out. The
+// GiveBackQuota keeps only what the stream uses, and returns that. The
 // caller has the turns of all streams that could lend this one a hole.
 func (s *State) GiveBackQuota() int64 {
 	spare := max(s.quota-s.Charged()-s.table.Pending.Load(), 0)
 	s.quota -= spare
-	return s.table.Account.GiveBack(spare)
+	s.table.Account.GiveBack(spare)
+	return s.quota
 }
 
 // HoldsReleased reports whether a call or a move holds any allocation that its owners have released.

@@ -170,7 +170,7 @@ func (s *State) Record(op *core.Op, taints func(*core.Op) error) error {
 }
 
 // EndCapture goes back to idle. If there was a recording it puts that into r, with the holds on what it names, even if
-// it has failed: the error then says why.
+// it has failed: the error then says why. Those count in their Captures until the caller pins or drops them.
 func (s *State) EndCapture(r *core.Recording) error {
 	c := s.capture
 	if c == nil {
@@ -179,8 +179,8 @@ func (s *State) EndCapture(r *core.Recording) error {
 	s.capture, r.Ops = nil, c.ops
 	for _, a := range c.order {
 		u := c.held[a]
-		a.Captures.Add(-1)
 		if !u.named {
+			a.Captures.Add(-1)
 			a.Drop()
 			continue
 		}

@@ -128,7 +128,7 @@ func (s *State) bestHole(size int64, anyPool bool) (*heap.Heap, core.Hole) {
 
 // Holdings says how much of the budget the stream has, and needs. Of the pools of other layouts it knows only that
 // they need their allocations' bytes.
-func (s *State) Holdings() core.Holdings {
+func (s *State) Holdings(spillBudget int64) core.Holdings {
 	held := core.Holdings{Pages: s.Pages()}
 	for _, pool := range s.dynamic.Report(core.Summary) {
 		held.Reserved += pool.Usage.Reserved
@@ -148,6 +148,11 @@ func (s *State) Holdings() core.Holdings {
 		}
 	}
 	for a := range s.spillable {
+		padded := core.AlignUp(a.Size, s.env.Align)
+		held.Spillable.Add(padded, spillBudget)
+		if a.Spilled() != nil {
+			held.Spilled += padded
+		}
 		if !a.Kept() && (s.returning[a] || a.Page != nil && (a.Page.Pins.Load() == 0 || !s.env.Supply.Pinned(a))) {
 			held.Victims = append(held.Victims, s.Victim(a))
 		}

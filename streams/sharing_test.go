@@ -59,7 +59,7 @@ func TestASpilledAllocationIsLiveAndItsHiddenPlaceIsNot(t *testing.T) {
 	a, spilled := core.AllocationOf(b), core.Usage{Buffers: 1, Live: 1000, Spilled: 1000, Reserved: 4096}
 	r.spill(a)
 	r.expectUsage("after the spill", spilled)
-	if held := r.Holdings(); held.Needed != 0 || held.Victims != nil {
+	if held := r.Holdings(0); held.Needed != 0 || held.Victims != nil {
 		t.Errorf("a spilled allocation leaves %+v", held)
 	}
 	place := r.serve(withTraits(core.Hidden), 0)
@@ -86,7 +86,7 @@ func TestHoldingsNeedTheFreeBytesOnlyOfPagesThatCannotMove(t *testing.T) {
 	r.serve(&core.Request{Size: 1, AllocFlags: core.AllocFlags{Mode: core.Dedicated}}, 0)
 	for pins, needed := range []int64{1024 + 8192 + 256, 4096 + 8192 + 256} {
 		movable.Page.Pins.Store(int32(pins))
-		if held := r.Holdings(); held.Reserved != 4096+8192+256 || held.Needed != needed {
+		if held := r.Holdings(0); held.Reserved != 4096+8192+256 || held.Needed != needed {
 			t.Errorf("with %d pins, %d bytes are reserved and %d needed, want %d needed", pins, held.Reserved, held.Needed, needed)
 		}
 	}
@@ -101,7 +101,7 @@ func TestVictimsAreTheSpillableAllocationsThatNobodyKeepsColdestFirst(t *testing
 	}
 	all[0].Touch()
 	all[1].Keep(+1)
-	victims := r.Holdings().Victims
+	victims := r.Holdings(0).Victims
 	if len(victims) != 2 || victims[0].Allocation != all[2] || victims[1].Allocation != all[0] || victims[0].Gain != 1024 {
 		t.Errorf("the victims are %+v", victims)
 	}
@@ -153,7 +153,7 @@ func TestAnAllocationThatIsReleasedWhileItsPageIsReplacedIsLeaving(t *testing.T)
 		t.Errorf("%d bytes are leaving before the release", leaving)
 	}
 	r.expect(b.Release(), nil)
-	if needed, leaving := r.Holdings().Needed, r.Leaving(); needed != 1024 || leaving != 1024 {
+	if needed, leaving := r.Holdings(0).Needed, r.Leaving(); needed != 1024 || leaving != 1024 {
 		t.Errorf("%d bytes are needed and %d are leaving, want 1024 of each", needed, leaving)
 	}
 }

@@ -31,6 +31,11 @@ func (s *State) issueUnusual(a *core.Allocation, r *core.Request, asker *core.Ta
 	}
 	s.spillable[a] = struct{}{}
 	a.Touch()
+	for largest := &s.table.Shared.LargestSpillable; ; {
+		if n := largest.Load(); n >= a.Size || largest.CompareAndSwap(n, a.Size) {
+			break
+		}
+	}
 	if r.Replaces != nil {
 		a.Keep(+1) // until the resize has filled it
 	}

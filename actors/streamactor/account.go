@@ -57,17 +57,22 @@ func (s *Actor) charge(c core.Cancel, r *core.Request) (err error) {
 
 // chargeExactly also returns the streams whose moves hold buffers that have been released, and are still charged for.
 func (s *Actor) chargeExactly(cost int64, full *core.AccountFullError) (charged bool, moving []*Actor) {
-	streams := streamsOf(s.peers, s.Account())
-	together(streams, func() {
-		moving = slices.DeleteFunc(slices.Clone(streams), func(other *Actor) bool { return !other.relocating.Held() || !other.state.HoldsReleased() })
-		for _, other := range streams {
-			other.state.Collect() // so that whatever was not seen being held has gone
-		}
-		for _, other := range streams {
-			full.Live = other.state.GiveBackQuota()
-		}
-		charged = s.state.Charge(cost)
-	})
+	// A stream that is opened after the list was made can take quota, and must then be asked too.
+	for fits := true; fits && !charged && s.shared.Err() == nil; {
+		streams := streamsOf(s.peers, s.Account())
+		together(streams, func() {
+			moving = slices.DeleteFunc(slices.Clone(streams), func(other *Actor) bool { return !other.relocating.Held() || !other.state.HoldsReleased() })
+			for _, other := range streams {
+				other.state.Collect() // so that whatever was not seen being held has gone
+			}
+			full.Live = 0
+			for _, other := range streams {
+				full.Live += other.state.GiveBackQuota()
+			}
+			fits = full.Live+s.state.Lacking(cost) <= full.Limit
+			charged = s.state.Charge(cost)
+		})
+	}
 	return charged, moving
 }
 

@@ -35,6 +35,7 @@ func (s *Actor) abandonCapture() {
 func (s *Actor) discard(ops []core.Op, held []*core.Allocation) {
 	s.timeline.UnrefKernels(ops)
 	for _, a := range held {
+		a.Captures.Add(-1)
 		a.Drop()
 	}
 }
@@ -43,6 +44,7 @@ func (s *Actor) record(op *core.Op) error {
 	if op.Kind == core.Write {
 		return s.checkUnrecorded(op)
 	}
+	defer s.timeline.BeginRecording(op)()
 	if op.Program != nil && op.Err == nil {
 		op.Err = s.timeline.RefKernel(op.Program)
 	}

@@ -76,7 +76,7 @@ func (s *Actor) Holdings(exact bool, replaced *core.Allocation) (held broker.Hol
 			held.Leaving = s.state.Leaving()
 			s.state.CollectAll() // so that whatever was not seen leaving has left
 		}
-		held.Holdings = s.state.Holdings()
+		held.Holdings = s.state.Holdings(s.peers.Device.Ledger.SpillBudget())
 		if replaced != nil && replaced.Table == s.table && !s.state.Kept(replaced) {
 			held.Replaced = s.state.Victim(replaced)
 		}

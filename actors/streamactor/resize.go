@@ -31,8 +31,8 @@ func (s *Actor) resize(c core.Cancel, op *core.Op, old core.Buffer, size int64) 
 	}
 }
 
-// errKept says that a pin or a capture has come to keep the old buffer, so the account must be charged for both.
-var errKept = errors.New("tarn: the buffer was pinned while it was being resized")
+// errKept says that a pin, a capture or another owner has come to keep the old buffer, so its charge cannot end.
+var errKept = errors.New("tarn: the buffer was pinned or retained while it was being resized")
 
 func (s *Actor) tryResize(c core.Cancel, op *core.Op, old core.Buffer, size int64) (b core.Buffer, err error) {
 	if err := s.checkUnrecorded(op); err != nil {
@@ -50,11 +50,10 @@ func (s *Actor) tryResize(c core.Cancel, op *core.Op, old core.Buffer, size int6
 	if err := s.log(c, func(w *timeline.Waiter) error { return s.timeline.Room(s.work, w) }); err != nil {
 		return b, err
 	}
+	if err := s.chargeForResize(c, r); err != nil {
+		return b, err
+	}
 	if s.state.Limited() {
-		r.Discount = s.state.Discount(from, size)
-		if err := s.charge(c, r); err != nil {
-			return b, err
-		}
 		defer s.state.EndCharge()
 		defer s.state.EndReplacing()
 	}
@@ -79,13 +78,22 @@ func (s *Actor) tryResize(c core.Cancel, op *core.Op, old core.Buffer, size int6
 	}
 	// Stranding the rest of its slice is better than refusing to shrink it.
 	r.AnyHole = true
-	if errors.Is(err, device.ErrOutOfMemory) && size < from.Size {
+	if errors.Is(err, device.ErrOutOfMemory) && size < from.Size && s.chargeForResize(c, r) == nil {
 		if b, done := s.resizeInPlace(old, r); done {
 			op.Accesses = op.Accesses[:0]
 			return b, nil
 		}
 	}
 	return core.Buffer{}, err
+}
+
+// chargeForResize must be called again after an allocation has failed, since that ends the charge.
+func (s *Actor) chargeForResize(c core.Cancel, r *core.Request) error {
+	if !s.state.Limited() {
+		return nil
+	}
+	s.state.Discount(r)
+	return s.charge(c, r)
 }
 
 func (s *Actor) resizeByCopy(c core.Cancel, op *core.Op, old core.Buffer, r *core.Request) (core.Buffer, error) {
@@ -102,23 +110,25 @@ func (s *Actor) resizeByCopy(c core.Cancel, op *core.Op, old core.Buffer, r *cor
 	}
 	s.box.Park(func() { err = s.fill(c, core.AllocationOf(b), from) })
 	core.AllocationOf(b).Keep(-1)
-	if err == nil && r.Discount > 0 && s.state.Kept(from) {
-		err = errKept
-	}
 	if err == nil {
 		s.endingOld(r, false, func() bool {
-			if err = old.Release(); err != nil {
-				return false
-			}
-			if r.Discount > 0 {
+			switch {
+			case !r.Forgives:
+				err = old.Release()
+			case s.timeline.ReleaseForGood(old):
 				ownerOf(from).state.Forgive(from)
+			default:
+				err = errKept
+			}
+			if err != nil {
+				return false
 			}
 			op.Done()
 			return true
 		})
 	}
 	if err != nil {
-		if r.Discount > 0 {
+		if r.Forgives {
 			s.state.Forgive(core.AllocationOf(b))
 		}
 		_ = b.Release() // the error that matters is the one in hand
@@ -148,7 +158,7 @@ func (s *Actor) succession(from *core.Allocation) streams.Succession {
 // if it needs that. If another stream of the account asked for it, its quota passes to this one before that can use it again.
 func (s *Actor) endingOld(r *core.Request, needsOwner bool, step func() (ended bool)) {
 	switch owner, asker := ownerOf(r.Replaces), actorOf(r.Replaces.Asker()); {
-	case r.Discount > 0 && (asker != s || owner != s):
+	case r.Forgives && (asker != s || owner != s):
 		s.box.Park(func() {
 			together(streamsOf(s.peers, s.Account()), func() {
 				s.box.Guard(func() {

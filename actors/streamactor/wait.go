@@ -27,14 +27,12 @@ func (c caller) serveOrJoin(r core.Request) (b core.Buffer, w *waiting.Waiter, e
 		return b, nil, err
 	}
 	if !c.couldFit(&r) {
-		b, err = c.try(r)
+		b, err = c.try(r, 0)
 		return b, nil, err
 	}
 	queue := c.peers.Waiters
 	arrival, request := queue.Arrive(), waiting.Request{Stream: c.Name(), Account: c.Account(), Priority: c.Priority(), Bytes: r.Size}
-	if !c.shared.Waiting.Load() {
-		r.Waits = true
-		b, err = c.try(r)
+	if b, tried, err := c.tryBeforeJoining(r); tried {
 		if err == nil {
 			return b, nil, nil
 		}
@@ -50,6 +48,30 @@ func (c caller) serveOrJoin(r core.Request) (b core.Buffer, w *waiting.Waiter, e
 		}
 	}
 	return b, queue.Join(request, arrival), nil
+}
+
+// tryBeforeJoining tries unless anyone is waiting. Many streams may do so at once, so each counts the others' spillable
+// buffers as admitted.
+func (c caller) tryBeforeJoining(r core.Request) (b core.Buffer, tried bool, err error) {
+	if c.shared.Waiting.Load() {
+		return b, false, nil
+	}
+	var counted int64
+	if r.Traits&core.Spillable != 0 {
+		counted = core.AlignUp(r.Size, c.peers.Env.Align)
+		c.peers.Broker.Admitting.Add(counted)
+		defer func() {
+			c.peers.Broker.Admitting.Add(-counted)
+			c.shared.RoomMade(nil) // a waiter may have counted it twice
+		}()
+		// A waiter that has joined since may have tried without counting it.
+		if c.shared.Waiting.Load() {
+			return b, false, nil
+		}
+	}
+	r.Waits = true
+	b, err = c.try(r, counted)
+	return b, true, err
 }
 
 // waitInLine is called without the turn, and leaves the queue.
@@ -85,7 +107,7 @@ func (s *Actor) waitForRoom(c core.Cancel, r core.Request, w *waiting.Waiter) (c
 		if err := cmp.Or(s.shared.Err(), c.Err()); err != nil {
 			return core.Buffer{}, err
 		}
-		b, err := caller{s, c, false}.try(r)
+		b, err := caller{s, c, false}.try(r, 0)
 		again, atLimit := s.worthWaiting(err)
 		if err == nil && s.peers.Waiters.Overtaken(w) {
 			err = b.Release()
@@ -99,13 +121,34 @@ func (s *Actor) waitForRoom(c core.Cancel, r core.Request, w *waiting.Waiter) (c
 	}
 }
 
-func (c caller) try(r core.Request) (b core.Buffer, err error) {
+// try takes the bytes of the request that are counted in the broker's Admitting.
+func (c caller) try(r core.Request, counted int64) (b core.Buffer, err error) {
 	err = c.withTurn(func() (err error) {
 		c.request = r
-		b, err = c.allocate(c.cancel, &c.request)
+		b, err = c.admit(c.cancel, &c.request, counted)
 		return err
 	})
 	return b, err
+}
+
+// admit is allocate, but refuses a spillable buffer that may wait if one might then be unable to come back.
+func (s *Actor) admit(c core.Cancel, r *core.Request, counted int64) (b core.Buffer, err error) {
+	broker := s.peers.Broker
+	if !r.Waits || r.Traits&core.Spillable == 0 || s.state.Recording() || broker.ClearlyAdmits(r.Size, broker.Admitting.Load()-counted) {
+		return s.allocate(c, r)
+	}
+	// The account comes first, since a waiter that is at its limit holds up no other account's.
+	if s.state.Limited() {
+		if err := s.charge(c, r); err != nil {
+			return b, err
+		}
+		defer s.state.EndCharge()
+	}
+	s.box.Park(func() { err = broker.Admit(r.Size, broker.Admitting.Load()-counted, s.Name()) })
+	if err != nil {
+		return b, err
+	}
+	return s.allocate(c, r)
 }
 
 // worthWaiting says whether a release would help a request that got an error, and whether it must be the account's.

@@ -37,8 +37,8 @@ func (a *Account) Grant(bytes int64) int64 {
 	}
 }
 
-// GiveBack undoes Grant, and returns the bytes of quota that are still out.
-func (a *Account) GiveBack(bytes int64) int64 { return a.granted.Add(-bytes) }
+// GiveBack undoes Grant.
+func (a *Account) GiveBack(bytes int64) { a.granted.Add(-bytes) }
 
 // AccountFullError says that a request would pass its account's limit.
 type AccountFullError struct {

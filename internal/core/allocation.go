@@ -2,7 +2,10 @@
 // Package tarn declares the public forms of these types, and converts.
 package core
 
-import "sync/atomic"
+import (
+	"runtime"
+	"sync/atomic"
+)
 
 // An allocation's state is one word, so that checking a handle and acting on it is one atomic step.
 //
@@ -20,6 +23,30 @@ const (
 type owner struct {
 	state atomic.Uint64
 	of    *Allocation
+}
+
+// These are the states of an owner other than the first.
+const (
+	ownerLive = iota
+	ownerEnded
+	ownerDeciding
+)
+
+// endIf ends an owner other than the first, if it is live and step reports true. Nothing else can end it during the step,
+// so a count of one owner is then this one. The step must not wait.
+func (o *owner) endIf(step func() bool) bool {
+	for !o.state.CompareAndSwap(ownerLive, ownerDeciding) {
+		if o.state.Load() == ownerEnded {
+			return false
+		}
+		runtime.Gosched()
+	}
+	if !step() {
+		o.state.Store(ownerLive)
+		return false
+	}
+	o.state.Store(ownerEnded)
+	return true
 }
 
 // Allocation is the record behind a [Buffer]. Records are reused, so only a hold keeps the fields meaningful.

@@ -92,7 +92,7 @@ func (b Buffer) releaseShared() error {
 	case b.gen&isView != 0:
 		return errReleaseView
 	case b.owner != &a.owner:
-		if b.owner.state.Swap(1) != 0 || !a.countOwner(-1) {
+		if !b.owner.endIf(func() bool { return a.countOwner(-1) }) {
 			return errReleased
 		}
 		a.Drop()
@@ -153,11 +153,21 @@ func Seize(b Buffer) bool {
 	if b.owner == &a.owner {
 		return a.state.CompareAndSwap(b.gen|1, b.gen+genOne)
 	}
-	if b.owner.state.Load() != 0 || a.others.Load() != 1 || !a.state.CompareAndSwap(b.gen+genOne|orphaned|2, b.gen+genOne) {
+	return b.owner.endIf(func() bool {
+		return a.others.Load() == 1 && a.state.CompareAndSwap(b.gen+genOne|orphaned|2, b.gen+genOne) && a.countOwner(-1)
+	})
+}
+
+// ReleaseForGood releases b and revokes its allocation in one step, if that has no other owner. The caller holds it.
+func ReleaseForGood(b Buffer) bool {
+	a := b.owner.of
+	if b.owner == &a.owner {
+		return a.others.CompareAndSwap(0, revoked) && a.orphan(b.gen)
+	}
+	if a.state.Load()&orphaned == 0 || !b.owner.endIf(func() bool { return a.others.CompareAndSwap(1, revoked) }) {
 		return false
 	}
-	b.owner.state.Store(1)
-	a.others.Add(-1)
+	a.Drop()
 	return true
 }
 
@@ -175,7 +185,7 @@ func (b Buffer) check() error {
 		return ErrServiceClosed
 	case t == &t.of.owner && t.state.Load()&genMask != b.gen&^isView:
 		return errReleased
-	case t != &t.of.owner && (t.state.Load() != 0 || t.of.others.Load() == revoked || !t.of.Alive(b.gen&^isView)):
+	case t != &t.of.owner && (t.state.Load() == ownerEnded || t.of.others.Load() == revoked || !t.of.Alive(b.gen&^isView)):
 		return errReleased
 	}
 	return nil

@@ -133,6 +133,19 @@ func (op *Op) reject(err error) {
 	}
 }
 
+// RejectRevoked treats a buffer that has been revoked since it was added as one that had been released before.
+func (op *Op) RejectRevoked() {
+	op.Accesses = slices.DeleteFunc(op.Accesses, func(access Access) bool {
+		a := access.Allocation
+		if a == nil || a.others.Load() != revoked {
+			return false
+		}
+		a.Drop()
+		op.reject(errReleased)
+		return true
+	})
+}
+
 // SetPrefix makes the operation use the first size bytes of b. If they do not fit it is rejected and uses none.
 func (op *Op) SetPrefix(kind OpKind, shared *Shared, b Buffer, dir Direction, size int64) {
 	op.Begin(kind, shared)

@@ -31,7 +31,9 @@ type Request struct {
 	Replaces *Allocation
 	Room     int64
 	// Discount is the part of Size that an account with a limit is already charged for, in the buffer that is replaced.
+	// Forgives is set if that charge ends with the resize, whatever still holds the buffer.
 	Discount int64
+	Forgives bool
 	// ViaHost is set if the old one should rather go to host memory than have other pages compacted for its copy.
 	ViaHost bool
 	// Replacement becomes the asker's [Table.Replacing] when the request is served.
@@ -171,6 +173,9 @@ type Holdings struct {
 	Reserved, Needed int64
 	// Victims are the allocations that may be evicted.
 	Victims []Victim
+	// Spillable describes those that are spillable, wherever they are, and Spilled is the padded bytes in host memory.
+	Spillable SpillableSizes
+	Spilled   int64
 }
 
 // Victim is an allocation that could be spilled to make room. It is not held.

@@ -23,6 +23,9 @@ type Shared struct {
 	Waiting     atomic.Bool
 	WakeWaiters func(account *Account, inBudget bool)
 
+	// LargestSpillable is the size of the largest spillable buffer that there has been.
+	LargestSpillable atomic.Int64
+
 	failure atomic.Pointer[error]
 	closed  atomic.Bool
 	stopped context.Context

@@ -46,6 +46,8 @@ type Broker struct {
 	Config
 	// Restoring is held by the one operation that is bringing its spilled buffers back, and keeping the rest resident.
 	Restoring core.Gate
+	// Admitting is the padded bytes of the spillable buffers that may wait, and are having a first try outside the queue.
+	Admitting atomic.Int64
 	// reclaiming is held by the one search that is at its last resort.
 	reclaiming core.Gate
 	// reuses counts the searches that have found room in the pages that exist.

@@ -67,8 +67,8 @@ func (b *Broker) census(d *Demand, exact bool) census {
 		}
 	}
 	all := slices.DeleteFunc(c.victims, func(v core.Victim) bool { return v.Gain == 0 || v.Allocation == c.replaced.Allocation })
-	if r := d.Request; r != nil && r.Waits && len(all) > 0 {
-		// What is admitted must be able to run, and one buffer goes out before another comes back.
+	if r := d.Request; r != nil && r.Waits && len(all) > 0 && (c.budget == 0 || r.Traits&core.Spillable == 0) {
+		// Admit has not seen this request, which should still leave room for one buffer to go out so that another can come back.
 		room -= slices.MaxFunc(all, bySize).Size
 	}
 	c.victims = within(all, room)

@@ -10,7 +10,7 @@ import (
 // buffers that were released, be resizing some, or be keeping spillable ones resident.
 func (b *Broker) outwaitOthers(d *Demand, err error) error {
 	err = b.outwaitLeaving(d, err)
-	if room, _ := b.Ledger.SpillRoom(); !refused(err) || d.Restores || room <= 0 {
+	if !refused(err) || d.Restores || b.Ledger.SpillBudget() == 0 && !b.Restoring.Held() {
 		return err
 	}
 	if overBudget(err) && d.Want.Min+d.Further > b.Ledger.Budget() {

@@ -5,6 +5,9 @@ import (
 	"github.com/tarn/tarn/internal/core"
 )
 
+// SpillBudget never changes.
+func (l *Ledger) SpillBudget() int64 { return l.spillBudget }
+
 // SpillRoom returns the bytes that may still be spilled, and whether any are.
 func (l *Ledger) SpillRoom() (room int64, spilling bool) {
 	l.mu.Lock()

@@ -27,6 +27,7 @@ func (t *Timeline) AddRecording(s *Stream, r *core.Recording, w *Waiter) (shared
 	t.cut(r)
 	for _, a := range r.Held {
 		t.pin(a)
+		a.Captures.Add(-1)
 	}
 	return t.shareTemporaries(r), nil
 }

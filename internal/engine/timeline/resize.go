@@ -34,6 +34,32 @@ func (t *Timeline) Seize(b core.Buffer) bool {
 	return true
 }
 
+// ReleaseForGood is [core.ReleaseForGood], unless a pin, a graph or a capture keeps the buffer. None can come to keep it
+// afterwards, since each looks for that under this lock.
+func (t *Timeline) ReleaseForGood(b core.Buffer) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	a := core.AllocationOf(b)
+	return a.Pins == 0 && a.Captures.Load() == 0 && core.ReleaseForGood(b)
+}
+
+// BeginRecording keeps the allocations of an operation from [Timeline.ReleaseForGood] until end is called. It rejects an
+// operation that names one for which that has come first.
+func (t *Timeline) BeginRecording(op *core.Op) (end func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	op.RejectRevoked()
+	count := func(change int32) {
+		for _, access := range op.Accesses {
+			if access.Allocation != nil {
+				access.Allocation.Captures.Add(change)
+			}
+		}
+	}
+	count(+1)
+	return func() { count(-1) }
+}
+
 // Inherit gives an allocation that already has another's bytes its taints too, those of failures that are still to be
 // found included.
 func (t *Timeline) Inherit(s *Stream, to, from *core.Allocation) {

@@ -95,7 +95,8 @@ func (w *world) checkOutOfMemory(d demand, err error) {
 	w.counts["refusals held to the guarantee"]++
 	// A fault can turn a request that fits into one that does not, by using up the spill budget on other buffers.
 	// And holes on a page that stays may have let one of several buffers come back, and be of no use to another stream's.
-	if needed-o.evictable > w.budget && w.disturbances > d.since && !w.struck() && (len(d.keeps) < 2 || o.stranded == 0) {
+	oneMayFit := len(d.keeps) > 1 && slices.ContainsFunc(d.keeps, func(a *allocation) bool { return a.size <= o.stranded+o.evictable })
+	if needed-o.evictable > w.budget && w.disturbances > d.since && !w.struck() && (o.stranded == 0 || !oneMayFit) {
 		w.failf("%d bytes cannot fit in a budget of %d beside %+v, and yet buffers were disturbed", d.bytes, w.budget, o)
 	}
 }

@@ -1,0 +1,118 @@
+package tarn_test
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tarn/tarn"
+)
+
+// admitAtOnce asks for spillable buffers on a stream each, and returns those that are served before all the rest wait.
+func (f *fixture) admitAtOnce(streams []*tarn.Stream, size func() int64) (admitted []tarn.Buffer) {
+	ctx, cancel := context.WithCancel(f.t.Context())
+	var wg sync.WaitGroup
+	outcomes := make(chan allocated, len(streams))
+	for _, s := range streams {
+		bytes := size()
+		wg.Go(func() {
+			b, err := s.AllocWait(ctx, bytes, tarn.Spillable())
+			outcomes <- allocated{b, err}
+		})
+	}
+	until(f.t, "each request is served or waits", func() bool {
+		for waiters := range f.svc.WatchWaiters(ctx) {
+			return len(outcomes)+len(waiters) == len(streams)
+		}
+		return false
+	})
+	cancel()
+	wg.Wait()
+	for range streams {
+		if got := <-outcomes; !errors.Is(got.err, context.Canceled) {
+			admitted = append(admitted, f.keep(got.buffer, got.err))
+		}
+	}
+	return admitted
+}
+
+func TestAllocWaitLeavesRoomForSpilledBuffersToComeBack(t *testing.T) {
+	for name, sizes := range map[string][]int64{
+		"all alike":      slices.Repeat([]int64{1}, 15),
+		"a large first":  slices.Concat([]int64{4}, slices.Repeat([]int64{1}, 8)),
+		"two large ones": {4, 3, 1, 1, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := onHost.start(t, hardware{}, tarn.Config{Budget: 8 * MiB, SpillBudget: 8 * MiB})
+			var admitted []tarn.Buffer
+			for _, size := range sizes {
+				admitted = append(admitted, f.keep(f.s.AllocWait(t.Context(), size*MiB, tarn.Spillable())))
+			}
+			waiter := f.waitFor(t.Context(), f.s, MiB, 1, tarn.Spillable())
+			for _, b := range slices.Concat(admitted, admitted) {
+				f.ok(f.s.Fill(b, 1))
+			}
+			f.equal("waiters that were served early", int64(len(waiter)), 0)
+			f.release(admitted[len(admitted)-1])
+			f.served(waiter)
+		})
+	}
+}
+
+func TestAWaiterThatIsNotSpillableLeavesRoomForOneBufferToGoOut(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 4 * MiB, SpillBudget: 4 * MiB})
+	var admitted []tarn.Buffer
+	for range 7 {
+		admitted = append(admitted, f.keep(f.s.AllocWait(t.Context(), MiB, tarn.Spillable())))
+	}
+	f.waitFor(t.Context(), f.s, MiB, 1)
+	for _, b := range admitted {
+		f.ok(f.s.Fill(b, 1))
+	}
+}
+
+func TestWhatIsAdmittedAtOnceCanAllComeBack(t *testing.T) {
+	const unit = 16 * KiB
+	for seed := range uint64(20) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		f := onHost.start(t, hardware{}, tarn.Config{Budget: 16*unit + unit/2, SpillBudget: 24 * unit})
+		var streams []*tarn.Stream
+		for range 4 {
+			streams = append(streams, f.stream(""))
+		}
+		var all []tarn.Buffer
+		for range 12 {
+			all = append(all, f.admitAtOnce(streams, func() int64 { return (1 + random.Int64N(1+random.Int64N(7))) * unit })...)
+			for _, i := range random.Perm(len(all)) {
+				f.ok(f.s.Prefetch(all[i]))
+			}
+			if len(all) > 0 {
+				i := random.IntN(len(all))
+				f.release(all[i])
+				all = slices.Delete(all, i, i+1)
+			}
+		}
+		if f.report().Totals.BytesSpilled == 0 {
+			t.Errorf("seed %d spilled nothing", seed)
+		}
+	}
+}
+
+func TestARequestWaitsForAReleasedBufferThatIsComingBack(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 8 * MiB, SpillBudget: 6 * MiB})
+	x, other := f.filled(f.s, 6*MiB, 1, tarn.Spillable()), f.stream("other")
+	f.ok(f.s.Spill(x))
+	f.cleanup()
+	f.faults.Hold()
+	done := make(chan error, 1)
+	go func() { done <- f.s.Prefetch(x) }()
+	until(t, "the buffer has a page again", func() bool { return f.report().Usage.Reserved >= 6*MiB })
+	f.release(x)
+	defer time.AfterFunc(50*time.Millisecond, f.faults.Release).Stop()
+	f.alloc(other, 6*MiB)
+	f.ok(<-done)
+}
