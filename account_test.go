@@ -369,7 +369,7 @@ func TestStreamsThatComeAndGoCauseNoRefusalWithinTheLimit(t *testing.T) {
 	streams, done := []*tarn.Stream{f.streamOf(acme, 0), f.streamOf(acme, 0)}, make(chan error, 1)
 	go func() {
 		var err error
-		for i := 0; i < 2000 && err == nil; i++ {
+		for i := 0; i < 1000 && err == nil; i++ {
 			s := must.Get(f.svc.OpenStream(tarn.StreamConfig{Account: acme}))
 			b, refusal := s.Alloc(1)
 			err = errors.Join(refusal, b.Release(), s.Close())

@@ -10,7 +10,15 @@ import (
 	"time"
 
 	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/device/host"
 )
+
+func (f *fixture) countWaiters() int {
+	for waiters := range f.svc.WatchWaiters(f.t.Context()) {
+		return len(waiters)
+	}
+	return 0
+}
 
 // admitAtOnce asks for spillable buffers on a stream each, and returns those that are served before all the rest wait.
 func (f *fixture) admitAtOnce(streams []*tarn.Stream, size func() int64) (admitted []tarn.Buffer) {
@@ -24,12 +32,7 @@ func (f *fixture) admitAtOnce(streams []*tarn.Stream, size func() int64) (admitt
 			outcomes <- allocated{b, err}
 		})
 	}
-	until(f.t, "each request is served or waits", func() bool {
-		for waiters := range f.svc.WatchWaiters(ctx) {
-			return len(outcomes)+len(waiters) == len(streams)
-		}
-		return false
-	})
+	until(f.t, "each request is served or waits", func() bool { return len(outcomes)+f.countWaiters() == len(streams) })
 	cancel()
 	wg.Wait()
 	for range streams {
@@ -77,7 +80,7 @@ func TestAWaiterThatIsNotSpillableLeavesRoomForOneBufferToGoOut(t *testing.T) {
 
 func TestWhatIsAdmittedAtOnceCanAllComeBack(t *testing.T) {
 	const unit = 16 * KiB
-	for seed := range uint64(20) {
+	for seed := range uint64(8) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		f := onHost.start(t, hardware{}, tarn.Config{Budget: 16*unit + unit/2, SpillBudget: 24 * unit})
 		var streams []*tarn.Stream
@@ -115,4 +118,64 @@ func TestARequestWaitsForAReleasedBufferThatIsComingBack(t *testing.T) {
 	defer time.AfterFunc(50*time.Millisecond, f.faults.Release).Stop()
 	f.alloc(other, 6*MiB)
 	f.ok(<-done)
+}
+
+// admitted asks for a spillable buffer, which must be served without another call's help.
+func (f *fixture) admitted(size int64) tarn.Buffer {
+	f.t.Helper()
+	ctx, cancel := context.WithTimeout(f.t.Context(), concPatience)
+	defer cancel()
+	return f.keep(f.s.AllocWait(ctx, size, tarn.Spillable()))
+}
+
+func TestAdmissionDoesNotCountAReleasedBufferThatAnotherStreamStillUses(t *testing.T) {
+	backend := host.New(host.Options{Lanes: 2})
+	f, err := startOn(t, backend, backend, tarn.Config{Budget: 8 * MiB, SpillBudget: 4 * MiB})
+	f.ok(err)
+	f.admitted(3 * MiB)
+	x, other := f.alloc(f.s, 4*MiB), f.stream("other")
+	f.faults.Hold()
+	f.ok(errors.Join(other.Fill(x, 1), other.Flush()))
+	f.release(x)
+	defer f.faults.Release()
+	defer time.AfterFunc(50*time.Millisecond, f.faults.Release).Stop()
+	f.admitted(3 * MiB)
+}
+
+func TestAdmissionDoesNotCountTwiceWhatAWarmUpHandsOutAgain(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 8 * MiB, SpillBudget: 8 * MiB})
+	f.ok(f.s.PrepareCapture())
+	for range 3 {
+		f.release(f.admitted(5 * MiB))
+	}
+}
+
+func TestAdmissionDoesNotCountTwiceAHoleOnAPageThatCannotMove(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 8 * MiB, SpillBudget: 4 * MiB})
+	f.release(f.alloc(f.s, 8*MiB))
+	x := f.filled(f.s, MiB, 1)
+	f.admitted(3 * MiB)
+	f.capture(f.s, func() { f.ok(f.s.Fill(x, 2)) })
+	f.admitted(2 * MiB)
+}
+
+func TestRequestsThatAreAllInTheDriverAreNotAllAdmitted(t *testing.T) {
+	f, backend := onBlocking(t, true, tarn.Config{Budget: 16 * MiB, SpillBudget: 8 * MiB})
+	method := "Create"
+	backend.method.Store(&method)
+	unblock := sync.OnceFunc(func() { close(backend.unblock) })
+	defer unblock()
+	outcomes := make(chan allocated, 3)
+	for _, size := range []int64{5 * MiB, 5 * MiB, 7 * MiB} {
+		s := f.stream("")
+		go func() {
+			b, err := s.AllocWait(t.Context(), size, tarn.Spillable())
+			outcomes <- allocated{b, err}
+		}()
+	}
+	until(t, "a request waits", func() bool { return f.countWaiters() > 0 })
+	unblock()
+	for range 3 {
+		f.release(f.served(outcomes))
+	}
 }

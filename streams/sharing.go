@@ -126,6 +126,13 @@ func (s *State) bestHole(size int64, anyPool bool) (*heap.Heap, core.Hole) {
 	return nil, core.Hole{}
 }
 
+// WouldTakeStranded reports whether the best hole for a request lies on a page that is in use and cannot move.
+func (s *State) WouldTakeStranded(size int64) bool {
+	s.Collect()
+	h, hole := s.bestHole(core.AlignUp(size, s.env.Align), false)
+	return h != nil && !hole.Whole() && !h.Info(hole.Page).Movable()
+}
+
 // Holdings says how much of the budget the stream has, and needs. Of the pools of other layouts it knows only that
 // they need their allocations' bytes.
 func (s *State) Holdings(spillBudget int64) core.Holdings {

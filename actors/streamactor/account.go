@@ -38,10 +38,12 @@ func (s *Actor) charge(c core.Cancel, r *core.Request) (err error) {
 	full := &core.AccountFullError{Account: account.Name, Stream: s.Name(), Requested: r.Size, Limit: account.Limit}
 	s.box.Park(func() {
 		for err == nil {
-			charged, moving := s.chargeExactly(cost, full)
+			charged, fits, moving := s.chargeExactly(cost, full)
 			switch {
 			case charged:
 				return
+			case fits: // a stream that was opened meanwhile has taken quota, and must be asked too
+				err = cmp.Or(s.shared.Err(), c.Err())
 			case len(moving) == 0 || r.Try || cost > account.Limit:
 				err = s.refuse(r, full)
 			default:
@@ -55,25 +57,23 @@ func (s *Actor) charge(c core.Cancel, r *core.Request) (err error) {
 	return err
 }
 
-// chargeExactly also returns the streams whose moves hold buffers that have been released, and are still charged for.
-func (s *Actor) chargeExactly(cost int64, full *core.AccountFullError) (charged bool, moving []*Actor) {
-	// A stream that is opened after the list was made can take quota, and must then be asked too.
-	for fits := true; fits && !charged && s.shared.Err() == nil; {
-		streams := streamsOf(s.peers, s.Account())
-		together(streams, func() {
-			moving = slices.DeleteFunc(slices.Clone(streams), func(other *Actor) bool { return !other.relocating.Held() || !other.state.HoldsReleased() })
-			for _, other := range streams {
-				other.state.Collect() // so that whatever was not seen being held has gone
-			}
-			full.Live = 0
-			for _, other := range streams {
-				full.Live += other.state.GiveBackQuota()
-			}
-			fits = full.Live+s.state.Lacking(cost) <= full.Limit
-			charged = s.state.Charge(cost)
-		})
-	}
-	return charged, moving
+// chargeExactly also says whether the cost fits beside the streams that it asked, and returns those whose moves hold
+// buffers that have been released, and are still charged for.
+func (s *Actor) chargeExactly(cost int64, full *core.AccountFullError) (charged, fits bool, moving []*Actor) {
+	streams := streamsOf(s.peers, s.Account())
+	together(streams, func() {
+		moving = slices.DeleteFunc(slices.Clone(streams), func(other *Actor) bool { return !other.relocating.Held() || !other.state.HoldsReleased() })
+		for _, other := range streams {
+			other.state.Collect() // so that whatever was not seen being held has gone
+		}
+		full.Live = 0
+		for _, other := range streams {
+			full.Live += other.state.GiveBackQuota()
+		}
+		fits = full.Live+s.state.Lacking(cost) <= full.Limit
+		charged = s.state.Charge(cost)
+	})
+	return charged, fits, moving
 }
 
 // AccountUsage counts the buffers that an account's streams asked for, and their pages.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tarn/tarn/internal/core"
+	"github.com/tarn/tarn/internal/engine/broker"
 	"github.com/tarn/tarn/internal/engine/waiting"
 )
 
@@ -133,8 +134,9 @@ func (c caller) try(r core.Request, counted int64) (b core.Buffer, err error) {
 
 // admit is allocate, but refuses a spillable buffer that may wait if one might then be unable to come back.
 func (s *Actor) admit(c core.Cancel, r *core.Request, counted int64) (b core.Buffer, err error) {
-	broker := s.peers.Broker
-	if !r.Waits || r.Traits&core.Spillable == 0 || s.state.Recording() || broker.ClearlyAdmits(r.Size, broker.Admitting.Load()-counted) {
+	a := broker.Admission{Size: r.Size, Stream: s.Name(), Counted: counted}
+	// A capture hands out the buffers that it holds again, and its graph will keep them on the device.
+	if !r.Waits || r.Traits&core.Spillable == 0 || s.state.Capturing() || s.peers.Broker.ClearlyAdmits(a) {
 		return s.allocate(c, r)
 	}
 	// The account comes first, since a waiter that is at its limit holds up no other account's.
@@ -144,7 +146,8 @@ func (s *Actor) admit(c core.Cancel, r *core.Request, counted int64) (b core.Buf
 		}
 		defer s.state.EndCharge()
 	}
-	s.box.Park(func() { err = broker.Admit(r.Size, broker.Admitting.Load()-counted, s.Name()) })
+	a.Stranded = s.state.WouldTakeStranded(r.Size)
+	s.box.Park(func() { err = s.peers.Broker.Admit(a) })
 	if err != nil {
 		return b, err
 	}

@@ -251,6 +251,14 @@ func (a *Allocation) Revoke() {
 	a.orphan(a.Gen)
 }
 
+// CheckRevoked returns an error if an allocation that the caller holds has been revoked.
+func (a *Allocation) CheckRevoked() error {
+	if a.others.Load() == revoked {
+		return errReleased
+	}
+	return nil
+}
+
 // orphan ends the first owner of a generation that the caller holds, and reports whether that was still there.
 func (a *Allocation) orphan(gen uint64) bool {
 	for {

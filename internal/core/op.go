@@ -137,7 +137,7 @@ func (op *Op) reject(err error) {
 func (op *Op) RejectRevoked() {
 	op.Accesses = slices.DeleteFunc(op.Accesses, func(access Access) bool {
 		a := access.Allocation
-		if a == nil || a.others.Load() != revoked {
+		if a == nil || a.CheckRevoked() == nil {
 			return false
 		}
 		a.Drop()

@@ -21,6 +21,9 @@ type census struct {
 	// victims are those that would help and that the spill budget has room for, coldest first.
 	victims  []core.Victim
 	spilling bool
+	// spillable describes all the spillable buffers, and spilled is the padded bytes of those in host memory.
+	spillable core.SpillableSizes
+	spilled   int64
 	// replaced is the allocation that the demand resizes, if there is one.
 	replaced core.Victim
 	// leaving is the bytes of the released buffers that calls still hold. Only an exact census has it.
@@ -51,7 +54,8 @@ func (b *Broker) census(d *Demand, exact bool) census {
 		held := s.Holdings(exact, d.replaces())
 		c.add(s, held.Pages)
 		pooled, c.needed, c.leaving = pooled+held.Reserved, c.needed+held.Needed, c.leaving+held.Leaving
-		c.victims = append(c.victims, held.Victims...)
+		c.victims, c.spilled = append(c.victims, held.Victims...), c.spilled+held.Spilled
+		c.spillable.Merge(held.Spillable)
 		if held.Replaced.Allocation != nil {
 			c.replaced = held.Replaced
 		}

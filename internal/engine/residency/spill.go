@@ -8,6 +8,13 @@ import (
 // SpillBudget never changes.
 func (l *Ledger) SpillBudget() int64 { return l.spillBudget }
 
+// OwnedAndSpilled returns the bytes of the pages that pools have and of the spill budget that is taken, at one moment.
+func (l *Ledger) OwnedAndSpilled() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.reserved - l.retiring + l.spilled
+}
+
 // SpillRoom returns the bytes that may still be spilled, and whether any are.
 func (l *Ledger) SpillRoom() (room int64, spilling bool) {
 	l.mu.Lock()

@@ -22,8 +22,8 @@ type Pin struct {
 func (t *Timeline) BeginPin(s *Stream, op *core.Op, p *Pin, w *Waiter) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if op.RejectRevoked(); op.Err != nil {
-		return op.Err
+	if err := op.Accesses[0].Allocation.CheckRevoked(); err != nil {
+		return err
 	}
 	if err := t.accept(s, op.Accesses, w); err != nil {
 		return err
