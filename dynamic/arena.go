@@ -31,7 +31,7 @@ func newArena(env *core.Env) *arena {
 }
 
 // arena has pages of one size, which grows to fit the largest request. Pools of earlier sizes are outdated: they
-// serve nothing, and go as they empty.
+// serve no new requests, and go as they empty.
 type arena struct {
 	env      *core.Env
 	current  *sliced

@@ -102,9 +102,10 @@ func (m *Memory) Reserve(a *core.Allocation) bool {
 	return false
 }
 
-// ReserveInAnyPool is Reserve without its preference for the first pool that accepts the size.
+// ReserveInAnyPool is Reserve without its preference for the first pool that accepts the size. It uses outdated pools too.
 func (m *Memory) ReserveInAnyPool(a *core.Allocation) bool {
-	return slices.ContainsFunc(m.pools, func(p pool) bool { return p.accepts(a.Size) && p.place(a) })
+	return slices.ContainsFunc(m.pools, func(p pool) bool { return p.accepts(a.Size) && p.place(a) }) ||
+		m.arena != nil && slices.ContainsFunc(m.arena.outdated, func(p *sliced) bool { return p.accepts(a.Size) && p.place(a) })
 }
 
 // Want returns the page that would serve a size for which Reserve found no room.

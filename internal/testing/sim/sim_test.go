@@ -81,7 +81,7 @@ func TestTheServiceAgreesWithTheModel(t *testing.T) {
 func TestSeedsThatOnceFailedPass(t *testing.T) {
 	for _, seed := range []uint64{
 		10003249, 30003395, 50000504, 106002285, 109001596, 114001183, 201002592, 203001318, 209000703, 212000338, 216000222,
-		219001376, 310002797,
+		219001376, 310002797, 434000401,
 	} {
 		if f := Run(Generate(seed), Counts{}); f != nil {
 			t.Errorf("seed %d failed at step %d: %s", seed, f.Step, f.Problem)
