@@ -38,9 +38,12 @@ func (c *client) abort() {
 	if meanwhile {
 		aborter.Go(abort)
 	}
+	// A stream that the closing of its account has reached refuses a write, and taints nothing. The client's other
+	// stream may still complete a read.
+	refused := false
 	for i := range byte(1 + c.IntN(8)) {
 		values = append(values, c.tag|(h.value+1+i)&0x0f)
-		c.overwrite(s, view, values[i+1])
+		refused = c.ended(c.overwrite(s, view, values[i+1])) || refused
 	}
 	if !meanwhile {
 		abort()
@@ -54,15 +57,16 @@ func (c *client) abort() {
 		c.obtained(err)
 	}
 	aborter.Wait()
-	c.ok(s.Flush()) // another stream's read is ordered only after the messages that have been handled
-	c.checkAborted(view, values)
+	err = s.Flush() // another stream's read is ordered only after the messages that have been handled
+	if c.ok(err); !refused && !c.ended(err) {
+		c.checkAborted(view, values, meanwhile)
+	}
 	h.known, h.aborted = 0, true
 	c.read()
 	c.fill(h)
 }
 
-func (c *client) overwrite(s *tarn.Stream, view tarn.Buffer, value byte) {
-	var err error
+func (c *client) overwrite(s *tarn.Stream, view tarn.Buffer, value byte) (err error) {
 	switch c.IntN(3) {
 	case 0:
 		err = s.Write(view, bytes.Repeat([]byte{value}, int(view.Size())))
@@ -78,9 +82,10 @@ func (c *client) overwrite(s *tarn.Stream, view tarn.Buffer, value byte) {
 	if c.oneIn(4) {
 		c.ok(s.Flush())
 	}
+	return err
 }
 
-func (c *client) checkAborted(view tarn.Buffer, values []byte) {
+func (c *client) checkAborted(view tarn.Buffer, values []byte, meanwhile bool) {
 	last := len(values) - 1
 	got, err := c.stream().Read(context.Background(), view)
 	want := values[last:]
@@ -101,7 +106,9 @@ func (c *client) checkAborted(view tarn.Buffer, values []byte) {
 		return
 	}
 	if at := slices.IndexFunc(got, func(b byte) bool { return !slices.Contains(want, b) }); at >= 0 {
-		c.wrong(fmt.Errorf("after an abort, byte %d is %#x, and should be one of %#x", at, got[at], want))
+		c.wrong(fmt.Errorf("after an abort, byte %d is %#x, and should be one of %#x (%d of %d bytes are so; "+
+			"the values were %#x; beside a resize: %t; the account is closing: %t)",
+			at, got[at], want, bytes.Count(got, got[at:at+1]), len(got), values, meanwhile, c.closing.Load()))
 	}
 }
 
