@@ -172,10 +172,18 @@ func (c *client) sample(h *holding, start, end int64) []byte {
 		return nil
 	}
 	got, err := c.stream().Read(context.Background(), view)
-	if h.aborted && c.explainsWithAborts(err) || !c.ok(err) {
+	if !c.reached(h, err) {
 		return nil
 	}
 	return got
+}
+
+// reached is ok for a call that reads a buffer, which may still have the taint of an abort.
+func (c *client) reached(h *holding, err error) bool {
+	if h.aborted && c.explainsWithAborts(err) {
+		return false
+	}
+	return c.ok(err)
 }
 
 // checkUnwritten checks that nobody else's bytes show in the part of a buffer that has not been written.
@@ -272,7 +280,7 @@ func (c *client) crash() {
 			left = append(left, other.Release)
 		}
 		if c.oneIn(2) {
-			if p, err := c.stream().Pin(tarn.InOut(h.Buffer)); c.ok(err) {
+			if p, err := c.stream().Pin(tarn.InOut(h.Buffer)); c.reached(h, err) {
 				left = append(left, p.Unpin)
 			}
 		}
