@@ -328,6 +328,7 @@ func TestACleanupBehindAFloodKeepsNoReleasedBuffer(t *testing.T) {
 			f.ok(f.launch(f.s, floods, 1, b, b))
 		}
 		time.Sleep(50 * time.Millisecond)
+		synctest.Wait() // A cleanup begins at this very moment, and holds the buffer until it finds that it cannot move it.
 		f.release(b)
 		f.equal("live", f.report().Usage.Live, 0)
 		f.atMost("kernels submitted", f.report().Totals.Submits, 60)
