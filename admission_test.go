@@ -53,7 +53,7 @@ func TestAllocWaitLeavesRoomForSpilledBuffersToComeBack(t *testing.T) {
 			f := onHost.start(t, hardware{}, tarn.Config{Budget: 8 * MiB, SpillBudget: 8 * MiB})
 			var admitted []tarn.Buffer
 			for _, size := range sizes {
-				admitted = append(admitted, f.keep(f.s.AllocWait(t.Context(), size*MiB, tarn.Spillable())))
+				admitted = append(admitted, f.admitted(size*MiB))
 			}
 			waiter := f.waitFor(t.Context(), f.s, MiB, 1, tarn.Spillable())
 			for _, b := range slices.Concat(admitted, admitted) {
@@ -70,7 +70,7 @@ func TestAWaiterThatIsNotSpillableLeavesRoomForOneBufferToGoOut(t *testing.T) {
 	f := onHost.start(t, hardware{}, tarn.Config{Budget: 4 * MiB, SpillBudget: 4 * MiB})
 	var admitted []tarn.Buffer
 	for range 7 {
-		admitted = append(admitted, f.keep(f.s.AllocWait(t.Context(), MiB, tarn.Spillable())))
+		admitted = append(admitted, f.admitted(MiB))
 	}
 	f.waitFor(t.Context(), f.s, MiB, 1)
 	for _, b := range admitted {

@@ -28,7 +28,7 @@ func (s *State) Charged() int64 {
 }
 
 // Affords reports whether so many more bytes are within the stream's quota.
-func (s *State) Affords(bytes int64) bool { return s.Charged()+bytes <= s.quota }
+func (s *State) Affords(bytes int64) bool { return s.Lacking(bytes) <= 0 }
 
 // Lacking returns the quota that the stream would have to be granted for so many more bytes.
 func (s *State) Lacking(bytes int64) int64 { return s.Charged() + bytes - s.quota }
@@ -49,8 +49,8 @@ func (s *State) Charge(bytes int64) bool {
 
 // EndCharge follows a request that was charged, whether or not it was served.
 func (s *State) EndCharge() {
-	if s.table.Pending.Swap(0) > 0 && s.table.Shared.Waiting.Load() {
-		s.table.Shared.WakeWaiters(s.table.Account, false)
+	if s.table.Pending.Swap(0) > 0 {
+		s.table.Shared.ChargeEnded(s.table.Account)
 	}
 }
 
@@ -60,24 +60,19 @@ func (s *State) EndReplacing() { s.discount = 0 }
 // Forgive stops charging for one of the stream's allocations, which a resize holds and is done with. A move or a call may
 // keep it from ending for a while yet. The caller also has the turn of the stream that asked for it.
 func (s *State) Forgive(a *core.Allocation) {
-	switch {
-	case a.Traits&core.Lent != 0:
+	a.Forgiven = true
+	if a.Traits&core.Lent != 0 {
 		a.Extra.For.Borrowed.Forgive(a)
-	case a.Size > 0:
-		if s.replaced == nil {
-			s.replaced = map[*core.Allocation]struct{}{}
-		}
-		s.replaced[a] = struct{}{}
+	} else {
 		s.forgiven += a.Size
 	}
-	if s.table.Shared.Waiting.Load() {
-		s.table.Shared.WakeWaiters(s.table.Account, false)
-	}
+	s.table.Shared.ChargeEnded(s.table.Account)
 }
 
-func (s *State) collectReplaced(a *core.Allocation) {
-	if _, replaced := s.replaced[a]; replaced {
-		delete(s.replaced, a)
+// collectForgiven must see an ended allocation while that still has its traits.
+func (s *State) collectForgiven(a *core.Allocation) {
+	a.Forgiven = false
+	if a.Traits&core.Lent == 0 {
 		s.forgiven -= a.Size
 	}
 }
@@ -88,8 +83,8 @@ func (s *State) TakeQuota(from *State, bytes int64) {
 	from.quota -= bytes
 }
 
-// GiveBackQuota keeps only what the stream uses, and returns that. The
-// caller has the turns of all streams that could lend this one a hole.
+// GiveBackQuota keeps only what the stream uses, and returns that. The caller has the turns of all streams that could
+// lend this one a hole.
 func (s *State) GiveBackQuota() int64 {
 	spare := max(s.quota-s.Charged()-s.table.Pending.Load(), 0)
 	s.quota -= spare

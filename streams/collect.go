@@ -26,11 +26,11 @@ func (s *State) collect(mayFetch bool) {
 		if a.Tainted.Load() {
 			s.env.Supply.Forget(a)
 		}
+		if a.Forgiven {
+			s.collectForgiven(a)
+		}
 		if a.Extra != nil {
 			s.collectUnusual(a)
-		}
-		if s.forgiven > 0 {
-			s.collectReplaced(a)
 		}
 		s.buffers--
 		s.live -= a.Size

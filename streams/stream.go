@@ -32,9 +32,7 @@ type State struct {
 	// discount are forgiven while a buffer and the one that replaces it are both live.
 	limited         bool
 	quota, discount int64
-	// replaced has the stream's own allocations that a resize has released and that have yet to end. Their forgiven
-	// bytes are charged to nobody.
-	replaced  map[*core.Allocation]struct{}
+	// forgiven is the bytes of the Forgiven allocations that it has not lent, and has yet to collect.
 	forgiven  int64
 	spillable map[*core.Allocation]struct{}
 	// returning has the allocations whose page has been replaced, and whose hidden places already count as needed.
@@ -121,7 +119,7 @@ func (s *State) place(a *core.Allocation, r *core.Request, run *plan.Run, grant 
 	case grant != nil:
 		grant.Pool.Grow(grant.Page, a)
 	case r.Mode == core.Auto && r.Traits&core.Hidden != 0 && r.AnyHole && !s.dynamic.Adaptive():
-		// A buffer that has shrunk in place must be able to come back to the pool that it left.
+		// A buffer must be able to come back to the pool that it left, though it has shrunk or that pool is outdated.
 		return s.dynamic.ReserveInAnyPool(a)
 	case r.Mode == core.Auto:
 		return run != nil && run.Place(a) || s.suitsWarmUp(r) && s.dynamic.Reserve(a)

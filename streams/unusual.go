@@ -52,7 +52,7 @@ func (s *State) collectUnusual(a *core.Allocation) {
 	if a.Traits&core.Spillable != 0 {
 		delete(s.spillable, a)
 	}
-	a.Traits, a.Extra.For, a.Extra.Host, a.Extra.Replaced = 0, nil, nil, false
+	a.Traits, a.Extra.For, a.Extra.Host = 0, nil, nil
 }
 
 func (s *State) countSpilled(a *core.Allocation, sign int64) {

@@ -56,3 +56,10 @@ func (s *Shared) RoomMade(account *Account) {
 		s.WakeWaiters(account, true)
 	}
 }
+
+// ChargeEnded is RoomMade for an account alone, when the budget has no more room than it had.
+func (s *Shared) ChargeEnded(account *Account) {
+	if s.Waiting.Load() {
+		s.WakeWaiters(account, false)
+	}
+}

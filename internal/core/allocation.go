@@ -69,6 +69,10 @@ type Allocation struct {
 	Mode   Mode
 	Traits Traits
 
+	// Forgiven is set once a resize is done with it, and its account is no longer charged. That takes a hold and the turn
+	// of the table's stream.
+	Forgiven bool
+
 	// The timeline's lock guards these while the allocation is alive.
 	Flags UseFlags
 	Pins  int32
@@ -97,8 +101,6 @@ const (
 type Extra struct {
 	// For is the table of the stream that asked for a Lent allocation.
 	For *Table
-	// Replaced is set once that stream is no longer charged for it. It changes with a hold and the turn of its own stream.
-	Replaced bool
 	// Host is set while the allocation is spilled.
 	Host *HostCopy
 	// LastUse orders the Spillable allocations, and Keeps counts the callers that need one to stay resident.

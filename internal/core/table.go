@@ -55,7 +55,7 @@ func (b *Borrowed) Count(a *Allocation, sign int64) {
 	b.buffers.Add(sign)
 	b.live.Add(sign * a.Size)
 	b.padding.Add(sign * padding(a))
-	if !a.Extra.Replaced {
+	if !a.Forgiven {
 		b.charged.Add(sign * a.Size)
 	}
 	if a.Spilled() != nil {
@@ -71,11 +71,8 @@ func (b *Borrowed) CountSpilled(a *Allocation, sign int64) {
 
 func padding(a *Allocation) int64 { return AlignUp(a.Size, a.Table.Shared.Limits.Alignment) - a.Size }
 
-// Forgive stops charging for a counted allocation.
-func (b *Borrowed) Forgive(a *Allocation) {
-	a.Extra.Replaced = true
-	b.charged.Add(-a.Size)
-}
+// Forgive stops charging for a counted allocation that has become Forgiven.
+func (b *Borrowed) Forgive(a *Allocation) { b.charged.Add(-a.Size) }
 
 // Charged returns the live bytes that have not been forgiven.
 func (b *Borrowed) Charged() int64 { return b.charged.Load() }
