@@ -7,6 +7,8 @@ import (
 
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/actors"
+	"github.com/tarn/tarn/device"
+	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/internal/testing/must"
 )
 
@@ -209,4 +211,75 @@ func TestShrinkingABufferThatIsHeldServesTheAccountsWaiter(t *testing.T) {
 		f.equal("live bytes", f.liveIn(acme), 16*MiB+size)
 		endRead()
 	}
+}
+
+// awaitParked returns once a call on the stream is waiting for something.
+func (f *fixture) awaitParked(s *tarn.Stream) {
+	f.t.Helper()
+	until(f.t, "the stream's call waits", func() bool { return errors.Is(errorOf(s.TryAlloc(-1)), tarn.ErrBusy) })
+}
+
+// consulting is a backend that asks before it creates a page.
+type consulting struct {
+	*host.Backend
+	ask func(size int64) error
+}
+
+func (c *consulting) Create(kind device.Kind, size int64) (device.Buffer, error) {
+	if kind == device.Main && c.ask != nil {
+		if err := c.ask(size); err != nil {
+			return 0, err
+		}
+	}
+	return c.Backend.Create(kind, size)
+}
+
+func TestAShrinkThatFallsBackToItsOwnSliceIsChargedAgain(t *testing.T) {
+	backend := &consulting{Backend: host.New(host.Options{})}
+	f, err := startOn(t, backend, backend, tarn.Config{Budget: 32 * MiB})
+	f.ok(err)
+	acme := f.account("acme", 16*MiB)
+	a, b := f.streamOf(acme, 0), f.streamOf(acme, 0)
+	x, filler := f.filled(a.Window(tarn.Dedicated), 8*MiB, 7), f.alloc(f.s.Window(tarn.Dedicated), 24*MiB)
+	pin, err := a.Pin(tarn.In(x))
+	f.ok(err)
+
+	// The buffer goes to host memory to make room for a page that the driver refuses. While it comes back, a request
+	// that is beyond the limit takes back the quota that the resize was given.
+	refusals := make(chan error, 1)
+	backend.ask = func(size int64) error {
+		if size < 8*MiB {
+			return device.ErrOutOfMemory
+		}
+		backend.ask = nil
+		refusals <- errorOf(a.TryAlloc(16 * MiB))
+		return nil
+	}
+	// The resize is charged while the buffer is pinned, and then waits for its stream until the pin has ended.
+	inTurn, leave := make(chan struct{}), make(chan struct{})
+	stop, err := f.svc.Observe(func(e tarn.Event) {
+		if e.Kind == tarn.BufferAllocated && e.Size == 0 {
+			close(inTurn)
+			<-leave
+		}
+	})
+	f.ok(err)
+	defer stop()
+	empty := concGo(func() error { return must.Get(a.Alloc(0)).Release() })
+	<-inTurn
+	resized := concGo(func() (err error) {
+		x, err = b.Resize(x, 2*MiB)
+		return err
+	})
+	f.awaitParked(b)
+	err = pin.Unpin()
+	close(leave)
+	f.ok(errors.Join(err, <-empty, <-resized))
+	stop()
+	f.holds(f.keep(x, nil), 7)
+	f.equal("requests that were made while it came back", int64(len(refusals)), 1)
+	f.is(<-refusals, tarn.ErrOutOfMemory)
+
+	f.release(filler)
+	f.hasRoomFor(14*MiB, a, b)
 }
