@@ -179,3 +179,34 @@ func TestRequestsThatAreAllInTheDriverAreNotAllAdmitted(t *testing.T) {
 		f.release(f.served(outcomes))
 	}
 }
+
+func TestAWaiterThatIsPassedDuringItsTryIsAdmittedAgain(t *testing.T) {
+	backend := host.New(host.Options{Lanes: 4})
+	f, err := startOn(t, backend, backend, tarn.Config{Budget: 16 * MiB, SpillBudget: 8 * MiB})
+	f.ok(err)
+	slow, urgent, full := f.stream("slow"), f.streamOf(nil, tarn.PriorityHigh), f.streamOf(f.account("full", KiB), tarn.PriorityLow)
+	first := f.admitted(5 * MiB)
+	f.alloc(full.Window(tarn.Dedicated), KiB)
+	f.waitFor(t.Context(), full, KiB, 1) // so that the others join the queue before they try
+
+	// The slow one will wait for its own work on a page that is going.
+	going := f.alloc(slow.Window(tarn.Dedicated), 5*MiB)
+	f.faults.Hold()
+	defer f.faults.Release()
+	f.ok(errors.Join(slow.Fill(going, 1), slow.Flush()))
+	f.release(going)
+	f.report()
+	waiter := f.waitFor(t.Context(), slow, 7*MiB, 2, tarn.Spillable())
+	f.awaitParked(slow)
+	second := f.keep(urgent.AllocWait(t.Context(), 5*MiB, tarn.Spillable()))
+	events := f.observe()
+	f.faults.Release()
+	until(t, "the slow one has been served, or has given its buffer back", func() bool {
+		return len(waiter) > 0 || len(events.take(tarn.BufferReleased)) > 0
+	})
+	f.equal("waiters that were served early", int64(len(waiter)), 0)
+	f.release(second)
+	for _, b := range []tarn.Buffer{f.served(waiter), first} {
+		f.ok(f.s.Fill(b, 1))
+	}
+}

@@ -108,9 +108,12 @@ func (s *Actor) waitForRoom(c core.Cancel, r core.Request, w *waiting.Waiter) (c
 		if err := cmp.Or(s.shared.Err(), c.Err()); err != nil {
 			return core.Buffer{}, err
 		}
+		admitted := &s.peers.Broker.Admitted
+		before := admitted.Load()
 		b, err := caller{s, c, false}.try(r, 0)
 		again, atLimit := s.worthWaiting(err)
-		if err == nil && s.peers.Waiters.Overtaken(w) {
+		// Spillable waiters whose tries overlap may not have counted each other, so only the first to end keeps its buffer.
+		if err == nil && (s.peers.Waiters.Overtaken(w) || r.Traits&core.Spillable != 0 && !admitted.CompareAndSwap(before, before+1)) {
 			err = b.Release()
 			again = err == nil
 			b = core.Buffer{}

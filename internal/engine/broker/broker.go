@@ -48,6 +48,8 @@ type Broker struct {
 	Restoring core.Gate
 	// Admitting is the padded bytes of the spillable buffers that may wait, and are having a first try outside the queue.
 	Admitting atomic.Int64
+	// Admitted counts those that were served from the queue.
+	Admitted atomic.Uint64
 	// reclaiming is held by the one search that is at its last resort.
 	reclaiming core.Gate
 	// reuses counts the searches that have found room in the pages that exist.
