@@ -210,3 +210,12 @@ func TestAWaiterThatIsPassedDuringItsTryIsAdmittedAgain(t *testing.T) {
 		f.ok(f.s.Fill(b, 1))
 	}
 }
+
+func TestABufferThatIsTooLargeToSpillWaitsUntilTheOthersCanComeBack(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 8 * MiB, SpillBudget: 4 * MiB})
+	small := f.admitted(MiB)
+	waiter := f.waitFor(t.Context(), f.s, 8*MiB, 1, tarn.Spillable())
+	f.ok(f.s.Fill(small, 1))
+	f.release(small)
+	f.served(waiter)
+}

@@ -43,7 +43,7 @@ func (b *Broker) Admit(a Admission) error {
 			excess += padded
 		}
 		// The sizes of the others are not known. Each wakes the waiters when its try ends.
-		if excess <= 0 || others == 0 && c.spillable.ExchangeRoom(excess) <= spillBudget {
+		if excess <= 0 || others == 0 && c.spillable.CanMakeWay(excess) && c.spillable.ExchangeRoom(excess) <= spillBudget {
 			return nil
 		}
 	}
