@@ -31,6 +31,7 @@ func (h *Heap) Withdraw(p *core.Page) *Evacuation {
 	}
 	e := &Evacuation{Page: p, Residents: h.holdResidents(at), from: h, to: h}
 	h.eachHole(at, h.index.remove)
+	h.pages[at].withdrawn = true
 	return e
 }
 
@@ -129,7 +130,9 @@ func (e *Evacuation) Undo(supply core.Supply) {
 			supply.Retire(p)
 		}
 	}
-	e.from.eachHole(e.from.find(e.Page), e.from.index.insert)
+	at := e.from.find(e.Page)
+	e.from.eachHole(at, e.from.index.insert)
+	e.from.pages[at].withdrawn = false
 }
 
 // placeAll places what it can in holes, and the rest in new pages.

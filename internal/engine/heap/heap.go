@@ -25,7 +25,12 @@ type page struct {
 	used       int64
 	first      uint32 // the node at offset 0, which keeps its index for the page's life
 	idle       bool
+	// withdrawn is set during an evacuation, which has the page until it ends, even if no allocation is left to move.
+	withdrawn bool
 }
+
+// unused reports whether the page is one hole in the index, and so may be given up.
+func (p *page) unused() bool { return p.Page != nil && p.used == 0 && !p.withdrawn }
 
 // Heap is a set of pages and their slices. Only the owning stream's turn may touch it.
 type Heap struct {

@@ -201,7 +201,7 @@ func (r *trial) resize() {
 	}
 }
 
-// withdraw allocates while the page is withdrawn, which must then be passed over.
+// withdraw allocates, yields and cleans up while the page is withdrawn, which must then be passed over even if it is empty.
 func (r *trial) withdraw(page *core.Page) {
 	r.heap.Fixed = true
 	if r.heap.Withdraw(page) != nil {
@@ -214,7 +214,14 @@ func (r *trial) withdraw(page *core.Page) {
 		r.t.Fatalf("withdrew %d allocations of %d bytes, want %d of %d", len(e.Residents), e.Bytes(), len(residents), used)
 	}
 	r.remove(page)
+	if r.offered(page) || r.heap.Yield(page) {
+		r.t.Fatalf("a withdrawn page of %d allocations was given up", len(residents))
+	}
+	r.cleanup(core.Explicit)
 	r.alloc()
+	if len(residents) == 0 {
+		r.seen["withdrawn empty page"]++
+	}
 	if r.random.IntN(2) == 0 {
 		e.Undo(r)
 		r.pages = append(r.pages, page)
@@ -285,10 +292,14 @@ func (r *trial) cleanup(kind core.Cleanup) {
 	r.wasRetired(gone)
 }
 
+func (r *trial) offered(page *core.Page) bool {
+	return slices.ContainsFunc(r.heap.AppendEmpty(nil, page.Size, page.Size), func(h core.Hole) bool { return h.Page == page })
+}
+
 func (r *trial) yield(page *core.Page) {
 	empty := len(r.residents(page)) == 0
-	if found := r.heap.AppendEmpty(nil, page.Size, page.Size); slices.ContainsFunc(found, func(h core.Hole) bool { return h.Page == page }) != empty {
-		r.t.Fatalf("AppendEmpty returned %v", found)
+	if r.offered(page) != empty {
+		r.t.Fatalf("AppendEmpty went wrong on a page that is empty: %t", empty)
 	}
 	if r.heap.Yield(page) != empty || r.heap.Yield(page) {
 		r.t.Fatalf("Yield went wrong on a page that is empty: %t", empty)
@@ -361,7 +372,7 @@ func TestHeapAgreesWithAModelOfExactBestFit(t *testing.T) {
 			}
 		})
 	}
-	for _, what := range []string{"move", "undone page", "retired page", "returned page", "room to grow", "spill"} {
+	for _, what := range []string{"move", "undone page", "retired page", "returned page", "room to grow", "spill", "withdrawn empty page"} {
 		if seen[what] == 0 {
 			t.Errorf("no trial had a %s", what)
 		}

@@ -56,7 +56,7 @@ func (h *Heap) find(p *core.Page) int {
 // Yield gives up a page, if it is this heap's and is empty.
 func (h *Heap) Yield(p *core.Page) bool {
 	at := h.find(p)
-	if at < 0 || h.pages[at].used != 0 {
+	if at < 0 || !h.pages[at].unused() {
 		return false
 	}
 	h.index.remove(h.nodes, h.pages[at].first)
@@ -83,7 +83,7 @@ func (h *Heap) AppendEmpty(holes []core.Hole, minSize, maxSize int64) []core.Hol
 		return holes
 	}
 	for i := range h.pages {
-		if p := &h.pages[i]; p.used == 0 && p.Page != nil && p.Size >= minSize && p.Size <= maxSize {
+		if p := &h.pages[i]; p.unused() && p.Size >= minSize && p.Size <= maxSize {
 			holes = append(holes, core.Hole{Page: p.Page, Size: p.Size})
 		}
 	}
@@ -123,7 +123,7 @@ func (h *Heap) Cleanup(kind core.Cleanup, supply core.Supply) {
 	for at, p := range h.pages {
 		switch {
 		case p.Page == nil:
-		case p.used == 0 && (p.idle || kind == core.Explicit):
+		case p.unused() && (p.idle || kind == core.Explicit):
 			h.index.remove(h.nodes, p.first)
 			h.drop(at)
 			supply.Retire(p.Page)
