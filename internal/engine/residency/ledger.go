@@ -29,6 +29,8 @@ type Ledger struct {
 	lastPage uint64
 	// reserved counts all pages, and retiring those that no pool has and that have yet to be destroyed.
 	reserved, retiring int64
+	// existing leaves out of reserved the pages that the driver has yet to grant. The peak is of these bytes.
+	existing int64
 	// claimed is room that an allocation is making for itself.
 	claimed int64
 	// kept has, for each retired page, the part of its bytes that stays reserved for a page that replaces it.
@@ -145,7 +147,7 @@ func (l *Ledger) Add(r PageRequest, buffer device.Buffer, took time.Duration) *c
 	if p.Planned {
 		l.planned += p.Size
 	}
-	l.totals.PeakReserved = max(l.totals.PeakReserved, l.reserved)
+	l.count(p)
 	if buffer == 0 {
 		l.pages[p] = core.Lazy
 		l.shared.Emit(core.Event{Kind: core.PageReserved, Page: p.ID, Size: p.Size})
@@ -154,6 +156,11 @@ func (l *Ledger) Add(r PageRequest, buffer device.Buffer, took time.Duration) *c
 	}
 	l.timeline.AddPage(p, l.pages[p], buffer)
 	return p
+}
+
+func (l *Ledger) count(p *core.Page) {
+	l.existing += p.Size
+	l.totals.PeakReserved = max(l.totals.PeakReserved, l.existing)
 }
 
 func (l *Ledger) created(p *core.Page, took time.Duration) {
@@ -223,6 +230,7 @@ func (l *Ledger) remove(p *core.Page) {
 		l.shared.Log.Debug().Uint64("page", p.ID).Int64("bytes", p.Size).Msg("page destroyed")
 	}
 	delete(l.pages, p)
+	l.existing -= p.Size
 	l.reserved -= p.Size - l.kept[p]
 	l.retiring -= p.Size - l.kept[p]
 	delete(l.kept, p)
@@ -233,7 +241,7 @@ func (l *Ledger) remove(p *core.Page) {
 func (l *Ledger) ResetPeak() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.totals.PeakReserved = l.reserved
+	l.totals.PeakReserved = l.existing
 }
 
 // Describe starts a report with the ledger's figures.

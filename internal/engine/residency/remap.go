@@ -17,7 +17,7 @@ func (l *Ledger) Enlarged(old *core.Page, size int64, took time.Duration) *core.
 	l.lastPage++
 	p := &core.Page{ID: l.lastPage, Size: size, Index: old.Index}
 	l.totals.BytesCreated -= old.Size
-	l.totals.PeakReserved = max(l.totals.PeakReserved, l.reserved)
+	l.count(p)
 	l.created(p, took)
 	l.timeline.Enlarged(p)
 	return p

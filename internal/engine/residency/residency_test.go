@@ -239,3 +239,19 @@ func TestAMoveChangesAllAddressesOrNone(t *testing.T) {
 		})
 	}
 }
+
+func TestThePeakLeavesOutAPageThatTheDriverGoesOnToRefuse(t *testing.T) {
+	r := newRig(t)
+	r.Retire(r.page(50))
+	if err := r.Reserve(residency.PageRequest{Size: 800}); err != nil {
+		t.Fatal(err)
+	}
+	r.ResetPeak()
+	r.page(100)
+	r.Unreserve(800, 0)
+	var report core.Report
+	r.Describe(&report)
+	if got, want := report.Totals.PeakReserved, report.Usage.Reserved; got != want {
+		t.Errorf("the peak is %d, want %d", got, want)
+	}
+}
