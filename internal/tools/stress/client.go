@@ -88,6 +88,13 @@ func (c *client) anySize() int64 {
 	return []int64{1 + c.Int64N(4*kib), 1 + c.Int64N(min(most, 256*kib)), most / 4, most / 2, 1 + c.Int64N(most)}[c.IntN(5)]
 }
 
+func (c *client) anyOptions() []tarn.AllocOption {
+	if c.oneIn(3) {
+		return []tarn.AllocOption{tarn.Spillable()}
+	}
+	return nil
+}
+
 func (c *client) wait() {
 	patience := time.Hour
 	if c.oneIn(4) {
@@ -96,7 +103,7 @@ func (c *client) wait() {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	size := c.anySize()
-	b, err := c.charged(0, size, func() (tarn.Buffer, error) { return c.stream().AllocWait(ctx, size) })
+	b, err := c.charged(0, size, func() (tarn.Buffer, error) { return c.stream().AllocWait(ctx, size, c.anyOptions()...) })
 	switch {
 	case err == nil:
 		c.waits.Add(1)
@@ -135,10 +142,7 @@ func (c *client) obtained(err error) bool {
 }
 
 func (c *client) alloc() {
-	size, s, options := c.anySize(), c.stream(), []tarn.AllocOption{}
-	if c.oneIn(3) {
-		options = append(options, tarn.Spillable())
-	}
+	size, s, options := c.anySize(), c.stream(), c.anyOptions()
 	if c.oneIn(6) {
 		s = s.Window([]tarn.Mode{tarn.Persistent, tarn.Dedicated}[c.IntN(2)])
 	}
