@@ -219,3 +219,27 @@ func TestABufferThatIsTooLargeToSpillWaitsUntilTheOthersCanComeBack(t *testing.T
 	f.release(small)
 	f.served(waiter)
 }
+
+func TestABufferComesBackWhileAnotherIsOnItsWayOut(t *testing.T) {
+	f, backend := onBlocking(t, true, tarn.Config{Budget: 2 * MiB, SpillBudget: 3 * MiB})
+	var all []tarn.Buffer
+	for i := range byte(4) {
+		all = append(all, f.admitted(MiB))
+		f.ok(f.s.Fill(all[i], i))
+	}
+	f.holds(all[3], 3)
+
+	// The spill has the last of the spill budget, and cannot end.
+	spiller := f.stream("spiller")
+	backend.method.Store(new("Submit"))
+	unblock := sync.OnceFunc(func() { close(backend.unblock) })
+	defer unblock()
+	spilled := concGo(func() error { return spiller.Spill(all[3]) })
+	<-backend.entered
+	filled := concGo(func() error { return f.s.Fill(all[0], 9) })
+	f.awaitParked(f.s)
+	unblock()
+	f.ok(errors.Join(<-spilled, <-filled))
+	f.holds(all[0], 9)
+	f.holds(all[3], 3)
+}

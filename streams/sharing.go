@@ -160,7 +160,7 @@ func (s *State) Holdings(spillBudget int64) core.Holdings {
 		if a.Spilled() != nil {
 			held.Spilled += padded
 		}
-		if !a.Kept() && (s.returning[a] || a.Page != nil && (a.Page.Pins.Load() == 0 || !s.env.Supply.Pinned(a))) {
+		if (!a.Kept() || a == s.going) && (s.returning[a] || a.Page != nil && (a.Page.Pins.Load() == 0 || !s.env.Supply.Pinned(a))) {
 			held.Victims = append(held.Victims, s.Victim(a))
 		}
 	}
@@ -171,7 +171,7 @@ func (s *State) Holdings(spillBudget int64) core.Holdings {
 
 // Victim says what spilling one of the stream's allocations would gain.
 func (s *State) Victim(a *core.Allocation) core.Victim {
-	v := core.Victim{Allocation: a, Gen: a.Gen, Size: a.Size, Place: core.Hole{Page: a.Page, Offset: a.Offset, Size: a.Size}}
+	v := core.Victim{Allocation: a, Gen: a.Gen, Size: a.Size, Place: core.Hole{Page: a.Page, Offset: a.Offset, Size: a.Size}, Going: a == s.going}
 	spillable, padded := a.Traits&core.Spillable != 0, core.AlignUp(a.Size, s.env.Align)
 	if spillable {
 		v.LastUse = a.Extra.LastUse.Load()

@@ -37,7 +37,9 @@ type State struct {
 	spillable map[*core.Allocation]struct{}
 	// returning has the allocations whose page has been replaced, and whose hidden places already count as needed.
 	returning map[*core.Allocation]bool
-	_         core.CacheLinePad
+	// going is the allocation that has its room in the spill budget, and has yet to leave its page.
+	going *core.Allocation
+	_     core.CacheLinePad
 }
 
 // New returns the state of a new stream.

@@ -66,6 +66,10 @@ func (s *State) countSpilled(a *core.Allocation, sign int64) {
 	}
 }
 
+// SetGoing names the allocation that is being spilled, or nil. Call it in the turn in which its room in the spill budget
+// is taken or given back, so that a census does not count that twice.
+func (s *State) SetGoing(a *core.Allocation) { s.going = a }
+
 // Spilled counts an allocation that the timeline has taken off its page.
 func (s *State) Spilled(a *core.Allocation) {
 	s.countSpilled(a, +1)

@@ -52,16 +52,22 @@ func (s *Actor) Evict(ask broker.Eviction) error {
 		return nil
 	}
 	defer a.Drop()
-	var resident bool
-	s.visit(func() { resident = a.Page != nil })
-	if !resident {
-		return nil
-	}
 	budgeted := a.Size
 	if ask.Passing {
 		budgeted = 0
 	}
-	if err := ledger.ReserveSpill(budgeted); err != nil {
+	var going bool
+	var err error
+	s.visit(func() {
+		if a.Page != nil {
+			err = ledger.ReserveSpill(budgeted)
+			going = err == nil
+		}
+		if going {
+			s.state.SetGoing(a)
+		}
+	})
+	if !going {
 		return err
 	}
 	sp := &timeline.Spill{
@@ -71,16 +77,20 @@ func (s *Actor) Evict(ask broker.Eviction) error {
 	if a.Size >= staging.ChunkSize && !ask.Passing {
 		sp.Slots = s.peers.Device.TakeSpill(ask.Cancel, a.Size)
 	}
-	err := s.download(ask.Cancel, sp)
+	err = s.download(ask.Cancel, sp)
 	for _, unused := range sp.Slots {
 		unused.Unref()
 	}
 	if err != nil {
-		ledger.Unspill(budgeted)
+		s.visit(func() {
+			s.state.SetGoing(nil)
+			ledger.Unspill(budgeted)
+		})
 		return err
 	}
 	defer s.timeline.EndSpill(sp)
 	s.visit(func() {
+		s.state.SetGoing(nil)
 		pool := a.Page.Pool
 		s.commitSpill(sp)
 		pool.Release(a)

@@ -188,6 +188,16 @@ type Victim struct {
 	Place Hole
 	// HoleIn is set if its page is pinned. It then gains nothing, but leaves a hole in this pool.
 	HoleIn Grower
+	// Going is set if it is being spilled already.
+	Going bool
+}
+
+// SpillRoom returns the bytes of the spill budget that it has yet to take.
+func (v Victim) SpillRoom() int64 {
+	if v.Going {
+		return 0
+	}
+	return v.Size
 }
 
 // Cleanup says how much a cleanup returns.

@@ -89,8 +89,8 @@ func bySize(a, b core.Victim) int { return cmp.Compare(a.Size, b.Size) }
 // within returns each victim in turn that still fits in so many bytes.
 func within(all []core.Victim, room int64) (chosen []core.Victim) {
 	for _, v := range all {
-		if v.Size <= room {
-			chosen, room = append(chosen, v), room-v.Size
+		if v.SpillRoom() <= room {
+			chosen, room = append(chosen, v), room-v.SpillRoom()
 		}
 	}
 	return chosen
