@@ -14,6 +14,7 @@ import (
 	"github.com/tarn/tarn"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
+	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/internal/testing/must"
 )
 
@@ -380,5 +381,50 @@ func TestStreamsThatComeAndGoCauseNoRefusalWithinTheLimit(t *testing.T) {
 	for i := 0; len(done) == 0; i++ {
 		b, err := streams[i%2].Alloc(MiB - KiB)
 		f.ok(errors.Join(err, b.Release()))
+	}
+}
+
+func TestARequestUnderWayTakesItsAccountsRoomOnlyIfItIsServed(t *testing.T) {
+	for name, driverSays := range map[string]error{"served": nil, "refused": device.ErrOutOfMemory} {
+		t.Run(name, func(t *testing.T) {
+			backend := &consulting{Backend: host.New(host.Options{})}
+			f, err := startOn(t, backend, backend, tarn.Config{})
+			f.ok(err)
+			acme := f.account("acme", 10*MiB)
+			a, b := f.streamOf(acme, 0), f.streamOf(acme, 0)
+			entered, answer := make(chan struct{}), make(chan struct{})
+			enter, letAnswer := sync.OnceFunc(func() { close(entered) }), sync.OnceFunc(func() { close(answer) })
+			defer letAnswer()
+			backend.ask = func(size int64) error {
+				if size < 8*MiB {
+					return nil
+				}
+				enter()
+				<-answer
+				return driverSays
+			}
+			var large, small tarn.Buffer
+			first := concGo(func() (err error) {
+				large, err = a.Window(tarn.Dedicated).Alloc(8 * MiB)
+				return err
+			})
+			<-entered
+			f.is(errorOf(b.TryAlloc(4*MiB)), tarn.ErrOutOfMemory)
+			second := concGo(func() (err error) {
+				small, err = b.Window(tarn.Dedicated).Alloc(4 * MiB)
+				return err
+			})
+			f.awaitParked(b)
+			letAnswer()
+			if driverSays != nil {
+				f.is(<-first, tarn.ErrOutOfMemory)
+				f.ok(<-second)
+				f.release(small)
+				return
+			}
+			f.ok(<-first)
+			f.is(<-second, tarn.ErrOutOfMemory)
+			f.release(large)
+		})
 	}
 }

@@ -52,6 +52,18 @@ func (s *State) EndCharge() {
 	if s.table.Pending.Swap(0) > 0 {
 		s.table.Shared.ChargeEnded(s.table.Account)
 	}
+	if s.chargeEnded != nil {
+		close(s.chargeEnded)
+		s.chargeEnded = nil
+	}
+}
+
+// ChargeEnded returns a channel that EndCharge closes. Bytes must be pending.
+func (s *State) ChargeEnded() <-chan struct{} {
+	if s.chargeEnded == nil {
+		s.chargeEnded = make(chan struct{})
+	}
+	return s.chargeEnded
 }
 
 // EndReplacing follows the end of a buffer that a request replaced, or of the one that failed to.
@@ -83,13 +95,14 @@ func (s *State) TakeQuota(from *State, bytes int64) {
 	from.quota -= bytes
 }
 
-// GiveBackQuota keeps only what the stream uses, and returns that. The caller has the turns of all streams that could
-// lend this one a hole.
-func (s *State) GiveBackQuota() int64 {
-	spare := max(s.quota-s.Charged()-s.table.Pending.Load(), 0)
+// GiveBackQuota keeps only what the stream uses. It returns that, and the part of it that is pending.
+func (s *State) GiveBackQuota() (kept, pending int64) {
+	// A lender counts the buffer before it ends the pending charge, so in this order its bytes cannot be missed.
+	pending = s.table.Pending.Load()
+	spare := max(s.quota-s.Charged()-pending, 0)
 	s.quota -= spare
 	s.table.Account.GiveBack(spare)
-	return s.quota
+	return s.quota, pending
 }
 
 // HoldsReleased reports whether a call or a move holds any allocation that its owners have released.

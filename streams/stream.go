@@ -32,6 +32,7 @@ type State struct {
 	// discount are forgiven while a buffer and the one that replaces it are both live.
 	limited         bool
 	quota, discount int64
+	chargeEnded     chan struct{} // made by whoever first waits for a pending charge
 	// forgiven is the bytes of the Forgiven allocations that it has not lent, and has yet to collect.
 	forgiven  int64
 	spillable map[*core.Allocation]struct{}

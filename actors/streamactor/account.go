@@ -38,42 +38,62 @@ func (s *Actor) charge(c core.Cancel, r *core.Request) (err error) {
 	full := &core.AccountFullError{Account: account.Name, Stream: s.Name(), Requested: r.Size, Limit: account.Limit}
 	s.box.Park(func() {
 		for err == nil {
-			charged, fits, moving := s.chargeExactly(cost, full)
-			switch {
-			case charged:
+			switch t := s.chargeExactly(cost, full); {
+			case t.charged:
 				return
-			case fits: // a stream that was opened meanwhile has taken quota, and must be asked too
-				err = cmp.Or(s.shared.Err(), c.Err())
-			case len(moving) == 0 || r.Try || cost > account.Limit:
+			case t.fits: // a stream that was opened meanwhile has taken quota, and must be asked too
+			case r.Try || cost > account.Limit:
 				err = s.refuse(r, full)
-			default:
-				for _, other := range moving {
+			case len(t.moving) > 0:
+				for _, other := range t.moving {
 					other.CatchUp(c, false)
 				}
-				err = cmp.Or(s.shared.Err(), c.Err())
+			// A waiter is woken when a charge ends.
+			case t.asking == nil || r.Waits || !s.activity.Await(c, &t.asking.activity, t.answered):
+				err = s.refuse(r, full)
 			}
+			err = cmp.Or(err, s.shared.Err(), c.Err())
 		}
 	})
 	return err
 }
 
-// chargeExactly also says whether the cost fits beside the streams that it asked, and returns those whose moves hold
-// buffers that have been released, and are still charged for.
-func (s *Actor) chargeExactly(cost int64, full *core.AccountFullError) (charged, fits bool, moving []*Actor) {
+// exactCharge is what came of a charge for which the account's streams were stopped.
+type exactCharge struct {
+	// fits is set if the cost fits beside the streams that were asked.
+	charged, fits bool
+	// moving has the streams whose moves hold buffers that have been released, and are still charged for.
+	moving []*Actor
+	// asking is set if the cost would fit but for requests under way, which the budget or the driver may yet refuse. It is
+	// the stream of one of them, and answered is closed when that one has its answer.
+	asking   *Actor
+	answered <-chan struct{}
+}
+
+func (s *Actor) chargeExactly(cost int64, full *core.AccountFullError) (t exactCharge) {
 	streams := streamsOf(s.peers, s.Account())
 	together(streams, func() {
-		moving = slices.DeleteFunc(slices.Clone(streams), func(other *Actor) bool { return !other.relocating.Held() || !other.state.HoldsReleased() })
+		t.moving = slices.DeleteFunc(slices.Clone(streams), func(other *Actor) bool { return !other.relocating.Held() || !other.state.HoldsReleased() })
 		for _, other := range streams {
 			other.state.Collect() // so that whatever was not seen being held has gone
 		}
+		var asking *Actor
+		var asked int64
 		full.Live = 0
 		for _, other := range streams {
-			full.Live += other.state.GiveBackQuota()
+			kept, pending := other.state.GiveBackQuota()
+			full.Live += kept
+			if pending > 0 {
+				asking, asked = other, asked+pending
+			}
 		}
-		fits = full.Live+s.state.Lacking(cost) <= full.Limit
-		charged = s.state.Charge(cost)
+		excess := full.Live + s.state.Lacking(cost) - full.Limit
+		t.charged, t.fits = s.state.Charge(cost), excess <= 0
+		if !t.charged && asking != nil && excess <= asked {
+			t.asking, t.answered = asking, asking.state.ChargeEnded()
+		}
 	})
-	return charged, fits, moving
+	return t
 }
 
 // AccountUsage counts the buffers that an account's streams asked for, and their pages.

@@ -144,6 +144,18 @@ func (c Cancel) Done() (call, stream <-chan struct{}) {
 	return call, stream
 }
 
+// Await reports whether an event came before the wait ended.
+func (c Cancel) Await(event <-chan struct{}) bool {
+	call, stream := c.Done()
+	select {
+	case <-event:
+		return true
+	case <-call:
+	case <-stream:
+	}
+	return false
+}
+
 // Err returns why the wait has ended, or nil.
 func (c Cancel) Err() error {
 	switch {

@@ -64,15 +64,26 @@ func (c *census) replacing() (bytes int64) {
 }
 
 func (c *census) awaitReplacements(cancel core.Cancel) error {
-	call, stream := cancel.Done()
 	for _, r := range c.replacements {
-		select {
-		case <-r.Done:
-		case <-call:
-		case <-stream:
-		}
+		cancel.Await(r.Done)
 	}
 	return cancel.Err()
+}
+
+// Await waits for an event of another stream's call, or until c ends. It reports false at once if the event has yet to come
+// and that call may be waiting for this stream's. The caller has no turn.
+func (a *Activity) Await(c core.Cancel, other *Activity, event <-chan struct{}) bool {
+	a.waitingForOthers.Store(true)
+	defer a.waitingForOthers.Store(false)
+	if other.waitingForOthers.Load() {
+		select {
+		case <-event:
+		default:
+			return false
+		}
+	}
+	c.Await(event)
+	return true
 }
 
 // awaitReleases waits for the requests, writes and moves now under way.

@@ -33,23 +33,12 @@ func (m *Mailbox) awaitResume(c core.Cancel) bool {
 		}
 		resumed := m.resumed
 		m.turn.Unlock()
-		if !await(resumed, c) {
+		if !c.Await(resumed) {
 			return false
 		}
 		m.turn.Lock()
 	}
 	return true
-}
-
-func await(event <-chan struct{}, c core.Cancel) bool {
-	call, stream := c.Done()
-	select {
-	case <-event:
-		return true
-	case <-call:
-	case <-stream:
-	}
-	return false
 }
 
 // Interpose gets the turn ahead of the posted messages, and even while a handler is parked.
@@ -112,7 +101,7 @@ func (m *Mailbox) Drain() {
 // CatchUp waits, without the turn, until the messages posted so far have been handled or c ends.
 func (m *Mailbox) CatchUp(c core.Cancel) bool {
 	passed := make(chan struct{})
-	return !m.post(letter{passed: passed}) || await(passed, c)
+	return !m.post(letter{passed: passed}) || c.Await(passed)
 }
 
 // Park runs wait without the turn, in a handler.
