@@ -58,8 +58,8 @@ type Mode uint8
 const (
 	// Auto allocations go to the dynamic pools, where they may move.
 	Auto Mode = Mode(core.Auto)
-	// Persistent allocations are packed apart from short-lived ones and never move. Their empty pages stay until
-	// [Service.Cleanup], or until another allocation needs the memory.
+	// Persistent allocations are packed apart from short-lived ones, and only [Stream.Resize] moves them. Their empty
+	// pages stay until [Service.Cleanup], or until another allocation needs the memory.
 	Persistent Mode = Mode(core.Persistent)
 	// Dedicated allocations each have a device buffer, which goes when they do.
 	Dedicated Mode = Mode(core.Dedicated)
