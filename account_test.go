@@ -12,6 +12,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/tarn/tarn"
+	"github.com/tarn/tarn/actors"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
 	"github.com/tarn/tarn/device/host"
@@ -427,4 +428,45 @@ func TestARequestUnderWayTakesItsAccountsRoomOnlyIfItIsServed(t *testing.T) {
 			f.release(large)
 		})
 	}
+}
+
+func TestARequestGetsTheRoomThatIsHeldBehindOneThatWaitsForIt(t *testing.T) {
+	f := onHost.start(t, hardware{}, tarn.Config{Budget: 16 * MiB})
+	acme := f.account("acme", 20*MiB)
+	a, b := f.streamOf(acme, 0), f.streamOf(acme, 0)
+	f.alloc(f.s.Window(tarn.Dedicated), 2*MiB)
+	x := f.alloc(f.stream("owner").Window(tarn.Dedicated), 8*MiB)
+
+	// The first request is charged, and then waits for a stream that it has to ask for room.
+	inTurn, leave := make(chan struct{}), make(chan struct{})
+	letLeave := sync.OnceFunc(func() { close(leave) })
+	stop, err := f.svc.Observe(func(e tarn.Event) {
+		if e.Kind == tarn.BufferAllocated && e.Size == 0 {
+			close(inTurn)
+			<-leave
+		}
+	})
+	f.ok(err)
+	defer stop()
+	defer letLeave()
+	empty := concGo(func() error { return must.Get(f.s.Alloc(0)).Release() })
+	<-inTurn
+	allocate := func(s *tarn.Stream, size int64) func() error {
+		return func() error {
+			got, err := s.Window(tarn.Dedicated).Alloc(size)
+			if err != nil {
+				return err
+			}
+			return got.Release()
+		}
+	}
+	fits := concGo(allocate(a, 12*MiB))
+	f.awaitParked(a)
+	tooLarge := concGo(allocate(b, 15*MiB))
+	f.awaitParked(b)
+	f.svc.ActorSystem().Root.Send(b.PID(), actors.Fill{Buffer: x, Pattern: 1})
+	f.release(x)
+	letLeave()
+	f.is(<-tooLarge, tarn.ErrOutOfMemory)
+	f.ok(errors.Join(<-empty, <-fits))
 }

@@ -49,7 +49,7 @@ func (s *Actor) charge(c core.Cancel, r *core.Request) (err error) {
 					other.CatchUp(c, false)
 				}
 			// A waiter is woken when a charge ends.
-			case t.asking == nil || r.Waits || !s.activity.Await(c, &t.asking.activity, t.answered):
+			case t.asking == nil || r.Waits || !t.asking.activity.Await(c, t.answered):
 				err = s.refuse(r, full)
 			}
 			err = cmp.Or(err, s.shared.Err(), c.Err())

@@ -70,26 +70,43 @@ func (c *census) awaitReplacements(cancel core.Cancel) error {
 	return cancel.Err()
 }
 
-// Await waits for an event of another stream's call, or until c ends. It reports false at once if the event has yet to come
-// and that call may be waiting for this stream's. The caller has no turn.
-func (a *Activity) Await(c core.Cancel, other *Activity, event <-chan struct{}) bool {
-	a.waitingForOthers.Store(true)
-	defer a.waitingForOthers.Store(false)
-	if other.waitingForOthers.Load() {
+// Await waits for an event of this stream's call, for another stream, which has no turn. It returns sooner if c ends, or if
+// that call begins to wait for other streams' calls. If it is doing so already, and the event has yet to come, Await reports false.
+func (a *Activity) Await(c core.Cancel, event <-chan struct{}) bool {
+	begins := a.beginsWaiting.Load()
+	for ; begins == nil; begins = a.beginsWaiting.Load() {
+		a.beginsWaiting.CompareAndSwap(nil, new(make(chan struct{})))
+	}
+	if a.waitingForOthers.Load() {
 		select {
 		case <-event:
+			return true
 		default:
 			return false
 		}
 	}
-	c.Await(event)
+	call, stream := c.Done()
+	select {
+	case <-event:
+	case <-*begins:
+	case <-call:
+	case <-stream:
+	}
 	return true
+}
+
+// beginWaiting ends every [Activity.Await], so that the stream can wait for those who were in one.
+func (a *Activity) beginWaiting() {
+	a.waitingForOthers.Store(true)
+	if begins := a.beginsWaiting.Swap(nil); begins != nil {
+		close(*begins)
+	}
 }
 
 // awaitReleases waits for the requests, writes and moves now under way.
 func (b *Broker) awaitReleases(d *Demand) {
 	if d.Stream != nil && !d.Restores {
-		d.Stream.Activity().waitingForOthers.Store(true)
+		d.Stream.Activity().beginWaiting()
 		defer d.Stream.Activity().waitingForOthers.Store(false)
 	}
 	for s := range b.Streams {

@@ -102,6 +102,8 @@ type Activity struct {
 	standing standing
 	// waitingForOthers is set while the stream waits for other streams' requests to let go of memory.
 	waitingForOthers atomic.Bool
+	// beginsWaiting, unless nil, is closed when that is next set.
+	beginsWaiting atomic.Pointer[chan struct{}]
 }
 
 // Large reports whether the stream has enough memory to be worth asking.
