@@ -470,3 +470,41 @@ func TestARequestGetsTheRoomThatIsHeldBehindOneThatWaitsForIt(t *testing.T) {
 	f.is(<-tooLarge, tarn.ErrOutOfMemory)
 	f.ok(errors.Join(<-empty, <-fits))
 }
+
+func TestARequestThatIsRefusedAgainAndAgainDoesNotKeepAnotherWaiting(t *testing.T) {
+	backend := &consulting{Backend: host.New(host.Options{})}
+	f, err := startOn(t, backend, backend, tarn.Config{})
+	f.ok(err)
+	acme := f.account("acme", 10*MiB)
+	a, b := f.streamOf(acme, 0), f.streamOf(acme, 0)
+	entered, answer := make(chan struct{}), make(chan struct{})
+	enter, letAnswer := sync.OnceFunc(func() { close(entered) }), sync.OnceFunc(func() { close(answer) })
+	defer letAnswer()
+	backend.ask = func(size int64) error {
+		if size < 8*MiB {
+			return nil
+		}
+		enter()
+		<-answer
+		return device.ErrOutOfMemory
+	}
+	again := concGo(func() error {
+		_, _ = a.Window(tarn.Dedicated).Alloc(8 * MiB)
+		return errorOf(a.Window(tarn.Dedicated).Alloc(8 * MiB))
+	})
+	<-entered
+	var small tarn.Buffer
+	waiting := concGo(func() (err error) {
+		small, err = b.Window(tarn.Dedicated).Alloc(4 * MiB)
+		return err
+	})
+	f.awaitParked(b)
+	f.liveIn(acme)
+	letAnswer()
+	err = <-again
+	f.ok(<-waiting)
+	f.release(small)
+	if _, full := errors.AsType[*tarn.AccountFullError](err); !full {
+		t.Errorf("the later request went first, and got %v", err)
+	}
+}

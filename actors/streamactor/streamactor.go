@@ -99,6 +99,8 @@ type Actor struct {
 	forSender bool
 	// suspended has the messages that wait for room, oldest first.
 	suspended []*suspension
+	// retries has an event for each request that waited for its charge, which comes when that has tried again.
+	retries []<-chan struct{}
 
 	graphs core.GraphGroup
 	// pins has those that have not ended, for an account's stream.
