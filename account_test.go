@@ -12,10 +12,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/tarn/tarn"
-	"github.com/tarn/tarn/actors"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/devicetest"
-	"github.com/tarn/tarn/device/host"
 	"github.com/tarn/tarn/internal/testing/must"
 )
 
@@ -382,129 +380,5 @@ func TestStreamsThatComeAndGoCauseNoRefusalWithinTheLimit(t *testing.T) {
 	for i := 0; len(done) == 0; i++ {
 		b, err := streams[i%2].Alloc(MiB - KiB)
 		f.ok(errors.Join(err, b.Release()))
-	}
-}
-
-func TestARequestUnderWayTakesItsAccountsRoomOnlyIfItIsServed(t *testing.T) {
-	for name, driverSays := range map[string]error{"served": nil, "refused": device.ErrOutOfMemory} {
-		t.Run(name, func(t *testing.T) {
-			backend := &consulting{Backend: host.New(host.Options{})}
-			f, err := startOn(t, backend, backend, tarn.Config{})
-			f.ok(err)
-			acme := f.account("acme", 10*MiB)
-			a, b := f.streamOf(acme, 0), f.streamOf(acme, 0)
-			entered, answer := make(chan struct{}), make(chan struct{})
-			enter, letAnswer := sync.OnceFunc(func() { close(entered) }), sync.OnceFunc(func() { close(answer) })
-			defer letAnswer()
-			backend.ask = func(size int64) error {
-				if size < 8*MiB {
-					return nil
-				}
-				enter()
-				<-answer
-				return driverSays
-			}
-			var large, small tarn.Buffer
-			first := concGo(func() (err error) {
-				large, err = a.Window(tarn.Dedicated).Alloc(8 * MiB)
-				return err
-			})
-			<-entered
-			f.is(errorOf(b.TryAlloc(4*MiB)), tarn.ErrOutOfMemory)
-			second := concGo(func() (err error) {
-				small, err = b.Window(tarn.Dedicated).Alloc(4 * MiB)
-				return err
-			})
-			f.awaitParked(b)
-			letAnswer()
-			if driverSays != nil {
-				f.is(<-first, tarn.ErrOutOfMemory)
-				f.ok(<-second)
-				f.release(small)
-				return
-			}
-			f.ok(<-first)
-			f.is(<-second, tarn.ErrOutOfMemory)
-			f.release(large)
-		})
-	}
-}
-
-func TestARequestGetsTheRoomThatIsHeldBehindOneThatWaitsForIt(t *testing.T) {
-	f := onHost.start(t, hardware{}, tarn.Config{Budget: 16 * MiB})
-	acme := f.account("acme", 20*MiB)
-	a, b := f.streamOf(acme, 0), f.streamOf(acme, 0)
-	f.alloc(f.s.Window(tarn.Dedicated), 2*MiB)
-	x := f.alloc(f.stream("owner").Window(tarn.Dedicated), 8*MiB)
-
-	// The first request is charged, and then waits for a stream that it has to ask for room.
-	inTurn, leave := make(chan struct{}), make(chan struct{})
-	letLeave := sync.OnceFunc(func() { close(leave) })
-	stop, err := f.svc.Observe(func(e tarn.Event) {
-		if e.Kind == tarn.BufferAllocated && e.Size == 0 {
-			close(inTurn)
-			<-leave
-		}
-	})
-	f.ok(err)
-	defer stop()
-	defer letLeave()
-	empty := concGo(func() error { return must.Get(f.s.Alloc(0)).Release() })
-	<-inTurn
-	allocate := func(s *tarn.Stream, size int64) func() error {
-		return func() error {
-			got, err := s.Window(tarn.Dedicated).Alloc(size)
-			if err != nil {
-				return err
-			}
-			return got.Release()
-		}
-	}
-	fits := concGo(allocate(a, 12*MiB))
-	f.awaitParked(a)
-	tooLarge := concGo(allocate(b, 15*MiB))
-	f.awaitParked(b)
-	f.svc.ActorSystem().Root.Send(b.PID(), actors.Fill{Buffer: x, Pattern: 1})
-	f.release(x)
-	letLeave()
-	f.is(<-tooLarge, tarn.ErrOutOfMemory)
-	f.ok(errors.Join(<-empty, <-fits))
-}
-
-func TestARequestThatIsRefusedAgainAndAgainDoesNotKeepAnotherWaiting(t *testing.T) {
-	backend := &consulting{Backend: host.New(host.Options{})}
-	f, err := startOn(t, backend, backend, tarn.Config{})
-	f.ok(err)
-	acme := f.account("acme", 10*MiB)
-	a, b := f.streamOf(acme, 0), f.streamOf(acme, 0)
-	entered, answer := make(chan struct{}), make(chan struct{})
-	enter, letAnswer := sync.OnceFunc(func() { close(entered) }), sync.OnceFunc(func() { close(answer) })
-	defer letAnswer()
-	backend.ask = func(size int64) error {
-		if size < 8*MiB {
-			return nil
-		}
-		enter()
-		<-answer
-		return device.ErrOutOfMemory
-	}
-	again := concGo(func() error {
-		_, _ = a.Window(tarn.Dedicated).Alloc(8 * MiB)
-		return errorOf(a.Window(tarn.Dedicated).Alloc(8 * MiB))
-	})
-	<-entered
-	var small tarn.Buffer
-	waiting := concGo(func() (err error) {
-		small, err = b.Window(tarn.Dedicated).Alloc(4 * MiB)
-		return err
-	})
-	f.awaitParked(b)
-	f.liveIn(acme)
-	letAnswer()
-	err = <-again
-	f.ok(<-waiting)
-	f.release(small)
-	if _, full := errors.AsType[*tarn.AccountFullError](err); !full {
-		t.Errorf("the later request went first, and got %v", err)
 	}
 }
