@@ -10,7 +10,6 @@ import (
 	"github.com/tarn/tarn/actors"
 	"github.com/tarn/tarn/device"
 	"github.com/tarn/tarn/device/host"
-	"github.com/tarn/tarn/internal/testing/must"
 )
 
 // besideARequestUnderWay has one stream ask so many times for 8 MiB of its account's 10 MiB, and another ask for 4 MiB while
@@ -80,19 +79,7 @@ func TestARequestGetsTheRoomThatIsHeldBehindOneThatWaitsForIt(t *testing.T) {
 	x := f.alloc(f.stream("owner").Window(tarn.Dedicated), 8*MiB)
 
 	// The first request is charged, and then waits for a stream that it has to ask for room.
-	inTurn, leave := make(chan struct{}), make(chan struct{})
-	letLeave := sync.OnceFunc(func() { close(leave) })
-	stop, err := f.svc.Observe(func(e tarn.Event) {
-		if e.Kind == tarn.BufferAllocated && e.Size == 0 {
-			close(inTurn)
-			<-leave
-		}
-	})
-	f.ok(err)
-	defer stop()
-	defer letLeave()
-	empty := concGo(func() error { return must.Get(f.s.Alloc(0)).Release() })
-	<-inTurn
+	leave := f.occupy(f.s)
 	allocate := func(s *tarn.Stream, size int64) func() error {
 		return func() error {
 			got, err := s.Window(tarn.Dedicated).Alloc(size)
@@ -108,7 +95,7 @@ func TestARequestGetsTheRoomThatIsHeldBehindOneThatWaitsForIt(t *testing.T) {
 	f.awaitParked(b)
 	f.svc.ActorSystem().Root.Send(b.PID(), actors.Fill{Buffer: x, Pattern: 1})
 	f.release(x)
-	letLeave()
+	f.ok(leave())
 	f.is(<-tooLarge, tarn.ErrOutOfMemory)
-	f.ok(errors.Join(<-empty, <-fits))
+	f.ok(<-fits)
 }

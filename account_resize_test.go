@@ -3,6 +3,7 @@ package tarn_test
 import (
 	"errors"
 	"io"
+	"sync"
 	"testing"
 
 	"github.com/tarn/tarn"
@@ -219,6 +220,28 @@ func (f *fixture) awaitParked(s *tarn.Stream) {
 	until(f.t, "the stream's call waits", func() bool { return errors.Is(errorOf(s.TryAlloc(-1)), tarn.ErrBusy) })
 }
 
+// occupy keeps a stream's turn, in the observer of an empty allocation, until leave is called or the test ends.
+func (f *fixture) occupy(s *tarn.Stream) (leave func() error) {
+	f.t.Helper()
+	inTurn, left := make(chan struct{}), make(chan struct{})
+	stop, err := f.svc.Observe(func(e tarn.Event) {
+		if e.Kind == tarn.BufferAllocated && e.Size == 0 {
+			close(inTurn)
+			<-left
+		}
+	})
+	f.ok(err)
+	empty := concGo(func() error { return must.Get(s.Alloc(0)).Release() })
+	<-inTurn
+	leave = sync.OnceValue(func() error {
+		defer stop()
+		close(left)
+		return <-empty
+	})
+	f.t.Cleanup(func() { f.ok(leave()) })
+	return leave
+}
+
 // consulting is a backend that asks before it creates a page.
 type consulting struct {
 	*host.Backend
@@ -256,26 +279,13 @@ func TestAShrinkThatFallsBackToItsOwnSliceIsChargedAgain(t *testing.T) {
 		return nil
 	}
 	// The resize is charged while the buffer is pinned, and then waits for its stream until the pin has ended.
-	inTurn, leave := make(chan struct{}), make(chan struct{})
-	stop, err := f.svc.Observe(func(e tarn.Event) {
-		if e.Kind == tarn.BufferAllocated && e.Size == 0 {
-			close(inTurn)
-			<-leave
-		}
-	})
-	f.ok(err)
-	defer stop()
-	empty := concGo(func() error { return must.Get(a.Alloc(0)).Release() })
-	<-inTurn
+	leave := f.occupy(a)
 	resized := concGo(func() (err error) {
 		x, err = b.Resize(x, 2*MiB)
 		return err
 	})
 	f.awaitParked(b)
-	err = pin.Unpin()
-	close(leave)
-	f.ok(errors.Join(err, <-empty, <-resized))
-	stop()
+	f.ok(errors.Join(pin.Unpin(), leave(), <-resized))
 	f.holds(f.keep(x, nil), 7)
 	f.equal("requests that were made while it came back", int64(len(refusals)), 1)
 	f.is(<-refusals, tarn.ErrOutOfMemory)
